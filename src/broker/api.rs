@@ -1,0 +1,220 @@
+//! What connections tell the broker, and what it answers.
+//!
+//! Both directions keep their order for each connection. An [`Output`] leaves
+//! the broker only once all that it depends on is synced. The broker ignores
+//! commands for links and tags that it no longer knows.
+
+use std::ops::RangeInclusive;
+
+use crate::message::{Kind, Message, Millis, Record, Refusal, Request};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ConnectionId(pub u64);
+
+/// Chosen by the connection, which never uses one twice.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct LinkId(pub u64);
+
+/// Chosen by the connection, which never uses one twice.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct TransactionId(pub u64);
+
+#[derive(Debug)]
+pub enum Command {
+    /// A connection's first command. `sole` asks that no other share its container id.
+    Open { container_id: String, sole: bool },
+    /// Answered by [`Output::Attached`] or [`Output::Refused`].
+    AttachProducer { link: LinkId, target: Box<Target> },
+    /// Answered by [`Output::Attached`] or [`Output::Refused`].
+    AttachConsumer { link: LinkId, source: Box<Source> },
+    /// Answered by [`Output::Sent`], whether or not the transfer was presettled.
+    /// Tickets count a link's sends from 0. An unreadable message is passed on as
+    /// its refusal, since that can end a sequenced link or doom a transaction.
+    Send {
+        link: LinkId,
+        ticket: u64,
+        presettled: bool,
+        transaction: Option<TransactionId>,
+        content: Result<(Message, Request), Refusal>,
+    },
+    /// The consumer may have been given `limit` deliveries in all, so the next tag must be below it.
+    /// With `drain`, the broker gives what it has, then answers [`Output::Drained`]
+    /// and gives no more until the next `Credit`.
+    Credit {
+        link: LinkId,
+        limit: u64,
+        drain: bool,
+    },
+    /// Deliveries of this total [`Delivery::weight`] have left the connection's memory.
+    /// The broker bounds what it has handed over and not heard of here. What is
+    /// outstanding when a link detaches is written off.
+    Written { link: LinkId, weight: usize },
+    /// With `confirm`, answered by [`Output::Confirmed`] once the outcome is synced.
+    Settle {
+        link: LinkId,
+        tags: RangeInclusive<u64>,
+        outcome: Outcome,
+        transaction: Option<TransactionId>,
+        confirm: bool,
+    },
+    /// Answered by [`Output::Declared`].
+    Declare { transaction: TransactionId },
+    /// Answered by [`Output::Discharged`].
+    Discharge {
+        transaction: TransactionId,
+        commit: bool,
+    },
+    /// Answered by [`Output::Detached`], unless the broker has ended the link already.
+    Detach { link: LinkId, ending: Ending },
+    /// A connection's last command. It ends its links and rolls back its transactions.
+    /// `lost` means that there was no clean AMQP close.
+    Disconnect { lost: bool },
+}
+
+/// How a link ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    /// A detach that is not closing, or the end of its session: a durable subscription stays.
+    Suspended,
+    /// A closing detach: a durable subscription goes.
+    Closed,
+    /// With an error: as when the connection is lost.
+    Failed,
+}
+
+/// The node that a terminus names.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Node {
+    /// The address as the client wrote it, less any `?options`, and the kind in its capabilities.
+    Named { address: String, kind: Option<Kind> },
+    /// A new temporary node that ends with this link.
+    Dynamic(Kind),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Target {
+    /// `None` is the anonymous relay.
+    pub node: Option<Node>,
+    pub producer_name: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Source {
+    /// `None` looks up the durable subscription in `subscription`, as JMS does to unsubscribe.
+    pub node: Option<Node>,
+    /// Set if the source is durable or shared. It matters on topics only.
+    pub subscription: Option<SubscriptionName>,
+    pub selector: Option<String>,
+    pub no_local: bool,
+    /// Distribution mode `copy`: on a queue, a browser.
+    pub copy: bool,
+    /// Deliveries are sent settled, so they leave as they are given.
+    pub presettled: bool,
+    pub visibility: Option<Millis>,
+    pub priority: i32,
+    pub start: Option<Start>,
+    pub loss_tolerant: bool,
+}
+
+/// A subscription as a JMS client names it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SubscriptionName {
+    /// The link's name up to its first `|`.
+    pub name: String,
+    pub durable: bool,
+    pub shared: bool,
+    /// Not scoped to the connection's container id.
+    pub global: bool,
+}
+
+/// Where a new subscription begins.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    First,
+    Next,
+    Sequence(u64),
+    Time(Millis),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Outcome {
+    Accepted,
+    /// With the consumer's error text, if it gave any.
+    Rejected(Option<String>),
+    Released,
+    Modified {
+        failed: bool,
+        undeliverable_here: bool,
+        retry_at: Option<Millis>,
+    },
+    /// The connection never sent these deliveries, because their credit was taken back.
+    Unsent,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Output {
+    Opened(Result<(), Refusal>),
+    Attached {
+        link: LinkId,
+        node: Box<Attachment>,
+    },
+    Refused {
+        link: LinkId,
+        refusal: Refusal,
+    },
+    /// The fate of a run of sends. Runs can come out of ticket order.
+    Sent {
+        link: LinkId,
+        tickets: RangeInclusive<u64>,
+        result: Result<(), Refusal>,
+    },
+    Deliver(Delivery),
+    /// Every `Credit` that asked to drain gets one of these, with its `limit`.
+    Drained {
+        link: LinkId,
+        limit: u64,
+    },
+    Confirmed {
+        link: LinkId,
+        tags: RangeInclusive<u64>,
+    },
+    Declared {
+        transaction: TransactionId,
+        result: Result<(), Refusal>,
+    },
+    Discharged {
+        transaction: TransactionId,
+        result: Result<(), Refusal>,
+    },
+    /// The link is over: in answer to [`Command::Detach`], or unasked and with an error.
+    Detached {
+        link: LinkId,
+        error: Option<Refusal>,
+    },
+}
+
+/// What a link was attached to.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Attachment {
+    /// The node's name and kind; `None` for the anonymous relay.
+    pub address: Option<(String, Kind)>,
+    /// For a named producer: the highest sequence id stored, if any.
+    pub last_sequence_id: Option<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Delivery {
+    pub link: LinkId,
+    /// Counts a link's deliveries from 0.
+    pub tag: u64,
+    /// Earlier deliveries that failed or were cut off.
+    pub delivery_count: u32,
+    pub record: Record,
+}
+
+impl Delivery {
+    /// Roughly the memory that this delivery occupies until it is written.
+    pub fn weight(&self) -> usize {
+        self.record.message.stored().len() + size_of::<Self>()
+    }
+}

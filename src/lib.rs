@@ -1,0 +1,5 @@
+//! DueMQ: an AMQP 1.0 broker that delivers messages on time.
+
+pub mod broker;
+
+pub mod message;

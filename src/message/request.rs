@@ -1,0 +1,41 @@
+//! What a sender asks of the broker in a message's header, annotations and properties.
+
+use super::Millis;
+
+/// The two name spaces of addresses.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Kind {
+    Queue,
+    Topic,
+}
+
+/// How a message repeats.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Repeat {}
+
+/// A sender's wishes, checked and with relative times resolved.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Request {
+    /// The wall clock on arrival, rounded up so that no delay is cut short.
+    pub arrived_at: Millis,
+    /// `properties.to` and the kind in `x-opt-jms-dest`; read only for the anonymous relay.
+    pub to: Option<(String, Option<Kind>)>,
+    /// The latest time named, or a repeat's first tick. A time that means "now" is `Some(0)`.
+    pub due_at: Option<Millis>,
+    pub absolute_expiry: Option<Millis>,
+    /// The header's `ttl`.
+    pub time_to_live: Option<Millis>,
+    /// 0 to 9; 4 unless the header says otherwise.
+    pub priority: u8,
+    /// A hash of the ordering key, else `group-id`, else the key.
+    pub order_key: Option<u64>,
+    pub schedule_id: Option<String>,
+    /// Set if this is a command to cancel that schedule id, and not a message to store.
+    pub cancel: Option<String>,
+    pub repeat: Option<Box<Repeat>>,
+    pub sequence_id: Option<u64>,
+    pub producer_name: Option<String>,
+    pub deduplication_id: Option<Vec<u8>>,
+    pub delivery_limit: Option<u32>,
+    pub receipt_to: Option<String>,
+}
