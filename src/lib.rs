@@ -1,5 +1,6 @@
 //! DueMQ: an AMQP 1.0 broker that delivers messages on time.
 
 pub mod broker;
+pub mod cli;
 
 pub mod message;
