@@ -3,6 +3,7 @@
 mod record;
 mod refusal;
 mod request;
+pub mod wire;
 
 pub use record::{Message, Record};
 pub use refusal::{Condition, Refusal};

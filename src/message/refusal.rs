@@ -18,6 +18,27 @@ pub enum Condition {
     UnknownTransaction,
 }
 
+impl Condition {
+    /// The name on the wire.
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Self::DecodeError => "amqp:decode-error",
+            Self::IllegalState => "amqp:illegal-state",
+            Self::InvalidField => "amqp:invalid-field",
+            Self::LinkStolen => "amqp:link:stolen",
+            Self::MessageSizeExceeded => "amqp:link:message-size-exceeded",
+            Self::NotAllowed => "amqp:not-allowed",
+            Self::NotFound => "amqp:not-found",
+            Self::NotImplemented => "amqp:not-implemented",
+            Self::ResourceDeleted => "amqp:resource-deleted",
+            Self::ResourceLimitExceeded => "amqp:resource-limit-exceeded",
+            Self::ResourceLocked => "amqp:resource-locked",
+            Self::TransactionRollback => "amqp:transaction:rollback",
+            Self::UnknownTransaction => "amqp:transaction:unknown-id",
+        }
+    }
+}
+
 /// A condition and a sentence naming the cause.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{description}")]
@@ -32,5 +53,9 @@ impl Refusal {
             condition,
             description: description.into(),
         }
+    }
+
+    pub fn invalid_field(description: impl Into<String>) -> Self {
+        Self::new(Condition::InvalidField, description)
     }
 }
