@@ -1,0 +1,221 @@
+//! An address's ready messages: stored once, in one lane for each priority.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::place_set::{PlaceSet, bits_below, places_in};
+use super::store::{Draft, ReadyBlock, Store};
+use super::time::earliest;
+use crate::journal::{AddressId, BlockId, Change, LANES, Place, Result, SpanKind, Totals};
+use crate::message::{Millis, Record};
+
+const LANE_SHIFT: u32 = 56;
+
+pub fn lane_of(place: Place) -> usize {
+    (place >> LANE_SHIFT) as usize
+}
+
+pub fn lane_start(lane: usize) -> Place {
+    (lane as u64) << LANE_SHIFT
+}
+
+/// When a message became ready, or will.
+pub fn ready_time(record: &Record) -> Millis {
+    record
+        .due_at
+        .map_or(record.enqueued_at, |due| due.max(record.enqueued_at))
+}
+
+#[derive(Default)]
+struct Tail {
+    draft: Draft,
+    next_expiry: Option<Millis>,
+}
+
+pub struct Log {
+    address: AddressId,
+    lane_lengths: [u64; LANES],
+    /// How many messages it has ever taken.
+    length: u64,
+    bytes: u64,
+    /// The end of each lane that is not written yet.
+    tails: BTreeMap<usize, Tail>,
+    /// Places whose messages are gone.
+    pub released: PlaceSet,
+    /// Places to release if no subscription still needs them.
+    pub unwanted: PlaceSet,
+    /// When the newest released message became ready.
+    pub released_time: Option<Millis>,
+    /// No later than the earliest expiry of a stored message.
+    pub next_expiry: Option<Millis>,
+}
+
+impl Log {
+    pub fn load(store: &mut Store, address: AddressId, totals: &Totals) -> Result<Self> {
+        let mut log = Self {
+            address,
+            lane_lengths: totals.lane_lengths,
+            length: totals.lane_lengths.iter().sum(),
+            bytes: totals.ready_bytes,
+            tails: BTreeMap::new(),
+            released: store.load_set(address.0, SpanKind::Released)?,
+            unwanted: PlaceSet::default(),
+            released_time: totals.released_time,
+            next_expiry: store.journal.next_expiry(address)?.map(|(at, _)| at),
+        };
+        log.review_all();
+        Ok(log)
+    }
+
+    pub fn length(&self) -> u64 {
+        self.length
+    }
+
+    /// How many messages it holds.
+    pub fn held(&self) -> u64 {
+        self.length - self.released.len()
+    }
+
+    /// The places of each lane that has ever been used, the most urgent first.
+    pub fn lanes(&self) -> impl Iterator<Item = Range<Place>> + '_ {
+        let used = self
+            .lane_lengths
+            .iter()
+            .enumerate()
+            .filter(|(_, length)| **length > 0);
+        used.map(|(lane, length)| lane_start(lane)..lane_start(lane) + length)
+    }
+
+    fn lane_end(&self, lane: usize) -> Place {
+        lane_start(lane) + self.lane_lengths.get(lane).copied().unwrap_or(0)
+    }
+
+    /// `expiry` is the earliest time at which the message expires for any subscription.
+    pub fn append(
+        &mut self,
+        store: &mut Store,
+        lane: usize,
+        mut record: Record,
+        expiry: Option<Millis>,
+    ) -> Result<Place> {
+        let lane = lane.min(LANES - 1);
+        if self
+            .tails
+            .get(&lane)
+            .is_some_and(|tail| !tail.draft.has_room_for(&record))
+        {
+            self.seal_lane(store, lane)?;
+        }
+        let place = self.lane_end(lane);
+        self.lane_lengths[lane] += 1;
+        self.length += 1;
+        self.bytes += record.message.size() as u64;
+        self.next_expiry = earliest(self.next_expiry, expiry);
+        record.sequence = self.length;
+        let tail = self.tails.entry(lane).or_default();
+        tail.next_expiry = earliest(tail.next_expiry, expiry);
+        tail.draft.push(record);
+        Ok(place)
+    }
+
+    pub fn get<'a>(&'a self, store: &'a mut Store, place: Place) -> Result<&'a Record> {
+        let lane = lane_of(place);
+        let from_end = self.lane_end(lane).saturating_sub(place + 1) as usize;
+        match self
+            .tails
+            .get(&lane)
+            .and_then(|tail| tail.draft.records.iter().nth_back(from_end))
+        {
+            Some(record) => Ok(record),
+            None => store.ready(self.address, place)?.get(place),
+        }
+    }
+
+    /// Writes what was appended.
+    pub fn seal(&mut self, store: &mut Store) -> Result<()> {
+        while let Some((&lane, _)) = self.tails.first_key_value() {
+            self.seal_lane(store, lane)?;
+        }
+        Ok(())
+    }
+
+    fn seal_lane(&mut self, store: &mut Store, lane: usize) -> Result<()> {
+        let Some(Tail {
+            mut draft,
+            next_expiry,
+        }) = self.tails.remove(&lane)
+        else {
+            return Ok(());
+        };
+        let first = self.lane_end(lane) - draft.records.len() as u64;
+        let id = BlockId(store.next_id());
+        let block = store.add_block(id, draft.take())?;
+        store.write(Change::AddReady {
+            address: self.address,
+            first,
+            block: id,
+            next_expiry,
+        })?;
+        store.cache_ready(self.address, ReadyBlock { id, first, block });
+        Ok(())
+    }
+
+    /// Has [`Self::release`] look at every message that is still held.
+    pub fn review_all(&mut self) {
+        for lane in self.lanes().collect::<Vec<_>>() {
+            self.unwanted
+                .insert_range(self.released.next_absent(lane.start)..lane.end);
+        }
+    }
+
+    /// Releases unwanted places below `keep_from` that are among `settled(word)`, until
+    /// `budget` is spent, and deletes the blocks that this empties.
+    pub fn release(
+        &mut self,
+        store: &mut Store,
+        keep_from: Place,
+        mut budget: usize,
+        settled: impl Fn(u64) -> u64,
+    ) -> Result<()> {
+        self.seal(store)?;
+        while budget > 0
+            && let Some(word) = self.unwanted.first().map(|place| place / 64)
+        {
+            let candidates =
+                self.unwanted.word(word) & !self.released.word(word) & bits_below(word, keep_from);
+            self.unwanted.update_word(word, |_| 0);
+            let mut bits = if candidates == 0 {
+                0
+            } else {
+                candidates & settled(word)
+            };
+            budget = budget.saturating_sub(1 + bits.count_ones() as usize);
+            while let Some(first) = places_in(word, bits).next() {
+                let block = store.ready(self.address, first)?.clone();
+                block.get(first)?;
+                let in_block = bits & bits_below(word, block.end());
+                for place in places_in(word, in_block) {
+                    let record = block.get(place)?;
+                    self.bytes = self.bytes.saturating_sub(record.message.size() as u64);
+                    self.released_time = self.released_time.max(Some(ready_time(record)));
+                }
+                self.released
+                    .update_word(word, |released| released | in_block);
+                if self.released.next_absent(block.first) >= block.end() {
+                    store.drop_ready(self.address, &block)?;
+                }
+                bits &= !in_block;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn save(&mut self, store: &mut Store, totals: &mut Totals) -> Result<()> {
+        self.seal(store)?;
+        totals.lane_lengths = self.lane_lengths;
+        totals.ready = self.held();
+        totals.ready_bytes = self.bytes;
+        totals.released_time = self.released_time;
+        store.save_set(self.address.0, SpanKind::Released, &mut self.released)
+    }
+}

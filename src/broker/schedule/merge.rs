@@ -1,0 +1,96 @@
+//! Rewrites a schedule's pinned blocks as one sorted run, a slice at a time.
+//!
+//! Each slice writes its messages to new blocks and clears their old slots in the same
+//! commit, so that a crash at any point leaves every message in exactly one place.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::{Schedule, name_of};
+use crate::broker::store::{Draft, Store};
+use crate::journal::{BlockId, Change, Head, Result, Slot};
+
+/// A message of this many bytes counts as one more against a slice's budget.
+const BYTES_PER_UNIT: usize = 512;
+
+#[derive(Default)]
+pub(super) struct Merge {
+    /// The heads of the blocks being merged. Each may since have moved on.
+    sources: BinaryHeap<Reverse<Head>>,
+    /// The last run's final block, if it was small. The next run takes it in.
+    remnant: Option<BlockId>,
+}
+
+impl Schedule {
+    pub fn is_merging(&self) -> bool {
+        !self.merge.sources.is_empty()
+    }
+
+    /// Starts a merge or goes on with one, taking what it moves out of `budget`.
+    pub fn merge(&mut self, store: &mut Store, budget: &mut usize) -> Result<()> {
+        if !self.is_merging() {
+            self.start_merge(store)?;
+        }
+        let mut draft = Draft::default();
+        while let Some(Reverse(head)) = self.merge.sources.pop() {
+            let Some(resident) = self.blocks.get(&head.block) else {
+                continue;
+            };
+            if resident.row.head != head {
+                self.merge.sources.push(Reverse(resident.row.head));
+                continue;
+            }
+            let (slot, record) = self.first_of(store, head.block)?;
+            if !draft.has_room_for(&record) {
+                self.write_merged(store, &mut draft)?;
+                if *budget == 0 {
+                    self.merge.sources.push(Reverse(head));
+                    return Ok(());
+                }
+            }
+            *budget = budget.saturating_sub(1 + record.message.size() / BYTES_PER_UNIT);
+            draft.push(record);
+            let next = self.vacate(store, slot)?;
+            self.merge.sources.extend(next.map(Reverse));
+        }
+        self.merge.sources.shrink_to_fit();
+        if !draft.records.is_empty() {
+            let is_small = draft.is_small();
+            let id = self.write_merged(store, &mut draft)?;
+            self.merge.remnant = is_small.then_some(id);
+        }
+        Ok(())
+    }
+
+    /// A remnant that has since emptied has no row to read.
+    pub(super) fn forget_remnant(&mut self, id: BlockId) {
+        self.merge.remnant.take_if(|remnant| *remnant == id);
+    }
+
+    fn start_merge(&mut self, store: &mut Store) -> Result<()> {
+        if let Some(id) = self.merge.remnant.take() {
+            self.row(store, id)?;
+            self.pin(id, self.block(store, id)?);
+        }
+        let pinned = self.pinned.iter().filter_map(|id| self.blocks.get(id));
+        self.merge.sources = pinned.map(|resident| Reverse(resident.row.head)).collect();
+        Ok(())
+    }
+
+    fn write_merged(&mut self, store: &mut Store, draft: &mut Draft) -> Result<BlockId> {
+        let id = BlockId(store.next_id());
+        let block = self.add_block(store, id, draft.take(), true)?;
+        for (index, record) in (0..).zip(block.records()) {
+            if let Some(name) = name_of(record) {
+                self.new_names.remove(name.as_str());
+                let slot = Slot {
+                    block: id,
+                    index,
+                    bytes: record.message.size() as u64,
+                };
+                store.write(Change::ScheduleId(self.address, &name, Some(slot)))?;
+            }
+        }
+        Ok(id)
+    }
+}

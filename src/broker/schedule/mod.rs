@@ -1,0 +1,420 @@
+//! An address's messages that are not due yet.
+//!
+//! They lie in blocks, each sorted by due time, and the next message is the least of
+//! the blocks' heads. Blocks of new arrivals overlap freely, so they are pinned in memory
+//! until [`merge`] rewrites them as a sorted run. Of merged blocks, memory holds only
+//! the heads that come before the horizon.
+
+mod merge;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::store::{Draft, Store, missing};
+use super::time::earliest;
+use crate::journal::{
+    AddressId, Block, BlockId, Change, Head, Result, ScheduledBlock, Slot, Totals,
+};
+use crate::message::{Millis, Record};
+
+/// How many heads are read from the journal at a time.
+const HEADS_PER_READ: u32 = 32;
+const START: Head = Head {
+    due: Millis::MIN,
+    message: 0,
+    block: BlockId(0),
+};
+
+struct Resident {
+    row: ScheduledBlock,
+    /// Set while the block waits to be merged.
+    pinned: Option<Arc<Block>>,
+    changed: bool,
+}
+
+pub struct Schedule {
+    address: AddressId,
+    count: u64,
+    bytes: u64,
+    arrivals: Draft,
+    /// The id that `arrivals` will be written under, and their earliest due time.
+    arrivals_block: Option<(BlockId, Millis)>,
+    blocks: FxHashMap<BlockId, Resident>,
+    heads: BTreeSet<Head>,
+    /// Every block that is not in `blocks` has its head here or later.
+    horizon: Option<Head>,
+    changed: Vec<BlockId>,
+    /// The block and id of each named message that is not merged yet.
+    new_names: HashMap<Box<str>, (BlockId, u64)>,
+    pinned: BTreeSet<BlockId>,
+    pinned_weight: usize,
+    merge: merge::Merge,
+}
+
+fn order(record: &Record) -> (Millis, u64) {
+    (record.due_at.unwrap_or(record.enqueued_at), record.id)
+}
+
+fn name_of(record: &Record) -> Option<String> {
+    record.named.then(|| record.message.schedule_id()).flatten()
+}
+
+fn head_of(id: BlockId, block: &Block, pending: u64) -> Result<Head> {
+    let record = block
+        .records()
+        .get(pending.trailing_zeros() as usize)
+        .ok_or_else(|| missing(id))?;
+    let (due, message) = order(record);
+    Ok(Head {
+        due,
+        message,
+        block: id,
+    })
+}
+
+impl Schedule {
+    pub fn load(
+        store: &mut Store,
+        address: AddressId,
+        totals: &Totals,
+        unmerged: &[ScheduledBlock],
+    ) -> Result<Self> {
+        let mut schedule = Self {
+            address,
+            count: totals.scheduled,
+            bytes: totals.scheduled_bytes,
+            arrivals: Draft::default(),
+            arrivals_block: None,
+            blocks: FxHashMap::default(),
+            heads: BTreeSet::new(),
+            horizon: (totals.scheduled > 0).then_some(START),
+            changed: Vec::new(),
+            new_names: HashMap::new(),
+            pinned: BTreeSet::new(),
+            pinned_weight: 0,
+            merge: merge::Merge::default(),
+        };
+        for row in unmerged {
+            let id = row.head.block;
+            let block = Arc::new(store.journal.block(id)?);
+            for (index, record) in block.records().iter().enumerate() {
+                if row.pending >> index & 1 == 1
+                    && let Some(name) = name_of(record)
+                {
+                    schedule.new_names.insert(name.into(), (id, record.id));
+                }
+            }
+            schedule.admit(*row);
+            schedule.pin(id, block);
+        }
+        schedule.read_heads(store)?;
+        Ok(schedule)
+    }
+
+    pub fn len(&self) -> u64 {
+        self.count
+    }
+
+    /// The memory that merging would free.
+    pub fn pinned_weight(&self) -> usize {
+        self.pinned_weight
+    }
+
+    /// Exact after [`Self::save`]; before it, possibly too early.
+    pub fn next_due(&self) -> Option<Millis> {
+        let stored = earliest(
+            self.heads.first().map(|head| head.due),
+            self.horizon.map(|head| head.due),
+        );
+        earliest(stored, self.arrivals_block.map(|(_, due)| due))
+    }
+
+    /// `name` must not be pending.
+    pub fn add(
+        &mut self,
+        store: &mut Store,
+        mut record: Record,
+        name: Option<String>,
+    ) -> Result<()> {
+        if !self.arrivals.has_room_for(&record) {
+            self.seal(store)?;
+        }
+        let (due, _) = order(&record);
+        let (block, first_due) = self
+            .arrivals_block
+            .get_or_insert_with(|| (BlockId(store.next_id()), due));
+        *first_due = due.min(*first_due);
+        record.named = name.is_some();
+        if let Some(name) = name {
+            self.new_names.insert(name.into(), (*block, record.id));
+        }
+        self.count += 1;
+        self.bytes += record.message.size() as u64;
+        self.arrivals.push(record);
+        Ok(())
+    }
+
+    pub fn is_pending(&self, store: &mut Store, name: &str) -> Result<bool> {
+        Ok(self.new_names.contains_key(name)
+            || store.journal.schedule_id(self.address, name)?.is_some())
+    }
+
+    /// Says whether a message was pending under that name.
+    pub fn cancel(&mut self, store: &mut Store, name: &str) -> Result<bool> {
+        let Some((id, message)) = self.new_names.remove(name) else {
+            let Some(slot) = store.journal.schedule_id(self.address, name)? else {
+                return Ok(false);
+            };
+            store.write(Change::ScheduleId(self.address, name, None))?;
+            return self.remove(store, slot).map(|()| true);
+        };
+        if let Some(index) = self
+            .arrivals
+            .records
+            .iter()
+            .position(|record| record.id == message)
+        {
+            let record = self.arrivals.records.swap_remove(index);
+            self.count_out(record.message.size() as u64);
+            return Ok(true);
+        }
+        let block = self.block(store, id)?;
+        let found = (0..)
+            .zip(block.records())
+            .find(|(_, record)| record.id == message);
+        let (index, record) = found.ok_or_else(|| missing(id))?;
+        self.remove(
+            store,
+            Slot {
+                block: id,
+                index,
+                bytes: record.message.size() as u64,
+            },
+        )
+        .map(|()| true)
+    }
+
+    /// Takes the next message, with its name, if it is due by `time`.
+    pub fn pop(
+        &mut self,
+        store: &mut Store,
+        time: Millis,
+    ) -> Result<Option<(Record, Option<String>)>> {
+        if self.arrivals_block.is_some_and(|(_, due)| due <= time) {
+            self.seal(store)?;
+        }
+        self.read_heads(store)?;
+        let Some(head) = self.heads.first().filter(|head| head.due <= time) else {
+            return Ok(None);
+        };
+        let (slot, mut record) = self.first_of(store, head.block)?;
+        let name = name_of(&record);
+        if let Some(name) = &name
+            && self.new_names.remove(name.as_str()).is_none()
+        {
+            store.write(Change::ScheduleId(self.address, name, None))?;
+        }
+        self.remove(store, slot)?;
+        record.named = false;
+        Ok(Some((record, name)))
+    }
+
+    pub fn save(&mut self, store: &mut Store, totals: &mut Totals) -> Result<()> {
+        self.seal(store)?;
+        for id in std::mem::take(&mut self.changed) {
+            let Some(resident) = self.blocks.get_mut(&id) else {
+                continue;
+            };
+            resident.changed = false;
+            let row = resident.row;
+            store.write(Change::PutScheduled(&row))?;
+            // A block that is about to be read again stays; any other is left to the journal.
+            let near = self.horizon.is_none_or(|horizon| row.head < horizon);
+            if resident.pinned.is_none()
+                && (!near || self.blocks.len() > self.pinned.len() + 2 * HEADS_PER_READ as usize)
+            {
+                self.blocks.remove(&id);
+                self.heads.remove(&row.head);
+                self.horizon = Some(
+                    self.horizon
+                        .map_or(row.head, |horizon| horizon.min(row.head)),
+                );
+            }
+        }
+        self.read_heads(store)?;
+        if self.new_names.capacity() > 4 * self.new_names.len() + 64 {
+            self.new_names.shrink_to_fit();
+        }
+        totals.scheduled = self.count;
+        totals.scheduled_bytes = self.bytes;
+        totals.next_due = self.next_due();
+        Ok(())
+    }
+
+    /// Deletes the blocks that the journal cannot find by their address.
+    pub fn discard(self, store: &mut Store) -> Result<()> {
+        self.blocks
+            .into_keys()
+            .try_for_each(|id| store.drop_scheduled(self.address, id))
+    }
+
+    fn seal(&mut self, store: &mut Store) -> Result<()> {
+        let mut records = self.arrivals.take();
+        if let Some((id, _)) = self.arrivals_block.take()
+            && !records.is_empty()
+        {
+            records.sort_unstable_by_key(order);
+            let block = self.add_block(store, id, records, false)?;
+            self.pin(id, block);
+        }
+        Ok(())
+    }
+
+    fn add_block(
+        &mut self,
+        store: &mut Store,
+        id: BlockId,
+        records: Vec<Record>,
+        merged: bool,
+    ) -> Result<Arc<Block>> {
+        let size = records.len() as u32;
+        let pending = u64::MAX >> (u64::BITS - size);
+        let block = store.add_block(id, records)?;
+        let head = head_of(id, &block, pending)?;
+        self.admit(ScheduledBlock {
+            address: self.address,
+            head,
+            merged,
+            size,
+            pending,
+        })
+        .changed = true;
+        self.changed.push(id);
+        Ok(block)
+    }
+
+    /// Moves the horizon on until the first head in memory is the first of all.
+    fn read_heads(&mut self, store: &mut Store) -> Result<()> {
+        let mut limit = HEADS_PER_READ;
+        while let Some(horizon) = self.horizon
+            && self.heads.first().is_none_or(|first| *first >= horizon)
+        {
+            let mut rows = store
+                .journal
+                .merged_blocks(self.address, horizon, limit + 1)?;
+            self.horizon = if rows.len() > limit as usize {
+                rows.pop().map(|row| row.head)
+            } else {
+                None
+            };
+            for row in rows {
+                self.admit(row);
+            }
+            limit = limit.saturating_mul(2);
+        }
+        Ok(())
+    }
+
+    /// What memory already knows of a block is newer than the journal's row.
+    fn admit(&mut self, row: ScheduledBlock) -> &mut Resident {
+        self.blocks.entry(row.head.block).or_insert_with(|| {
+            self.heads.insert(row.head);
+            Resident {
+                row,
+                pinned: None,
+                changed: false,
+            }
+        })
+    }
+
+    fn row(&mut self, store: &mut Store, id: BlockId) -> Result<ScheduledBlock> {
+        match self.blocks.get(&id) {
+            Some(resident) => Ok(resident.row),
+            None => Ok(self.admit(store.journal.scheduled_block(id)?).row),
+        }
+    }
+
+    fn pin(&mut self, id: BlockId, block: Arc<Block>) {
+        if let Some(resident) = self.blocks.get_mut(&id)
+            && self.pinned.insert(id)
+        {
+            self.pinned_weight += block.weight();
+            resident.pinned = Some(block);
+        }
+    }
+
+    fn block(&self, store: &mut Store, id: BlockId) -> Result<Arc<Block>> {
+        match self
+            .blocks
+            .get(&id)
+            .and_then(|resident| resident.pinned.clone())
+        {
+            Some(block) => Ok(block),
+            None => store.scheduled(self.address, id),
+        }
+    }
+
+    fn first_of(&mut self, store: &mut Store, id: BlockId) -> Result<(Slot, Record)> {
+        let index = self.row(store, id)?.pending.trailing_zeros();
+        let record = self
+            .block(store, id)?
+            .records()
+            .get(index as usize)
+            .cloned()
+            .ok_or_else(|| missing(id))?;
+        Ok((
+            Slot {
+                block: id,
+                index,
+                bytes: record.message.size() as u64,
+            },
+            record,
+        ))
+    }
+
+    fn count_out(&mut self, bytes: u64) {
+        self.count = self.count.saturating_sub(1);
+        self.bytes = self.bytes.saturating_sub(bytes);
+    }
+
+    fn remove(&mut self, store: &mut Store, slot: Slot) -> Result<()> {
+        self.count_out(slot.bytes);
+        self.vacate(store, slot).map(drop)
+    }
+
+    /// Marks a slot as empty, and gives its block's new head.
+    fn vacate(&mut self, store: &mut Store, slot: Slot) -> Result<Option<Head>> {
+        let id = slot.block;
+        let mut row = self.row(store, id)?;
+        let was_first = row.pending.trailing_zeros() == slot.index;
+        row.pending &= !1u64.checked_shl(slot.index).ok_or_else(|| missing(id))?;
+        if was_first {
+            self.heads.remove(&row.head);
+        }
+        if row.pending == 0 {
+            if let Some(block) = self.blocks.remove(&id).and_then(|resident| resident.pinned) {
+                self.pinned.remove(&id);
+                self.pinned_weight -= block.weight();
+            }
+            self.forget_remnant(id);
+            return store.drop_scheduled(self.address, id).map(|()| None);
+        }
+        if was_first {
+            row.head = head_of(id, &*self.block(store, id)?, row.pending)?;
+            self.heads.insert(row.head);
+        }
+        let resident = self.admit(row);
+        resident.row = row;
+        // A few survivors must not hold a whole block's space for years.
+        let is_sparse = resident.pinned.is_none() && row.pending.count_ones() * 4 <= row.size;
+        if !std::mem::replace(&mut resident.changed, true) {
+            self.changed.push(id);
+        }
+        if is_sparse {
+            self.pin(id, self.block(store, id)?);
+        }
+        Ok(Some(row.head))
+    }
+}

@@ -1,0 +1,252 @@
+//! The broker's side of the journal: ids, a bounded cache of blocks, and whether a sync is owed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::place_set::PlaceSet;
+use crate::journal::{
+    AddressId, Block, BlockId, Change, Journal, JournalError, Place, Result, SpanKind,
+};
+use crate::message::Record;
+
+const CACHE_BYTES: usize = 20 << 20;
+/// Ids are reserved in bulk, so that a commit seldom has to record the counter.
+const ID_RESERVE: u64 = 1 << 16;
+/// Above every place, so that scheduled blocks share the cache's keys with ready ones.
+const SCHEDULED: u64 = 1 << 63;
+
+type Key = (AddressId, u64);
+
+/// A block of ready messages at consecutive places.
+#[derive(Clone)]
+pub struct ReadyBlock {
+    pub id: BlockId,
+    pub first: Place,
+    pub block: Arc<Block>,
+}
+
+impl ReadyBlock {
+    pub fn end(&self) -> Place {
+        self.first + self.block.records().len() as u64
+    }
+
+    pub fn holds(&self, place: Place) -> bool {
+        (self.first..self.end()).contains(&place)
+    }
+
+    pub fn get(&self, place: Place) -> Result<&Record> {
+        let index = place
+            .checked_sub(self.first)
+            .and_then(|index| usize::try_from(index).ok());
+        index
+            .and_then(|index| self.block.records().get(index))
+            .ok_or_else(|| missing(self.id))
+    }
+}
+
+pub fn missing(block: BlockId) -> JournalError {
+    JournalError::Damaged(format!(
+        "block {} lacks a message that it should hold",
+        block.0
+    ))
+}
+
+pub struct Store {
+    pub journal: Box<dyn Journal>,
+    next_id: u64,
+    reserved_below: u64,
+    must_sync: bool,
+    cached: BTreeMap<Key, (ReadyBlock, u64)>,
+    by_last_use: BTreeMap<u64, Key>,
+    uses: u64,
+    cached_bytes: usize,
+    /// Most reads are of the block that was read last.
+    current: Option<(AddressId, ReadyBlock)>,
+}
+
+impl Store {
+    pub fn new(journal: Box<dyn Journal>, next_id: u64) -> Self {
+        Self {
+            journal,
+            next_id,
+            reserved_below: next_id,
+            must_sync: false,
+            cached: BTreeMap::new(),
+            by_last_use: BTreeMap::new(),
+            uses: 0,
+            cached_bytes: 0,
+            current: None,
+        }
+    }
+
+    pub fn next_id(&mut self) -> u64 {
+        self.next_id += 1;
+        self.next_id - 1
+    }
+
+    pub fn write(&mut self, change: Change<'_>) -> Result<()> {
+        self.must_sync |= !change.can_wait();
+        self.journal.write(change)
+    }
+
+    pub fn load_set(&mut self, owner: u64, kind: SpanKind) -> Result<PlaceSet> {
+        self.journal.spans(owner, kind).map(PlaceSet::stored)
+    }
+
+    pub fn save_set(&mut self, owner: u64, kind: SpanKind, set: &mut PlaceSet) -> Result<()> {
+        set.take_changes().try_for_each(|(first_word, span)| {
+            self.write(Change::Span {
+                owner,
+                kind,
+                first_word,
+                span,
+            })
+        })
+    }
+
+    /// For a change that could wait, when a client is told that it is durable.
+    pub fn require_sync(&mut self) {
+        self.must_sync = true;
+    }
+
+    /// Says whether the commit must be synced before anyone hears of it.
+    pub fn commit(&mut self) -> Result<bool> {
+        if self.next_id > self.reserved_below {
+            self.reserved_below = self.next_id + ID_RESERVE;
+            self.write(Change::ReserveIdsBelow(self.reserved_below))?;
+        }
+        self.journal.commit()?;
+        Ok(std::mem::take(&mut self.must_sync))
+    }
+
+    pub fn add_block(&mut self, id: BlockId, records: Vec<Record>) -> Result<Arc<Block>> {
+        let block = Block::new(records);
+        self.write(Change::AddBlock(id, &block))?;
+        Ok(Arc::new(block))
+    }
+
+    pub fn cache_ready(&mut self, address: AddressId, block: ReadyBlock) {
+        self.cache((address, block.first), block);
+    }
+
+    pub fn ready(&mut self, address: AddressId, place: Place) -> Result<&ReadyBlock> {
+        let block = match self.current.take() {
+            Some((owner, block)) if owner == address && block.holds(place) => block,
+            _ => self.find_ready(address, place)?,
+        };
+        Ok(&self.current.insert((address, block)).1)
+    }
+
+    fn find_ready(&mut self, address: AddressId, place: Place) -> Result<ReadyBlock> {
+        let nearest = self
+            .cached
+            .range((address, 0)..=(address, place))
+            .next_back();
+        let key = nearest
+            .filter(|(_, (block, _))| block.holds(place))
+            .map(|(key, _)| *key);
+        if let Some(block) = key.and_then(|key| self.touch(key)) {
+            return Ok(block);
+        }
+        let (first, id) = self.journal.ready_block(address, place)?;
+        let block = ReadyBlock {
+            id,
+            first,
+            block: Arc::new(self.journal.block(id)?),
+        };
+        self.cache_ready(address, block.clone());
+        Ok(block)
+    }
+
+    pub fn drop_ready(&mut self, address: AddressId, block: &ReadyBlock) -> Result<()> {
+        self.evict((address, block.first));
+        self.current = None;
+        self.write(Change::DropReady {
+            address,
+            first: block.first,
+            block: block.id,
+        })
+    }
+
+    pub fn scheduled(&mut self, address: AddressId, id: BlockId) -> Result<Arc<Block>> {
+        let key = (address, SCHEDULED | id.0);
+        if let Some(cached) = self.touch(key) {
+            return Ok(cached.block);
+        }
+        let block = Arc::new(self.journal.block(id)?);
+        self.cache(
+            key,
+            ReadyBlock {
+                id,
+                first: key.1,
+                block: block.clone(),
+            },
+        );
+        Ok(block)
+    }
+
+    pub fn drop_scheduled(&mut self, address: AddressId, id: BlockId) -> Result<()> {
+        self.evict((address, SCHEDULED | id.0));
+        self.write(Change::DropScheduled(id))
+    }
+
+    fn touch(&mut self, key: Key) -> Option<ReadyBlock> {
+        let (block, last_use) = self.cached.get_mut(&key)?;
+        if *last_use != self.uses {
+            self.uses += 1;
+            self.by_last_use.remove(last_use);
+            self.by_last_use.insert(self.uses, key);
+            *last_use = self.uses;
+        }
+        Some(block.clone())
+    }
+
+    fn cache(&mut self, key: Key, block: ReadyBlock) {
+        self.evict(key);
+        self.cached_bytes += block.block.weight();
+        while self.cached_bytes > CACHE_BYTES
+            && let Some((_, &oldest)) = self.by_last_use.first_key_value()
+        {
+            self.evict(oldest);
+        }
+        self.uses += 1;
+        self.by_last_use.insert(self.uses, key);
+        self.cached.insert(key, (block, self.uses));
+    }
+
+    fn evict(&mut self, key: Key) {
+        if let Some((cached, last_use)) = self.cached.remove(&key) {
+            self.by_last_use.remove(&last_use);
+            self.cached_bytes -= cached.block.weight();
+        }
+    }
+}
+
+/// The records of a block that is not written yet.
+#[derive(Default)]
+pub struct Draft {
+    pub records: Vec<Record>,
+    bytes: usize,
+}
+
+impl Draft {
+    pub fn has_room_for(&self, record: &Record) -> bool {
+        self.records.is_empty()
+            || self.records.len() < Block::MAX_RECORDS
+                && self.bytes + record.message.stored().len() <= Block::MAX_BYTES
+    }
+
+    /// Whether a block of these would be mostly overhead.
+    pub fn is_small(&self) -> bool {
+        self.records.len() < Block::MAX_RECORDS / 2 && self.bytes < Block::MAX_BYTES / 4
+    }
+
+    pub fn push(&mut self, record: Record) {
+        self.bytes += record.message.stored().len();
+        self.records.push(record);
+    }
+
+    pub fn take(&mut self) -> Vec<Record> {
+        std::mem::take(self).records
+    }
+}

@@ -1,0 +1,70 @@
+//! The two clocks that the broker is given, and what waits on them.
+
+use std::collections::BTreeSet;
+
+use crate::journal::AddressId;
+use crate::message::Millis;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Now {
+    /// Epoch time, rounded down. Due times and expiry follow it wherever it steps.
+    pub wall: Millis,
+    /// From any fixed start, and never stepped. Timeouts follow it.
+    pub steady: Millis,
+}
+
+/// A time on either clock, whichever comes first.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Deadline {
+    pub wall: Option<Millis>,
+    pub steady: Option<Millis>,
+}
+
+impl Deadline {
+    pub fn has_come(self, now: Now) -> bool {
+        self.wall.is_some_and(|at| at <= now.wall) || self.steady.is_some_and(|at| at <= now.steady)
+    }
+}
+
+pub fn earliest(a: Option<Millis>, b: Option<Millis>) -> Option<Millis> {
+    a.into_iter().chain(b).min()
+}
+
+/// Each address's next deadline.
+#[derive(Default)]
+pub struct Timers {
+    wall: BTreeSet<(Millis, AddressId)>,
+    steady: BTreeSet<(Millis, AddressId)>,
+}
+
+impl Timers {
+    pub fn reset(&mut self, address: AddressId, old: Deadline, new: Deadline) {
+        for (set, old, new) in [
+            (&mut self.wall, old.wall, new.wall),
+            (&mut self.steady, old.steady, new.steady),
+        ] {
+            if old != new {
+                if let Some(at) = old {
+                    set.remove(&(at, address));
+                }
+                set.extend(new.map(|at| (at, address)));
+            }
+        }
+    }
+
+    pub fn due(&self, now: Now) -> impl Iterator<Item = AddressId> + '_ {
+        let last = AddressId(u64::MAX);
+        let due = self
+            .wall
+            .range(..=(now.wall, last))
+            .chain(self.steady.range(..=(now.steady, last)));
+        due.map(|&(_, address)| address)
+    }
+
+    pub fn next(&self) -> Deadline {
+        Deadline {
+            wall: self.wall.first().map(|timer| timer.0),
+            steady: self.steady.first().map(|timer| timer.0),
+        }
+    }
+}

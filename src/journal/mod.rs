@@ -1,0 +1,81 @@
+//! Durable storage, behind an interface that knows nothing of SQL.
+
+mod block;
+mod rows;
+pub mod sqlite;
+
+use std::path::PathBuf;
+
+pub use block::Block;
+pub use rows::*;
+
+use crate::message::Millis;
+
+pub type Result<T> = std::result::Result<T, JournalError>;
+
+/// Every one of these stops the broker: it cannot keep its promises without its journal.
+#[derive(Debug, thiserror::Error)]
+pub enum JournalError {
+    #[error("cannot open the journal {path:?}: {cause}")]
+    Open { path: PathBuf, cause: String },
+    #[error("{0:?} is not a DueMQ journal")]
+    Foreign(PathBuf),
+    #[error("the journal {0:?} was written by a newer version of DueMQ")]
+    Newer(PathBuf),
+    #[error("the journal {0:?} is in use by another broker")]
+    Locked(PathBuf),
+    #[error("the journal is damaged: {0}")]
+    Damaged(String),
+    #[error("the journal could not be synced: {0}")]
+    Sync(std::io::Error),
+    #[error("the journal failed: {0}")]
+    Sqlite(#[from] rusqlite::Error),
+}
+
+/// One writer's view of the store. Reads see all earlier writes, committed or not,
+/// and the writes between two commits survive a crash together or not at all.
+pub trait Journal: Send {
+    fn write(&mut self, change: Change<'_>) -> Result<()>;
+    fn commit(&mut self) -> Result<()>;
+    /// Does a slice of housekeeping, and says by when it wants to be called again.
+    fn tidy(&mut self, now: Millis) -> Result<Option<Millis>>;
+
+    fn recover(&mut self) -> Result<Recovered>;
+    fn spans(&mut self, owner: u64, kind: SpanKind) -> Result<Vec<(u64, Span)>>;
+    fn for_each_history(
+        &mut self,
+        subscription: SubscriptionId,
+        visit: &mut dyn FnMut(Place, History),
+    ) -> Result<()>;
+
+    fn block(&mut self, id: BlockId) -> Result<Block>;
+    /// The ready block that holds `place`, and its first place.
+    fn ready_block(&mut self, address: AddressId, place: Place) -> Result<(Place, BlockId)>;
+    /// When the next ready message may expire, and the first place of its block.
+    fn next_expiry(&mut self, address: AddressId) -> Result<Option<(Millis, Place)>>;
+    fn history(&mut self, subscription: SubscriptionId, place: Place) -> Result<History>;
+    /// The earliest retries, in order.
+    fn retries(&mut self, subscription: SubscriptionId, limit: u32)
+    -> Result<Vec<(Millis, Place)>>;
+
+    fn scheduled_block(&mut self, id: BlockId) -> Result<ScheduledBlock>;
+    /// Merged blocks in the order of their heads, from `from` on.
+    fn merged_blocks(
+        &mut self,
+        address: AddressId,
+        from: Head,
+        limit: u32,
+    ) -> Result<Vec<ScheduledBlock>>;
+    fn schedule_id(&mut self, address: AddressId, name: &str) -> Result<Option<Slot>>;
+
+    fn last_sequence(&mut self, address: AddressId, producer: &str) -> Result<Option<u64>>;
+    /// The message that was stored under a deduplication id, unless that is forgotten by `now`.
+    fn seen(&mut self, address: AddressId, id: &[u8], now: Millis) -> Result<Option<u64>>;
+}
+
+/// Makes commits durable. It is apart from [`Journal`] so that the next commit
+/// can be prepared while this one is synced.
+pub trait Flusher: Send {
+    /// Returns once every commit made before the call would survive a power loss.
+    fn sync(&mut self) -> Result<()>;
+}

@@ -1,0 +1,307 @@
+//! The journal as one SQLite file in WAL mode.
+
+mod open;
+mod tidy;
+mod wal;
+mod write;
+
+use std::fs::File;
+
+use rusqlite::{Connection, OptionalExtension, Params, Row};
+
+pub use open::open;
+pub use wal::WalFlusher;
+
+use super::*;
+use crate::message::Kind;
+
+const PAGE_SIZE: u64 = 4096;
+
+pub struct SqliteJournal {
+    // Fields are dropped in this order, and the lock must be the last to go.
+    db: Connection,
+    checkpointer: wal::Checkpointer,
+    tidying: tidy::Tidying,
+    _lock: File,
+}
+
+/// SQLite's integers are signed; hashes and bitmaps use all 64 bits.
+fn bits(value: u64) -> i64 {
+    value.cast_signed()
+}
+
+fn bits_at(row: &Row<'_>, column: usize) -> rusqlite::Result<u64> {
+    row.get(column).map(i64::cast_unsigned)
+}
+
+fn history(row: &Row<'_>) -> rusqlite::Result<History> {
+    Ok(History {
+        delivery_count: row.get(2)?,
+        attempts: row.get(3)?,
+        releases: row.get(4)?,
+        order_key: row.get::<_, Option<i64>>(5)?.map(i64::cast_unsigned),
+        retry_at: row.get(6)?,
+    })
+}
+
+fn scheduled_block(row: &Row<'_>) -> rusqlite::Result<ScheduledBlock> {
+    Ok(ScheduledBlock {
+        address: AddressId(row.get(1)?),
+        head: Head {
+            due: row.get(5)?,
+            message: row.get(6)?,
+            block: BlockId(row.get(0)?),
+        },
+        merged: row.get(2)?,
+        size: row.get(3)?,
+        pending: bits_at(row, 4)?,
+    })
+}
+
+fn address(row: &Row<'_>) -> rusqlite::Result<(AddressRow, Totals)> {
+    let kind = if row.get_ref(2)?.as_str()? == "topic" {
+        Kind::Topic
+    } else {
+        Kind::Queue
+    };
+    let lane_lengths = serde_json::from_str(row.get_ref(5)?.as_str()?)
+        .map_err(|error| rusqlite::types::FromSqlError::Other(error.into()))?;
+    let totals = Totals {
+        has_producers: row.get(4)?,
+        lane_lengths,
+        ready_bytes: row.get(6)?,
+        ready: row.get(7)?,
+        released_time: row.get(8)?,
+        scheduled: row.get(9)?,
+        scheduled_bytes: row.get(10)?,
+        next_due: row.get(11)?,
+    };
+    Ok((
+        AddressRow {
+            id: AddressId(row.get(0)?),
+            name: row.get(1)?,
+            kind,
+            temporary: row.get(3)?,
+        },
+        totals,
+    ))
+}
+
+fn subscription(row: &Row<'_>) -> rusqlite::Result<SubscriptionRow> {
+    Ok(SubscriptionRow {
+        id: SubscriptionId(row.get(0)?),
+        address: AddressId(row.get(1)?),
+        name: row.get(2)?,
+        jms_key: row.get(3)?,
+        durable: row.get(4)?,
+        shared: row.get(5)?,
+        selector: row.get(6)?,
+        no_local: row.get::<_, Option<i64>>(7)?.map(i64::cast_unsigned),
+        overrun: row.get(8)?,
+    })
+}
+
+impl SqliteJournal {
+    fn begin(&self) -> Result<()> {
+        if self.db.is_autocommit() {
+            self.db.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
+        }
+        Ok(())
+    }
+
+    fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
+        self.begin()?;
+        Ok(self.db.prepare_cached(sql)?.execute(params)?)
+    }
+
+    fn row<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> rusqlite::Result<T> {
+        self.db.prepare_cached(sql)?.query_row(params, read)
+    }
+
+    fn rows<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        Ok(self
+            .db
+            .prepare_cached(sql)?
+            .query_map(params, read)?
+            .collect::<rusqlite::Result<_>>()?)
+    }
+}
+
+impl Journal for SqliteJournal {
+    fn write(&mut self, change: Change<'_>) -> Result<()> {
+        self.tidying.written = true;
+        self.apply(change).map(drop)
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        if self.db.is_autocommit() {
+            return Ok(());
+        }
+        self.execute("COMMIT", [])?;
+        self.checkpointer.after_commit(&self.db)
+    }
+
+    fn tidy(&mut self, now: Millis) -> Result<Option<Millis>> {
+        self.tidy_slice(now)
+    }
+
+    fn recover(&mut self) -> Result<Recovered> {
+        Ok(Recovered {
+            next_id: self.row("SELECT reserved_below FROM id_counter", [], |row| {
+                row.get(0)
+            })?,
+            addresses: self.rows("SELECT * FROM nodes", [], address)?,
+            subscriptions: self.rows("SELECT * FROM cursors", [], subscription)?,
+            unmerged_blocks: self.rows(
+                "SELECT * FROM scheduled_blocks WHERE NOT merged",
+                [],
+                scheduled_block,
+            )?,
+        })
+    }
+
+    fn spans(&mut self, owner: u64, kind: SpanKind) -> Result<Vec<(u64, Span)>> {
+        self.rows(
+            "SELECT first_word, last_word, bits FROM spans WHERE owner = ? AND kind = ?",
+            (owner, kind as u8),
+            |row| {
+                Ok((
+                    row.get(0)?,
+                    Span {
+                        last_word: row.get(1)?,
+                        bits: bits_at(row, 2)?,
+                    },
+                ))
+            },
+        )
+    }
+
+    fn for_each_history(
+        &mut self,
+        subscription: SubscriptionId,
+        visit: &mut dyn FnMut(Place, History),
+    ) -> Result<()> {
+        let read = |row: &Row<'_>| {
+            visit(row.get(1)?, history(row)?);
+            Ok(())
+        };
+        self.rows(
+            "SELECT * FROM histories WHERE cursor = ?",
+            [subscription.0],
+            read,
+        )
+        .map(drop)
+    }
+
+    fn block(&mut self, id: BlockId) -> Result<Block> {
+        let block = self.row(
+            "SELECT checksum, entries, data FROM blocks WHERE id = ?",
+            [id.0],
+            |row| {
+                Ok(Block::decode(
+                    bits_at(row, 0)?,
+                    row.get_ref(1)?.as_str()?,
+                    row.get_ref(2)?.as_blob()?,
+                ))
+            },
+        )?;
+        block.ok_or_else(|| JournalError::Damaged(format!("block {} fails its checksum", id.0)))
+    }
+
+    fn ready_block(&mut self, address: AddressId, place: Place) -> Result<(Place, BlockId)> {
+        Ok(self.row(
+            "SELECT first_place, block FROM ready_blocks WHERE node = ? AND first_place <= ?
+             ORDER BY first_place DESC LIMIT 1",
+            [address.0, place],
+            |row| Ok((row.get(0)?, BlockId(row.get(1)?))),
+        )?)
+    }
+
+    fn next_expiry(&mut self, address: AddressId) -> Result<Option<(Millis, Place)>> {
+        let sql = "SELECT next_expiry, first_place FROM ready_blocks INDEXED BY expiring_blocks
+                   WHERE node = ? AND next_expiry IS NOT NULL ORDER BY next_expiry LIMIT 1";
+        Ok(self
+            .row(sql, [address.0], |row| row.try_into())
+            .optional()?)
+    }
+
+    fn history(&mut self, subscription: SubscriptionId, place: Place) -> Result<History> {
+        Ok(self.row(
+            "SELECT * FROM histories WHERE cursor = ? AND place = ?",
+            [subscription.0, place],
+            history,
+        )?)
+    }
+
+    fn retries(
+        &mut self,
+        subscription: SubscriptionId,
+        limit: u32,
+    ) -> Result<Vec<(Millis, Place)>> {
+        self.rows(
+            "SELECT retry_at, place FROM histories INDEXED BY retries
+             WHERE cursor = ? AND retry_at IS NOT NULL ORDER BY retry_at, place LIMIT ? + 0",
+            (subscription.0, limit),
+            |row| row.try_into(),
+        )
+    }
+
+    fn scheduled_block(&mut self, id: BlockId) -> Result<ScheduledBlock> {
+        Ok(self.row(
+            "SELECT * FROM scheduled_blocks WHERE block = ?",
+            [id.0],
+            scheduled_block,
+        )?)
+    }
+
+    fn merged_blocks(
+        &mut self,
+        address: AddressId,
+        from: Head,
+        limit: u32,
+    ) -> Result<Vec<ScheduledBlock>> {
+        // A bare `LIMIT ?` would have SQLite plan the statement again for each binding.
+        self.rows(
+            "SELECT * FROM scheduled_blocks WHERE node = ? AND merged AND (due, message) >= (?, ?)
+             ORDER BY due, message, block LIMIT ? + 0",
+            (address.0, from.due, from.message, limit),
+            scheduled_block,
+        )
+    }
+
+    fn schedule_id(&mut self, address: AddressId, name: &str) -> Result<Option<Slot>> {
+        let sql = "SELECT block, slot, bytes FROM schedule_ids WHERE node = ? AND name = ?";
+        let read = |row: &Row<'_>| {
+            Ok(Slot {
+                block: BlockId(row.get(0)?),
+                index: row.get(1)?,
+                bytes: row.get(2)?,
+            })
+        };
+        Ok(self.row(sql, (address.0, name), read).optional()?)
+    }
+
+    fn last_sequence(&mut self, address: AddressId, producer: &str) -> Result<Option<u64>> {
+        let sql = "SELECT last_sequence FROM producers WHERE node = ? AND name = ?";
+        Ok(self
+            .row(sql, (address.0, producer), |row| bits_at(row, 0))
+            .optional()?)
+    }
+
+    fn seen(&mut self, address: AddressId, id: &[u8], now: Millis) -> Result<Option<u64>> {
+        let sql = "SELECT message FROM seen_ids WHERE node = ? AND name = ? AND forget_at > ? + 0";
+        Ok(self
+            .row(sql, (address.0, id, now), |row| row.get(0))
+            .optional()?)
+    }
+}
