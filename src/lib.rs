@@ -3,5 +3,6 @@
 pub mod amqp;
 pub mod broker;
 pub mod cli;
+pub mod config;
 pub mod journal;
 pub mod message;

@@ -1,13 +1,12 @@
 //! `duemq send`.
 
-use std::time::Duration;
-
 use fe2o3_amqp::Sender;
 use fe2o3_amqp_types::messaging::{Header, Message, MessageAnnotations, Outcome};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::client::{ClientError, with_session};
 use super::url::UrlOption;
+use crate::config::parse_duration;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -17,16 +16,12 @@ pub struct Arguments {
     body: String,
     /// Deliver after this long, such as 5s or "2h 30m"
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, conflicts_with = "at")]
-    after: Option<Duration>,
+    after: Option<i64>,
     /// Deliver at this time, such as 2030-01-01T09:00:00Z
     #[arg(long, value_name = "TIME")]
     at: Option<Timestamp>,
     #[command(flatten)]
     url: UrlOption,
-}
-
-fn parse_duration(text: &str) -> Result<Duration, jiff::Error> {
-    text.parse::<SignedDuration>()?.try_into()
 }
 
 pub fn run(arguments: Arguments) -> Result<(), ClientError> {
@@ -54,7 +49,7 @@ pub fn run(arguments: Arguments) -> Result<(), ClientError> {
 /// A delay is sent as a delay, so that only the broker's clock matters.
 fn schedule(arguments: &Arguments) -> Result<Option<MessageAnnotations>, ClientError> {
     let (name, nanoseconds) = match (arguments.after, arguments.at) {
-        (Some(after), _) => ("x-opt-delivery-delay", after.as_nanos().cast_signed()),
+        (Some(after), _) => ("x-opt-delivery-delay", i128::from(after) * 1_000_000),
         (None, Some(at)) => ("x-opt-delivery-time", at.as_nanosecond()),
         (None, None) => return Ok(None),
     };

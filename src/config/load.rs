@@ -1,0 +1,166 @@
+//! Layers the file, the environment and the flags, and checks the result.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use config::{Environment, File, FileFormat, Map, Source, Value};
+
+use super::entries::Entries;
+use super::queue::{QueueEntry, check_retry_cap};
+use super::table::{Place, Table, is_variable};
+use super::topic::TopicEntry;
+use super::{Config, ConfigError, Limits, loops, value};
+
+const DEFAULT_FILE: &str = "broker.toml";
+
+/// Flags, which beat every other source.
+#[derive(Debug, Clone, Default)]
+pub struct Overrides {
+    /// A host and port.
+    pub listen: Option<String>,
+    pub journal: Option<PathBuf>,
+}
+
+impl Config {
+    /// Reads `file`, or `./broker.toml` if there is one, under the environment and `overrides`.
+    pub fn load(file: Option<&Path>, overrides: Overrides) -> Result<Self, ConfigError> {
+        let variables = env::vars_os().map(|(name, value)| {
+            let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+            (name.into_owned(), value.into_owned())
+        });
+        // A broken link is a file that cannot be read, and no reason to run on defaults.
+        let default = Some(Path::new(DEFAULT_FILE)).filter(|path| path.symlink_metadata().is_ok());
+        Self::from_sources(file.or(default), variables, overrides)
+    }
+
+    /// Reads settings from text alone.
+    pub fn from_toml(text: &str) -> Result<Self, ConfigError> {
+        let top = layer(text, Map::new())?;
+        Self::read(top, Path::new(""), Overrides::default())
+    }
+
+    pub(super) fn from_sources(
+        file: Option<&Path>,
+        variables: impl Iterator<Item = (String, String)>,
+        overrides: Overrides,
+    ) -> Result<Self, ConfigError> {
+        let variables = variables.filter(|(name, _)| is_setting(name)).collect();
+        let Some(path) = file else {
+            return Self::read(layer("", variables)?, Path::new(""), overrides);
+        };
+        let text = fs::read_to_string(path).map_err(|cause| ConfigError::Unreadable {
+            path: path.into(),
+            cause,
+        })?;
+        let top = layer(&text, variables).map_err(|error| ConfigError::InFile {
+            path: path.into(),
+            error: error.into(),
+        })?;
+        Self::read(top, path.parent().unwrap_or(Path::new("")), overrides)
+    }
+
+    fn read(mut top: Table, folder: &Path, overrides: Overrides) -> Result<Self, ConfigError> {
+        let mut config = Self::default();
+        top.set("auto_create", &mut config.auto_create, value::boolean)?;
+        top.set(
+            "allow_anonymous",
+            &mut config.allow_anonymous,
+            value::boolean,
+        )?;
+        config.read_amqp(top.section("amqp")?, overrides.listen)?;
+        config.read_journal(top.section("journal")?, folder, overrides.journal)?;
+        config.limits = Limits::read(top.section("limits")?)?;
+        config.queues = Entries::read(&mut top, "queue", |table, name| {
+            QueueEntry::read(table, name, &config.limits)
+        })?;
+        config.topics = Entries::read(&mut top, "topic", |table, name| {
+            TopicEntry::read(table, name, &config.limits)
+        })?;
+        top.finish()?;
+        let targets = config.queues.all().flat_map(QueueEntry::targets);
+        config.dead_letter_queues = targets.cloned().collect();
+        config.check()?;
+        Ok(config)
+    }
+
+    fn read_amqp(&mut self, mut table: Table, flag: Option<String>) -> Result<(), ConfigError> {
+        let listen = &mut self.amqp.listen;
+        if let Some(flag) = flag {
+            // The address that loses may name a host that does not resolve here.
+            table.take("listen", |_| Ok(()))?;
+            *listen = value::socket_address(&Value::from(flag)).map_err(|problem| {
+                let key = "--listen".into();
+                ConfigError::BadValue { key, problem }
+            })?;
+        } else {
+            table.set("listen", listen, value::socket_address)?;
+        }
+        table.finish()
+    }
+
+    fn read_journal(
+        &mut self,
+        mut table: Table,
+        folder: &Path,
+        flag: Option<PathBuf>,
+    ) -> Result<(), ConfigError> {
+        let written = table.take("path", |value| match value::path(value)? {
+            path if is_variable(value) => Ok(path),
+            path => Ok(folder.join(path)),
+        })?;
+        let default = folder.join(&self.journal.path);
+        self.journal.path = flag.or(written).unwrap_or(default);
+        table.finish()
+    }
+
+    /// Finds what is wrong only in combination.
+    fn check(&self) -> Result<(), ConfigError> {
+        let listen = self.amqp.listen;
+        if !self.allow_anonymous && !listen.ip().to_canonical().is_loopback() {
+            return Err(ConfigError::OpenToAnyone(listen));
+        }
+        for name in self.declared_queues() {
+            let queue = self.queue(name, self.is_dead_letter_queue(name));
+            let place = Place::named_entry("queue", name);
+            check_retry_cap(&place, queue.retry_delay, queue.retry_max_delay)?;
+        }
+        let declared = self.declared_queues().chain(self.declared_topics()).count();
+        if declared > self.limits.max_addresses {
+            let problem = format!("is less than the {declared} queues and topics declared");
+            return Err(Place::Section("limits").bad_value("max_addresses", problem));
+        }
+        loops::check(self)
+    }
+}
+
+/// Other `DUEMQ_` variables belong to the other commands, or to a container platform.
+fn is_setting(variable: &str) -> bool {
+    variable
+        .strip_prefix("DUEMQ_")
+        .is_some_and(|key| key.contains("__") || matches!(key, "AUTO_CREATE" | "ALLOW_ANONYMOUS"))
+}
+
+fn layer(text: &str, variables: Map<String, String>) -> Result<Table, ConfigError> {
+    let environment = Environment::with_prefix("DUEMQ")
+        .prefix_separator("_")
+        .separator("__")
+        .ignore_empty(true)
+        .source(Some(variables));
+    let values = config::Config::builder()
+        .add_source(File::from_str(text, FileFormat::Toml))
+        .add_source(environment)
+        .build()
+        .and_then(|layered| layered.collect())
+        .map_err(|error| ConfigError::Syntax(without_excerpt(&error.to_string())))?;
+    Ok(Table::new(Place::Top, values))
+}
+
+/// The parser's report is a position, a drawing of that line, and a cause.
+fn without_excerpt(report: &str) -> String {
+    let mut lines = report.lines();
+    let position = lines.next().unwrap_or_default();
+    match lines.next_back() {
+        Some(cause) => format!("{position}: {cause}"),
+        None => position.into(),
+    }
+}

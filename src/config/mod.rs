@@ -1,0 +1,101 @@
+//! Typed settings, from `broker.toml`, the environment and flags.
+//!
+//! Times are milliseconds and sizes are bytes.
+
+mod entries;
+mod error;
+mod intake;
+mod limits;
+mod load;
+mod loops;
+mod name;
+mod pattern;
+mod queue;
+mod table;
+mod topic;
+mod value;
+
+use std::collections::BTreeSet;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use entries::Entries;
+pub use error::ConfigError;
+pub use intake::Overflow;
+pub use limits::Limits;
+pub use load::Overrides;
+pub use name::{MAX_NAME_LENGTH, NameError, TEMPORARY_PREFIX, check_name};
+pub use pattern::Pattern;
+pub use queue::{Consumers, OnReject, ProcessingMode, QueueSettings};
+pub use topic::{Retain, TopicSettings};
+pub use value::{DurationError, parse_duration};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Config {
+    /// Whether first use creates a queue or topic.
+    pub auto_create: bool,
+    /// Whether a listener that other machines can reach may let anyone in.
+    pub allow_anonymous: bool,
+    pub amqp: Amqp,
+    pub journal: Journal,
+    pub limits: Limits,
+    queues: Entries<queue::QueueEntry>,
+    topics: Entries<topic::TopicEntry>,
+    /// Every name that an entry gives as its `dead_letter_queue` or `expiry_queue`.
+    dead_letter_queues: BTreeSet<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Amqp {
+    /// Already resolved, so that the address that was checked is the one that is bound.
+    pub listen: SocketAddr,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Journal {
+    pub path: PathBuf,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            auto_create: true,
+            allow_anonymous: false,
+            amqp: Amqp {
+                listen: (Ipv4Addr::LOCALHOST, 5672).into(),
+            },
+            journal: Journal {
+                path: "data/journal.db".into(),
+            },
+            limits: Limits::default(),
+            queues: Entries::default(),
+            topics: Entries::default(),
+            dead_letter_queues: BTreeSet::new(),
+        }
+    }
+}
+
+impl Config {
+    /// The `[[queue]]` names that are not patterns, `topic::subscription` among them.
+    pub fn declared_queues(&self) -> impl Iterator<Item = &str> {
+        self.queues.exact_names()
+    }
+
+    /// The `[[topic]]` names that are not patterns.
+    pub fn declared_topics(&self) -> impl Iterator<Item = &str> {
+        self.topics.exact_names()
+    }
+
+    /// The settings of a queue, or of a subscription under the name `topic::subscription`.
+    pub fn queue(&self, name: &str, is_dead_letter_queue: bool) -> QueueSettings {
+        QueueSettings::resolve(&self.queues, name, is_dead_letter_queue, &self.limits)
+    }
+
+    pub fn topic(&self, name: &str) -> TopicSettings {
+        TopicSettings::resolve(&self.topics.matching(name))
+    }
+
+    pub fn is_dead_letter_queue(&self, name: &str) -> bool {
+        name.ends_with(name::DEAD_LETTER_SUFFIX) || self.dead_letter_queues.contains(name)
+    }
+}
