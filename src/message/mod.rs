@@ -1,13 +1,30 @@
 //! An encoded message, and what its annotations and properties ask for.
 
+mod cron;
+mod description;
+mod head;
+mod intake;
+pub(crate) mod names;
+mod receipt;
 mod record;
 mod refusal;
+mod repeat;
 mod request;
+mod rewrite;
+pub(crate) mod scalar;
+pub(crate) mod sections;
+mod time;
 pub mod wire;
+mod wishes;
 
+pub use intake::Intake;
 pub use record::{Message, Record};
 pub use refusal::{Condition, Refusal};
-pub use request::{Kind, Repeat, Request};
+pub use repeat::Repeat;
+pub use request::{Kind, Request};
+pub use rewrite::{DeadLetterReason, MAX_ERROR_LEN};
+pub use time::{parse_instant, retry_time};
+pub use wishes::MAX_NAME_LEN;
 
 /// Milliseconds: since the Unix epoch for an instant, else a length of time.
 pub type Millis = i64;

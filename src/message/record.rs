@@ -2,7 +2,9 @@
 
 use bytes::Bytes;
 
-use super::Millis;
+use super::sections::Sections;
+use super::wishes::Wishes;
+use super::{Millis, Repeat};
 
 /// A validated message in its stored form: a JSON description for the journal's
 /// views, then the AMQP sections. Clones share the buffer.
@@ -31,9 +33,36 @@ impl Message {
 
     /// The size of the AMQP sections in bytes.
     pub fn size(&self) -> usize {
-        self.stored
-            .len()
-            .saturating_sub(self.description_len as usize)
+        self.split().1.len()
+    }
+
+    /// The id that the sender gave this message's schedule.
+    pub fn schedule_id(&self) -> Option<String> {
+        Wishes::of(&self.sections()).ok()?.schedule_id().ok()?
+    }
+
+    /// How the sender asked for this message to be repeated.
+    pub fn repeat(&self) -> Option<Repeat> {
+        Repeat::read(&Wishes::of(&self.sections()).ok()?).ok()?
+    }
+
+    /// Joins a description and the pieces of the sections, in one allocation.
+    pub(super) fn assemble(description: &[u8], [front, back]: [&[u8]; 2]) -> Self {
+        let stored = [description, front, back].concat();
+        Self::from_stored(stored.into(), description.len() as u32)
+    }
+
+    /// The description and the encoded sections.
+    pub(super) fn split(&self) -> (&[u8], &[u8]) {
+        let parts = self.stored.split_at_checked(self.description_len as usize);
+        parts.unwrap_or_default()
+    }
+
+    /// What was validated on the way in cannot fail to be read. Other bytes pass as a body.
+    #[inline]
+    pub(crate) fn sections(&self) -> Sections<'_> {
+        let encoded = self.split().1;
+        Sections::read(encoded).unwrap_or_else(|_| Sections::opaque(encoded))
     }
 }
 

@@ -55,6 +55,10 @@ impl Refusal {
         }
     }
 
+    pub fn decode_error(description: impl Into<String>) -> Self {
+        Self::new(Condition::DecodeError, description)
+    }
+
     pub fn invalid_field(description: impl Into<String>) -> Self {
         Self::new(Condition::InvalidField, description)
     }

@@ -1,6 +1,6 @@
 //! What a sender asks of the broker in a message's header, annotations and properties.
 
-use super::Millis;
+use super::{Millis, Repeat};
 
 /// The two name spaces of addresses.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -8,10 +8,6 @@ pub enum Kind {
     Queue,
     Topic,
 }
-
-/// How a message repeats.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Repeat {}
 
 /// A sender's wishes, checked and with relative times resolved.
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -1,0 +1,106 @@
+//! Writes the JSON description of a message that the journal's `messages` view reads.
+
+use serde::Serialize;
+
+use super::scalar::{Number, hex};
+use super::sections::Body;
+use super::wire::Value;
+
+/// A buffer that grew for one large message is not kept.
+const KEPT_CAPACITY: usize = 16 * 1024;
+
+/// One JSON object at a time. Application properties come first.
+#[derive(Debug, Default)]
+pub struct Description {
+    json: Vec<u8>,
+    in_properties: bool,
+}
+
+impl Description {
+    pub const KEY: u8 = b'k';
+    pub const ORDERING_KEY: u8 = b'o';
+    pub const SCHEDULE_ID: u8 = b's';
+    pub const MESSAGE_ID: u8 = b'm';
+    pub const EVENT_TIME: u8 = b'e';
+    pub const CONTENT_TYPE: u8 = b'c';
+
+    pub fn begin(&mut self) {
+        self.json.clear();
+        self.json.shrink_to(KEPT_CAPACITY);
+        self.json.push(b'{');
+        self.in_properties = false;
+    }
+
+    #[inline]
+    pub fn property(&mut self, name: &[u8], value: Value<'_>) {
+        if self.in_properties {
+            self.json.push(b',');
+        } else {
+            self.json.extend_from_slice(br#""p":{"#);
+            self.in_properties = true;
+        }
+        self.value(Value::String(name));
+        self.json.push(b':');
+        self.value(value);
+    }
+
+    /// Adds a member, unless its value is null.
+    #[inline]
+    pub fn member(&mut self, key: u8, value: Value<'_>) {
+        if !value.is_null() {
+            self.key(key);
+            self.value(value);
+        }
+    }
+
+    /// The place is counted from the end, so it holds when the sections before it are rewritten.
+    pub fn body(&mut self, body: Body<'_>) {
+        self.key(if body.is_text { b't' } else { b'b' });
+        self.write(&(body.content.len() + body.trailing, body.content.len()));
+    }
+
+    pub fn finish(&mut self) -> &[u8] {
+        self.close_properties();
+        self.json.push(b'}');
+        &self.json
+    }
+
+    fn close_properties(&mut self) {
+        if std::mem::take(&mut self.in_properties) {
+            self.json.push(b'}');
+        }
+    }
+
+    fn key(&mut self, key: u8) {
+        self.close_properties();
+        if self.json.len() > 1 {
+            self.json.push(b',');
+        }
+        self.json.extend_from_slice(&[b'"', key, b'"', b':']);
+    }
+
+    /// What JSON cannot hold, such as NaN, and what is not a simple value become null.
+    #[inline]
+    fn value(&mut self, value: Value<'_>) {
+        match value {
+            Value::String(text) | Value::Symbol(text) => self.write(&String::from_utf8_lossy(text)),
+            Value::Bool(flag) => self.write(&flag),
+            Value::Unsigned(whole) => self.write(&whole),
+            Value::Signed(whole) | Value::Timestamp(whole) => self.write(&whole),
+            Value::Float(real) => self.write(&real),
+            Value::Char(letter) => self.write(&letter),
+            Value::Binary(bytes) => self.write(&hex(bytes)),
+            Value::Uuid(bytes) => {
+                let uuid = uuid::Uuid::from_bytes_ref(bytes).hyphenated();
+                self.write(&&*uuid.encode_lower(&mut uuid::Uuid::encode_buffer()));
+            }
+            other => self.write(&Number::of(other).map(Number::as_f64)),
+        }
+    }
+
+    #[inline]
+    fn write(&mut self, value: &impl Serialize) {
+        // Writing scalars to memory cannot fail.
+        let _ = serde_json::to_writer(&mut self.json, value);
+    }
+}

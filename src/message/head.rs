@@ -1,0 +1,146 @@
+//! Writes the header and message annotations, the only sections that are the broker's to change.
+
+use bytes::{BufMut, BytesMut};
+
+use super::sections::{Section, field, header, lifetime};
+use super::wire::{Entries, Items, Reader, Value, code, encode};
+use super::{Millis, Record, names};
+
+impl Record {
+    /// Writes the header and annotations of one delivery, and returns the rest of the message.
+    ///
+    /// The wall clock is read only for a message with a `ttl`.
+    pub fn write_head(&self, delivery_count: u32, out: &mut BytesMut) -> &[u8] {
+        self.write_head_at(
+            delivery_count,
+            || jiff::Timestamp::now().as_millisecond(),
+            out,
+        )
+    }
+
+    pub(super) fn write_head_at(
+        &self,
+        delivery_count: u32,
+        now: impl FnOnce() -> Millis,
+        out: &mut BytesMut,
+    ) -> &[u8] {
+        let sections = self.message.sections();
+        // What is left of the ttl, so that a message in a loop dies. 0 would read as none.
+        let ttl = lifetime(field(sections.header, header::TTL)).map(|ttl| {
+            let left = self.expires_at.map_or(ttl, |at| at.saturating_sub(now()));
+            left.clamp(1, ttl) as u32
+        });
+        write_header(out, sections.header, ttl, delivery_count);
+
+        let is_replaced = |key: &[u8]| {
+            let is = |name: &str| key == name.as_bytes();
+            is(names::JOURNAL_ID)
+                || is(names::SEQUENCE_NUMBER)
+                || is(names::ENQUEUED_TIME)
+                || is(names::DELIVERY_TIME) && self.due_at.is_some()
+                || is(names::SCHEDULE_TICK) && self.tick > 0
+        };
+        write_annotations(out, sections.annotations, is_replaced, |added| {
+            added.long(names::JOURNAL_ID, self.id.cast_signed());
+            added.long(names::SEQUENCE_NUMBER, self.sequence.cast_signed());
+            encode::timestamp(added.key(names::ENQUEUED_TIME), self.enqueued_at);
+            if let Some(due_at) = self.due_at {
+                // A long, as Qpid JMS sends it.
+                added.long(names::DELIVERY_TIME, due_at);
+            }
+            if self.tick > 0 {
+                added.long(names::SCHEDULE_TICK, self.tick.cast_signed());
+            }
+        });
+        sections.bare
+    }
+}
+
+/// Writes a header with the sender's `durable` and `priority`.
+#[inline]
+pub fn write_header(
+    out: &mut BytesMut,
+    mut sent: Items<'_>,
+    ttl: Option<u32>,
+    delivery_count: u32,
+) {
+    encode::descriptor(out, Section::Header as u8);
+    encode::list(out, |out| {
+        for _ in [header::DURABLE, header::PRIORITY] {
+            out.put_slice(sent.encoded_field().unwrap_or(&[code::NULL]));
+        }
+        match ttl {
+            Some(ttl) => encode::uint(out, ttl),
+            None => encode::null(out),
+        }
+        // No link is promised to be the first acquirer.
+        encode::boolean(out, false);
+        encode::uint(out, delivery_count);
+        5
+    });
+}
+
+/// Writes the sender's annotations, except those that `leave_out` picks, and then more.
+#[inline]
+pub fn write_annotations(
+    out: &mut BytesMut,
+    sent: Entries<'_>,
+    leave_out: impl Fn(&[u8]) -> bool,
+    add: impl FnOnce(&mut Annotations<'_>),
+) {
+    encode::descriptor(out, Section::MessageAnnotations as u8);
+    encode::map(out, |out| {
+        let mut annotations = Annotations { out, count: 0 };
+        let mut items = sent.items();
+        while items.remaining() > 0
+            && let (Ok(key), Ok(value)) = (items.encoded_field(), items.encoded_field())
+        {
+            annotations.copy(key, value, &leave_out);
+        }
+        add(&mut annotations);
+        annotations.count
+    });
+}
+
+/// A map of annotations that is being written.
+pub struct Annotations<'a> {
+    out: &'a mut BytesMut,
+    count: u32,
+}
+
+impl Annotations<'_> {
+    /// Begins an entry; its value is written next.
+    #[inline]
+    pub fn key(&mut self, name: &str) -> &mut BytesMut {
+        self.count += 1;
+        encode::symbol(self.out, name);
+        self.out
+    }
+
+    #[inline]
+    pub fn long(&mut self, name: &str, value: i64) {
+        encode::long(self.key(name), value);
+    }
+
+    pub fn string(&mut self, name: &str, value: &str) {
+        encode::string(self.key(name), value);
+    }
+
+    #[inline]
+    fn copy(
+        &mut self,
+        encoded_key: &[u8],
+        encoded_value: &[u8],
+        leave_out: impl Fn(&[u8]) -> bool,
+    ) {
+        let key = Reader::new(encoded_key).read().unwrap_or_default();
+        match key {
+            Value::Symbol(name) | Value::String(name) if leave_out(name) => return,
+            // Qpid JMS cannot read a message with a string where the symbol belongs.
+            Value::String(name) => encode::symbol(self.out, &String::from_utf8_lossy(name)),
+            _ => self.out.put_slice(encoded_key),
+        }
+        self.out.put_slice(encoded_value);
+        self.count += 1;
+    }
+}

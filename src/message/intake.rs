@@ -1,0 +1,269 @@
+//! Takes a message in: validates it, learns what it asks for and makes its stored form.
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::description::Description;
+use super::names::Name;
+use super::sections::{Sections, header, lifetime, property};
+use super::time::check_delay;
+use super::wire::{self, Items, Value};
+use super::wishes::{Wish, Wishes};
+use super::{Kind, Message, Millis, Refusal, Repeat, Request};
+
+const DEFAULT_PRIORITY: u8 = 4;
+const HIGHEST_PRIORITY: u8 = 9;
+
+/// Reads the messages of one connection.
+#[derive(Debug)]
+pub struct Intake {
+    max_delay: Millis,
+    description: Description,
+}
+
+impl Intake {
+    pub fn new(max_delay: Millis) -> Self {
+        Self {
+            max_delay,
+            description: Description::default(),
+        }
+    }
+
+    /// Reads the payload of a transfer. `want_to` also asks for the address in the message.
+    pub fn read(
+        &mut self,
+        payload: &[u8],
+        arrived_at: Millis,
+        want_to: bool,
+    ) -> Result<(Message, Request), Refusal> {
+        check_encoding(payload)?;
+        let sections = Sections::read(payload)?;
+        let body = sections.body()?;
+        let (priority, time_to_live) = read_header(sections.header)?;
+        let properties = Properties::read(sections.properties)?;
+
+        let description = &mut self.description;
+        description.begin();
+        let mut wishes = Wishes::default();
+        wishes.read(&sections, |name, value| description.property(name, value))?;
+        let keys = Keys::read(&wishes)?;
+        let event_time = wishes.get(Name::EventTime, Wish::moment)?;
+
+        let mut request = Request {
+            arrived_at,
+            to: if want_to {
+                properties.destination(&wishes)?
+            } else {
+                None
+            },
+            due_at: wishes.times()?.due_at(arrived_at, self.max_delay)?,
+            absolute_expiry: properties.absolute_expiry,
+            time_to_live,
+            priority,
+            order_key: keys.hash(properties.group_id),
+            schedule_id: wishes.schedule_id()?,
+            cancel: wishes.string(Name::ScheduleCancel)?,
+            repeat: None,
+            sequence_id: wishes.get(Name::SequenceId, |id| Ok(id.whole(0, i64::MAX)? as u64))?,
+            producer_name: wishes.string(Name::ProducerName)?,
+            deduplication_id: wishes.get(Name::DeduplicationId, |id| id.id().map(Vec::from))?,
+            delivery_limit: wishes.get(Name::DeliveryLimit, |limit| {
+                Ok(limit.whole(0, u32::MAX.into())? as u32)
+            })?,
+            receipt_to: wishes.string(Name::ReceiptTo)?,
+        };
+        if let Some(repeat) = Repeat::read(&wishes)? {
+            start_repeat(&mut request, repeat, self.max_delay)?;
+        }
+        check_expiry(&request)?;
+
+        description.member(Description::KEY, keys.key);
+        description.member(Description::ORDERING_KEY, keys.ordering);
+        if let Some(id) = &request.schedule_id {
+            description.member(Description::SCHEDULE_ID, Value::String(id.as_bytes()));
+        }
+        description.member(Description::MESSAGE_ID, properties.message_id);
+        description.member(
+            Description::EVENT_TIME,
+            event_time.map_or(Value::Null, Value::Timestamp),
+        );
+        description.member(Description::CONTENT_TYPE, properties.content_type);
+        if let Some(body) = body {
+            description.body(body);
+        }
+        Ok((
+            Message::assemble(description.finish(), sections.kept),
+            request,
+        ))
+    }
+}
+
+fn check_encoding(mut payload: &[u8]) -> Result<(), Refusal> {
+    if payload.is_empty() {
+        return Err(Refusal::decode_error("the message has no sections"));
+    }
+    while !payload.is_empty() {
+        payload = payload.get(wire::check(payload)?..).unwrap_or_default();
+    }
+    Ok(())
+}
+
+/// The priority and the time to live.
+fn read_header(fields: Items<'_>) -> Result<(u8, Option<Millis>), Refusal> {
+    const NAMES: [&str; 5] = [
+        "durable",
+        "priority",
+        "ttl",
+        "first-acquirer",
+        "delivery-count",
+    ];
+    let (mut priority, mut time_to_live) = (DEFAULT_PRIORITY, None);
+    for (position, (name, value)) in NAMES.into_iter().zip(fields).enumerate() {
+        let value = value?;
+        match (position, value, value.as_u32()) {
+            (_, Value::Null, _) | (header::DURABLE | 3, Value::Bool(_), _) | (4, _, Some(_)) => {}
+            (header::PRIORITY, _, Some(level)) => {
+                priority = level.min(HIGHEST_PRIORITY.into()) as u8
+            }
+            (header::TTL, _, Some(_)) => time_to_live = lifetime(value),
+            _ => return Err(wrong_type(name)),
+        }
+    }
+    Ok((priority, time_to_live))
+}
+
+#[cold]
+fn wrong_type(field: &str) -> Refusal {
+    Refusal::decode_error(format!("the message's {field} has the wrong type"))
+}
+
+/// The fields of the properties section that the broker uses.
+#[derive(Default)]
+struct Properties<'a> {
+    message_id: Value<'a>,
+    to: Value<'a>,
+    content_type: Value<'a>,
+    absolute_expiry: Option<Millis>,
+    group_id: Value<'a>,
+}
+
+impl<'a> Properties<'a> {
+    const NAMES: [&'static str; 13] = [
+        "message-id",
+        "user-id",
+        "to",
+        "subject",
+        "reply-to",
+        "correlation-id",
+        "content-type",
+        "content-encoding",
+        "absolute-expiry-time",
+        "creation-time",
+        "group-id",
+        "group-sequence",
+        "reply-to-group-id",
+    ];
+
+    #[inline]
+    fn read(fields: Items<'a>) -> Result<Self, Refusal> {
+        let mut properties = Self::default();
+        for (position, (name, value)) in Self::NAMES.iter().zip(fields).enumerate() {
+            let value = value?;
+            let fits = match position {
+                _ if value.is_null() => continue,
+                property::MESSAGE_ID | property::CORRELATION_ID => {
+                    !matches!(value, Value::List(_) | Value::Map(_) | Value::Array(_))
+                }
+                property::ABSOLUTE_EXPIRY_TIME
+                | property::CREATION_TIME
+                | property::GROUP_SEQUENCE => value.as_i64().is_some(),
+                _ => value.as_bytes().is_some(),
+            };
+            match position {
+                _ if !fits => return Err(wrong_type(name)),
+                property::MESSAGE_ID => properties.message_id = value,
+                property::TO => properties.to = value,
+                property::CONTENT_TYPE => properties.content_type = value,
+                property::ABSOLUTE_EXPIRY_TIME => properties.absolute_expiry = lifetime(value),
+                property::GROUP_ID => properties.group_id = value,
+                _ => {}
+            }
+        }
+        Ok(properties)
+    }
+
+    fn destination(&self, wishes: &Wishes<'_>) -> Result<Option<(String, Option<Kind>)>, Refusal> {
+        if self.to.is_null() {
+            return Ok(None);
+        }
+        let address = self.to.as_str().ok_or_else(|| wrong_type("to"))?;
+        // 2 and 3 are the temporary kinds.
+        let kind = match wishes.get(Name::JmsDestination, |kind| Ok(kind.value.as_u64()))? {
+            Some(Some(0 | 2)) => Some(Kind::Queue),
+            Some(Some(1 | 3)) => Some(Kind::Topic),
+            _ => None,
+        };
+        Ok(Some((address.to_owned(), kind)))
+    }
+}
+
+/// A message's key and ordering key; null where it has none.
+struct Keys<'a> {
+    key: Value<'a>,
+    ordering: Value<'a>,
+}
+
+impl<'a> Keys<'a> {
+    #[inline]
+    fn read(wishes: &Wishes<'a>) -> Result<Self, Refusal> {
+        let get = |name| wishes.get(name, |key| key.bytes().map(|_| key.value));
+        Ok(Self {
+            key: get(Name::Key)?
+                .or(get(Name::PartitionKey)?)
+                .unwrap_or_default(),
+            ordering: get(Name::OrderingKey)?.unwrap_or_default(),
+        })
+    }
+
+    /// The hash is stored in the journal, so it must never change. An empty key is none.
+    #[inline]
+    fn hash(&self, group_id: Value<'a>) -> Option<u64> {
+        let bytes = |key| match key {
+            Value::Uuid(bytes) => Some(bytes.as_slice()),
+            other => other.as_bytes().filter(|bytes| !bytes.is_empty()),
+        };
+        let deciding = bytes(self.ordering).or(bytes(group_id)).or(bytes(self.key));
+        deciding.map(xxh3_64)
+    }
+}
+
+fn start_repeat(request: &mut Request, repeat: Repeat, max_delay: Millis) -> Result<(), Refusal> {
+    if repeat.is_endless() && request.schedule_id.is_none() {
+        return Err(Refusal::invalid_field(
+            "a repeat without an end needs x-opt-schedule-id, so that it can be cancelled",
+        ));
+    }
+    if let Some(period) = repeat.period() {
+        check_delay("each next delivery", period, max_delay)?;
+    }
+    let from = request.due_at.unwrap_or(0).max(request.arrived_at);
+    let first = repeat.first(from);
+    let first = first.ok_or_else(|| Refusal::invalid_field("the cron pattern never fires"))?;
+    check_delay(
+        "the first delivery",
+        first.saturating_sub(request.arrived_at),
+        max_delay,
+    )?;
+    request.due_at = Some(first);
+    request.repeat = Some(Box::new(repeat));
+    Ok(())
+}
+
+fn check_expiry(request: &Request) -> Result<(), Refusal> {
+    match (request.absolute_expiry, request.due_at) {
+        (Some(expiry), Some(due_at)) if expiry < due_at => Err(Refusal::invalid_field(format!(
+            "the message would expire {} ms before it is due: absolute-expiry-time must cover the delay",
+            due_at - expiry
+        ))),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,111 @@
+//! When the ticks of a repeating message fall due.
+
+use super::cron::Calendar;
+use super::names::Name;
+use super::wishes::{Wish, Wishes};
+use super::{Millis, Refusal};
+
+/// How a message repeats.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Repeat(Rule);
+
+#[derive(Debug, Clone, PartialEq)]
+enum Rule {
+    /// The period is positive. Without a last tick, the repeat runs until it is cancelled.
+    Every {
+        period: Millis,
+        last_tick: Option<u64>,
+    },
+    Cron(Box<Calendar>),
+}
+
+impl Repeat {
+    #[inline]
+    pub(super) fn read(wishes: &Wishes<'_>) -> Result<Option<Self>, Refusal> {
+        let names = [Name::Period, Name::Repeat, Name::Cron, Name::TimeZone];
+        if !names.into_iter().any(|name| wishes.has(name)) || wishes.is_fired_copy() {
+            return Ok(None);
+        }
+        Ok(Rule::read(wishes)?.map(Self))
+    }
+
+    pub(super) fn is_endless(&self) -> bool {
+        !matches!(
+            self.0,
+            Rule::Every {
+                last_tick: Some(_),
+                ..
+            }
+        )
+    }
+
+    pub(super) fn period(&self) -> Option<Millis> {
+        match self.0 {
+            Rule::Every { period, .. } => Some(period),
+            Rule::Cron(_) => None,
+        }
+    }
+
+    /// The due time of the first tick, which is not before `from`.
+    pub(super) fn first(&self, from: Millis) -> Option<Millis> {
+        match &self.0 {
+            Rule::Every { .. } => Some(from),
+            Rule::Cron(calendar) => calendar.after(from.saturating_sub(1)),
+        }
+    }
+
+    /// Tick number `tick` (from 1), due at `due_at`, fires at `now`, and the ticks missed
+    /// up to then fire with it. Gives the number of the last of them, and the due time of
+    /// the one after, if there is one.
+    pub fn next(&self, tick: u64, due_at: Millis, now: Millis) -> (u64, Option<Millis>) {
+        let now = now.max(due_at);
+        match &self.0 {
+            &Rule::Every { period, last_tick } => {
+                let late = now.abs_diff(due_at);
+                let covered = tick.saturating_add(late / period.unsigned_abs());
+                match last_tick {
+                    Some(last) if covered >= last => (last.max(tick), None),
+                    _ => (
+                        covered,
+                        now.checked_add(period - (late % period.unsigned_abs()) as Millis),
+                    ),
+                }
+            }
+            Rule::Cron(calendar) => match calendar.after(due_at) {
+                Some(next) if next <= now => {
+                    let missed = calendar.count(due_at, now);
+                    (tick.saturating_add(missed), calendar.after(now))
+                }
+                next => (tick, next),
+            },
+        }
+    }
+}
+
+impl Rule {
+    fn read(wishes: &Wishes<'_>) -> Result<Option<Self>, Refusal> {
+        let period = wishes.get(Name::Period, |wish| match wish.duration()? {
+            ..0 => Err(wish.refuse("is negative")),
+            period => Ok(period),
+        })?;
+        let count = wishes.get(Name::Repeat, |count| count.whole(-1, i64::MAX))?;
+        let zone = wishes.get(Name::TimeZone, Wish::time_zone)?;
+        let pattern = wishes.get(Name::Cron, Wish::cron_pattern)?;
+        match (pattern, period.unwrap_or(0), count.unwrap_or(0)) {
+            (Some(pattern), 0, ..=0) => {
+                Ok(Some(Self::Cron(Box::new(Calendar::new(pattern, zone)))))
+            }
+            (Some(_), ..) => Err(Refusal::invalid_field(
+                "a cron pattern runs until it is cancelled, and takes no period or count",
+            )),
+            (None, _, 0) => Ok(None),
+            (None, 0, _) => Err(Refusal::invalid_field(
+                "a repeat count needs x-opt-delivery-period, of at least 1 ms",
+            )),
+            (None, period, count) => Ok(Some(Self::Every {
+                period,
+                last_tick: u64::try_from(count).ok().map(|further| further + 1),
+            })),
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! Finds the sections of an encoded message.
+
+use super::wire::{self, Descriptor, Entries, Items, Reader, Value};
+use super::{Millis, Refusal};
+
+/// The sections, in the order that they must come, with their descriptor codes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Section {
+    Header = 0x70,
+    DeliveryAnnotations,
+    MessageAnnotations,
+    Properties,
+    ApplicationProperties,
+    Data,
+    Sequence,
+    Value,
+    Footer,
+}
+
+impl Section {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Header => "amqp:header:list",
+            Self::DeliveryAnnotations => "amqp:delivery-annotations:map",
+            Self::MessageAnnotations => "amqp:message-annotations:map",
+            Self::Properties => "amqp:properties:list",
+            Self::ApplicationProperties => "amqp:application-properties:map",
+            Self::Data => "amqp:data:binary",
+            Self::Sequence => "amqp:amqp-sequence:list",
+            Self::Value => "amqp:amqp-value:*",
+            Self::Footer => "amqp:footer:map",
+        }
+    }
+
+    /// Steps into this section if it is the next.
+    #[inline(always)]
+    fn enter(self, reader: &mut Reader<'_>) -> Result<bool, wire::Error> {
+        let mut ahead = *reader;
+        let found = match ahead.descriptor()? {
+            Some(Descriptor::Code(code)) => code == self as u64,
+            Some(Descriptor::Name(name)) => name == self.name().as_bytes(),
+            _ => false,
+        };
+        if found {
+            *reader = ahead;
+        }
+        Ok(found)
+    }
+
+    /// Some encoders write an empty section as a null.
+    #[inline(always)]
+    fn list<'a>(self, reader: &mut Reader<'a>) -> Result<Items<'a>, Refusal> {
+        if !self.enter(reader)? {
+            return Ok(Items::default());
+        }
+        match reader.read()? {
+            Value::List(items) => Ok(items),
+            Value::Null => Ok(Items::default()),
+            _ => Err(self.wrong_type()),
+        }
+    }
+
+    #[inline(always)]
+    fn map<'a>(self, reader: &mut Reader<'a>) -> Result<Entries<'a>, Refusal> {
+        if !self.enter(reader)? {
+            return Ok(Entries::default());
+        }
+        match reader.read()? {
+            Value::Map(entries) => Ok(entries),
+            Value::Null => Ok(Entries::default()),
+            _ => Err(self.wrong_type()),
+        }
+    }
+
+    #[cold]
+    fn wrong_type(self) -> Refusal {
+        let name = self.name();
+        Refusal::decode_error(format!("the section {name} holds another type"))
+    }
+}
+
+/// The positions of the header's fields.
+pub mod header {
+    pub const DURABLE: usize = 0;
+    pub const PRIORITY: usize = 1;
+    pub const TTL: usize = 2;
+}
+
+/// The positions of the fields of the properties section.
+pub mod property {
+    pub const MESSAGE_ID: usize = 0;
+    pub const USER_ID: usize = 1;
+    pub const TO: usize = 2;
+    pub const SUBJECT: usize = 3;
+    pub const CORRELATION_ID: usize = 5;
+    pub const CONTENT_TYPE: usize = 6;
+    pub const ABSOLUTE_EXPIRY_TIME: usize = 8;
+    pub const CREATION_TIME: usize = 9;
+    pub const GROUP_ID: usize = 10;
+    pub const GROUP_SEQUENCE: usize = 11;
+}
+
+/// One field of a header or of the properties; null if it is left out.
+pub fn field(mut fields: Items<'_>, position: usize) -> Value<'_> {
+    for _ in 0..position {
+        if fields.encoded_field().is_err() {
+            return Value::Null;
+        }
+    }
+    fields.field().unwrap_or_default()
+}
+
+/// A `ttl` or `absolute-expiry-time`. Some clients write 0 for none.
+pub fn lifetime(value: Value<'_>) -> Option<Millis> {
+    value.as_i64().filter(|&millis| millis > 0)
+}
+
+/// The sections before the body. One that is absent is empty.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Sections<'a> {
+    pub header: Items<'a>,
+    pub annotations: Entries<'a>,
+    pub properties: Items<'a>,
+    pub application_properties: Entries<'a>,
+    /// What comes before the delivery annotations, and what comes after them.
+    pub kept: [&'a [u8]; 2],
+    /// The bare message and the footer.
+    pub bare: &'a [u8],
+    pub after_properties: &'a [u8],
+    body_and_footer: &'a [u8],
+}
+
+/// What a message's body holds.
+#[derive(Debug, Clone, Copy)]
+pub struct Body<'a> {
+    /// The text or bytes that the sender gave, or else the encoding of the whole body.
+    pub content: &'a [u8],
+    pub is_text: bool,
+    /// How many bytes of the message follow the content.
+    pub trailing: usize,
+}
+
+impl<'a> Sections<'a> {
+    #[inline]
+    pub fn read(encoded: &'a [u8]) -> Result<Self, Refusal> {
+        let reader = &mut Reader::new(encoded);
+        let header = Section::Header.list(reader)?;
+        let encoded_header = reader.read_since(encoded);
+        Section::DeliveryAnnotations.map(reader)?;
+        let kept = [encoded_header, reader.rest()];
+        let annotations = Section::MessageAnnotations.map(reader)?;
+        let bare = reader.rest();
+        let properties = Section::Properties.list(reader)?;
+        let after_properties = reader.rest();
+        let application_properties = Section::ApplicationProperties.map(reader)?;
+        Ok(Self {
+            header,
+            annotations,
+            properties,
+            application_properties,
+            kept,
+            bare,
+            after_properties,
+            body_and_footer: reader.rest(),
+        })
+    }
+
+    pub fn opaque(encoded: &'a [u8]) -> Self {
+        Self {
+            bare: encoded,
+            after_properties: encoded,
+            ..Self::default()
+        }
+    }
+
+    pub fn absolute_expiry(&self) -> Option<Millis> {
+        lifetime(field(self.properties, property::ABSOLUTE_EXPIRY_TIME))
+    }
+
+    /// Reads to the end of the message. A body that is absent or null gives `None`.
+    #[inline]
+    pub fn body(&self) -> Result<Option<Body<'a>>, Refusal> {
+        let reader = &mut Reader::new(self.body_and_footer);
+        let (mut last, mut count) = (Value::Null, 0_usize);
+        for section in [Section::Data, Section::Value, Section::Sequence] {
+            while (count == 0 || section != Section::Value) && section.enter(reader)? {
+                last = reader.read()?;
+                count += 1;
+                match (section, last) {
+                    (Section::Value, _)
+                    | (_, Value::Null)
+                    | (Section::Data, Value::Binary(_))
+                    | (Section::Sequence, Value::List(_)) => {}
+                    _ => return Err(section.wrong_type()),
+                }
+            }
+            if count > 0 {
+                break;
+            }
+        }
+        let body = |content, is_text| Body {
+            content,
+            is_text,
+            trailing: reader.rest().len(),
+        };
+        let body = match (last, count) {
+            (Value::Null, ..=1) => None,
+            (Value::String(text) | Value::Symbol(text), 1) => Some(body(text, true)),
+            (Value::Binary(bytes), 1) => Some(body(bytes, false)),
+            _ => Some(body(reader.read_since(self.body_and_footer), false)),
+        };
+        Section::Footer.map(reader)?;
+        if !reader.is_empty() {
+            return Err(Refusal::decode_error(
+                "the message has a section that is unknown, repeated or out of order",
+            ));
+        }
+        Ok(body)
+    }
+}

@@ -1,0 +1,186 @@
+//! Gathers the names that the broker knows from a message's annotations and properties.
+
+use std::fmt::Display;
+
+use super::names::Name;
+use super::scalar::Number;
+use super::sections::Sections;
+use super::time::Times;
+use super::wire::Value;
+use super::{Millis, Refusal};
+
+/// The most bytes in a schedule id, producer name, deduplication id, receipt address,
+/// cron pattern or time zone.
+pub const MAX_NAME_LEN: usize = 512;
+
+/// A value, with its name as the sender spelled it.
+#[derive(Debug, Clone, Copy)]
+pub struct Wish<'a> {
+    pub key: &'a [u8],
+    pub value: Value<'a>,
+}
+
+impl<'a> Wish<'a> {
+    #[cold]
+    pub fn refuse(self, problem: impl Display) -> Refusal {
+        Refusal::invalid_field(format!("{} {problem}", String::from_utf8_lossy(self.key)))
+    }
+
+    pub fn bytes(self) -> Result<&'a [u8], Refusal> {
+        match self.value {
+            Value::Uuid(bytes) => Ok(bytes),
+            other => other
+                .as_bytes()
+                .ok_or_else(|| self.refuse("must be a string or binary")),
+        }
+    }
+
+    pub fn id(self) -> Result<&'a [u8], Refusal> {
+        let bytes = self.bytes()?;
+        match bytes.len() {
+            1..=MAX_NAME_LEN => Ok(bytes),
+            len => Err(self.refuse(format_args!(
+                "must be 1 to {MAX_NAME_LEN} bytes long, not {len}"
+            ))),
+        }
+    }
+
+    pub fn text(self) -> Result<&'a str, Refusal> {
+        let text = self
+            .value
+            .as_str()
+            .ok_or_else(|| self.refuse("must be a string"))?;
+        self.id().map(|_| text)
+    }
+
+    pub fn whole(self, least: i64, most: i64) -> Result<i64, Refusal> {
+        let whole = Number::read(self.value).and_then(Number::exact);
+        whole
+            .filter(|whole| (least..=most).contains(whole))
+            .ok_or_else(|| {
+                self.refuse(format_args!(
+                    "must be a whole number from {least} to {most}"
+                ))
+            })
+    }
+}
+
+/// All that one message says. An annotation beats a property, except that the latest time holds.
+#[derive(Debug, Default)]
+pub struct Wishes<'a> {
+    said: [Option<Wish<'a>>; Name::COUNT],
+    times: Times,
+    /// Kept apart, because a dead letter cannot be rid of it.
+    delay_in_properties: Option<Millis>,
+}
+
+impl<'a> Wishes<'a> {
+    pub fn of(sections: &Sections<'a>) -> Result<Self, Refusal> {
+        let mut wishes = Self::default();
+        wishes.read(sections, |_, _| {})?;
+        Ok(wishes)
+    }
+
+    /// Shows each application property to `visit` on the way.
+    #[inline]
+    pub fn read(
+        &mut self,
+        sections: &Sections<'a>,
+        mut visit: impl FnMut(&'a [u8], Value<'a>),
+    ) -> Result<(), Refusal> {
+        for entry in sections.annotations {
+            match entry? {
+                (Value::Symbol(key) | Value::String(key), value) => {
+                    if let Some(name) = Name::of(key) {
+                        self.note(name, Wish { key, value })?;
+                    }
+                }
+                (Value::Unsigned(_), _) => {}
+                _ => {
+                    return Err(Refusal::decode_error(
+                        "an annotation's key is not a symbol or a number",
+                    ));
+                }
+            }
+        }
+        let delay_in_annotations = self.times.delay.take();
+        let is_dead_letter = self.has(Name::DeadLetterReason);
+        for entry in sections.application_properties {
+            let (Value::String(key) | Value::Symbol(key), value) = entry? else {
+                return Err(Refusal::decode_error(
+                    "an application property's key is not a string",
+                ));
+            };
+            visit(key, value);
+            if let Some(name) = Name::of(key)
+                && !(is_dead_letter && name.identifies_a_send())
+            {
+                self.note(name, Wish { key, value })?;
+            }
+        }
+        self.delay_in_properties = std::mem::replace(&mut self.times.delay, delay_in_annotations);
+        Ok(())
+    }
+
+    fn note(&mut self, name: Name, wish: Wish<'a>) -> Result<(), Refusal> {
+        if !wish.value.is_null() {
+            self.said[name as usize].get_or_insert(wish);
+        }
+        self.times.note(name, wish)
+    }
+
+    #[inline]
+    pub fn has(&self, name: Name) -> bool {
+        self.said[name as usize].is_some()
+    }
+
+    /// Reads what was said under a name, if anything.
+    #[inline]
+    pub fn get<T>(
+        &self,
+        name: Name,
+        read: impl FnOnce(Wish<'a>) -> Result<T, Refusal>,
+    ) -> Result<Option<T>, Refusal> {
+        match &self.said[name as usize] {
+            Some(wish) => read(*wish).map(Some),
+            None => Ok(None),
+        }
+    }
+
+    #[inline]
+    pub fn string(&self, name: Name) -> Result<Option<String>, Refusal> {
+        self.get(name, |wish| wish.text().map(String::from))
+    }
+
+    pub fn delay_in_properties(&self) -> Option<Millis> {
+        self.delay_in_properties
+    }
+
+    /// The times named, without the delay that a dead letter has already served.
+    #[inline]
+    pub fn times(&self) -> Result<Times, Refusal> {
+        let served = self.get(Name::OriginalDelay, Wish::duration)?;
+        let fresh = self
+            .delay_in_properties
+            .filter(|&delay| Some(delay) != served);
+        Ok(Times {
+            delay: self.times.delay.max(fresh),
+            ..self.times
+        })
+    }
+
+    /// Whether this is one delivery of a repeat, which must not start the repeat again.
+    #[inline]
+    pub fn is_fired_copy(&self) -> bool {
+        self.has(Name::ScheduleTick)
+            || self.has(Name::DeadLetterReason) && (self.has(Name::Repeat) || self.has(Name::Cron))
+    }
+
+    #[inline]
+    pub fn schedule_id(&self) -> Result<Option<String>, Refusal> {
+        if self.is_fired_copy() {
+            return Ok(None);
+        }
+        self.string(Name::ScheduleId)
+    }
+}
