@@ -12,6 +12,8 @@ mod name;
 mod pattern;
 mod queue;
 mod table;
+#[cfg(test)]
+mod tests;
 mod topic;
 mod value;
 

@@ -109,7 +109,7 @@ impl QueueSettings {
         limits: &Limits,
     ) -> Self {
         let (all, exact) = (entries.matching(name), entries.exactly(name));
-        // No pattern meant for working queues may make dead letters move on or disappear.
+        // Patterns are written for working queues: dead letters must not expire or move on by one.
         let own = if is_dead_letter_queue { &exact } else { &all };
         let subscriber = if is_subscription(name) { &exact } else { own };
         let default_limit = (!is_dead_letter_queue).then_some(DEFAULT_DELIVERY_LIMIT);

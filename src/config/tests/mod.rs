@@ -1,0 +1,11 @@
+mod refusals;
+mod settings;
+mod shipped;
+mod sources;
+mod words;
+
+use super::Config;
+
+fn config(text: &str) -> Config {
+    Config::from_toml(text).unwrap_or_else(|error| panic!("{error}, in:\n{text}"))
+}

@@ -1,0 +1,92 @@
+//! `broker.toml` and the manual agree with the code.
+
+use super::config;
+use crate::config::{Config, ConfigError};
+
+const SHIPPED: &str = include_str!("../../../broker.toml");
+const MANUAL: &str = include_str!("../../../docs/configuration.md");
+
+/// Prose starts with "# ", and a line of an example with "#" alone.
+fn uncomment(text: &str) -> String {
+    let lines = text.lines().map(|line| {
+        let example = line.strip_prefix('#').filter(|rest| !rest.starts_with(' '));
+        example.unwrap_or(line)
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+fn examples() -> Vec<String> {
+    let text = SHIPPED.replace('\r', "");
+    let examples = text.split("\n\n").filter(|block| block.contains("\n#[["));
+    examples.map(uncomment).collect()
+}
+
+#[test]
+fn the_shipped_file_equals_the_defaults() {
+    assert_eq!(config(SHIPPED), Config::default());
+    assert_eq!(config(""), Config::default());
+}
+
+#[test]
+fn its_examples_work_alone_and_together() {
+    assert_eq!(examples().len(), SHIPPED.matches("#[[").count());
+    for example in examples() {
+        assert_ne!(config(&example), Config::default());
+    }
+    let all = config(&uncomment(SHIPPED));
+    assert_eq!(all.queue("jobs.mail", false).visibility, Some(30_000));
+    assert_eq!(all.queue("prices::audit", false).delivery_limit, 3);
+}
+
+#[test]
+fn its_full_examples_show_the_defaults() {
+    let (all, default) = (config(&uncomment(SHIPPED)), Config::default());
+    assert!(all.declared_queues().any(|name| name == "orders"));
+    assert!(all.declared_topics().any(|name| name == "prices"));
+    assert_eq!(all.queue("orders", false), default.queue("orders", false));
+    assert_eq!(all.topic("prices"), default.topic("prices"));
+}
+
+#[test]
+fn every_key_is_in_the_file_and_the_manual() {
+    let shipped = uncomment(SHIPPED);
+    let entries = ["[[queue]]\nname = 'a'", "[[topic]]\nname = 'a'"];
+    for place in ["", "[amqp]", "[journal]", "[limits]"]
+        .iter()
+        .chain(&entries)
+    {
+        let error = Config::from_toml(&format!("{place}\nunknown = 1")).unwrap_err();
+        let ConfigError::UnknownKey { known, .. } = error else {
+            panic!("{error}");
+        };
+        for key in known {
+            let section = format!("[{key}]");
+            let is_in = |text: &str, form: String| text.contains(&form) || text.contains(&section);
+            assert!(is_in(&shipped, format!("\n{key} = ")), "{key}");
+            assert!(is_in(MANUAL, format!("`{key}`")), "{key}");
+        }
+    }
+}
+
+#[test]
+fn the_manuals_examples_are_valid() {
+    let blocks = MANUAL.split("```toml").skip(1);
+    let examples: Vec<_> = blocks.filter_map(|rest| rest.split_once("```")).collect();
+    assert!(!examples.is_empty());
+    for (example, _) in examples {
+        assert_ne!(config(example), Config::default());
+    }
+}
+
+#[test]
+fn the_manuals_limits_are_the_defaults() {
+    let (_, limits) = MANUAL.split_once("## Limits").unwrap();
+    let (limits, _) = limits.split_once("## ").unwrap();
+    let rows = limits.lines().filter(|line| line.starts_with("| `"));
+    let settings: String = rows
+        .map(|row| row.split('`').collect::<Vec<_>>())
+        .map(|cells| format!("limits.{} = {}\n", cells[1], cells[3]))
+        .collect();
+    assert!(settings.contains("max_frame_size"));
+    assert_eq!(config(&settings), Config::default());
+}
