@@ -128,7 +128,11 @@ impl Table {
     }
 }
 
-/// The file is parsed from a string, so only a variable's value has an origin.
+/// Whether a variable set this value, or part of it.
 pub(super) fn is_variable(value: &Value) -> bool {
-    value.origin().is_some()
+    match &value.kind {
+        ValueKind::Table(inner) => inner.values().any(is_variable),
+        // The file is parsed from a string, so only a variable's value has an origin.
+        _ => value.origin().is_some(),
+    }
 }
