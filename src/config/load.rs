@@ -155,12 +155,16 @@ fn layer(text: &str, variables: Map<String, String>) -> Result<Table, ConfigErro
     Ok(Table::new(Place::Top, values))
 }
 
-/// The parser's report is a position, a drawing of that line, and a cause.
+/// The parser's report is a position, a drawing of that line, and a cause. Of the drawing only
+/// the key is kept: its value could be a secret.
 fn without_excerpt(report: &str) -> String {
     let mut lines = report.lines();
     let position = lines.next().unwrap_or_default();
-    match lines.next_back() {
-        Some(cause) => format!("{position}: {cause}"),
-        None => position.into(),
+    let cause = lines.next_back();
+    let key = lines.find_map(|line| Some(line.split_once('|')?.1.split_once('=')?.0.trim()));
+    match (key, cause) {
+        (Some(key), Some(cause)) => format!("{position}, near `{}`: {cause}", key.escape_debug()),
+        (None, Some(cause)) => format!("{position}: {cause}"),
+        (_, None) => position.into(),
     }
 }

@@ -106,7 +106,14 @@ fn bad_shapes_and_other_values() {
             "topic = [{ name = 'a', retain = -1 }]",
             "`retain` in [[topic]] \"a\"",
         ),
-        ("auto_create = true\nauto_create = false", "line 2"),
+        (
+            "auto_create = true\nauto_create = false",
+            "line 2, column 1, near `auto_create`: duplicate key",
+        ),
+        (
+            "[[queue]]\ndelay = 30s",
+            "near `delay`: string values must be quoted",
+        ),
         ("[amqp]\nlisten = \"open", "line 2"),
     ] {
         assert_refused(text, expected);
