@@ -6,3 +6,4 @@ pub mod cli;
 pub mod config;
 pub mod journal;
 pub mod message;
+pub mod selector;

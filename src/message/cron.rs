@@ -6,8 +6,8 @@
 
 use croner::parser::{CronParser, FixedTimeRule, Year};
 use croner::{Cron, CronError, JobType};
+use jiff::Timestamp;
 use jiff::tz::{Offset, TimeZone};
-use jiff::{Timestamp, ZonedDateTime};
 
 use super::wishes::Wish;
 use super::{Millis, Refusal};
@@ -56,7 +56,7 @@ impl Calendar {
     /// The first match that is later than `instant`.
     pub fn after(&self, instant: Millis) -> Option<Millis> {
         let second = Timestamp::from_second(instant.div_euclid(1000)).ok()?;
-        let start = ZonedDateTime::new(second, self.zone.clone());
+        let start = second.to_zoned_datetime(self.zone.clone());
         let next = self.cron.find_next_occurrence(&start, false).ok()?;
         Some(next.timestamp().as_millisecond())
     }

@@ -32,27 +32,28 @@ impl Record {
         });
         write_header(out, sections.header, ttl, delivery_count);
 
-        let is_replaced = |key: &[u8]| {
-            let is = |name: &str| key == name.as_bytes();
-            is(names::JOURNAL_ID)
-                || is(names::SEQUENCE_NUMBER)
-                || is(names::ENQUEUED_TIME)
-                || is(names::DELIVERY_TIME) && self.due_at.is_some()
-                || is(names::SCHEDULE_TICK) && self.tick > 0
-        };
+        let is_replaced = |key: &[u8]| self.stamps().any(|(name, _)| key == name.as_bytes());
         write_annotations(out, sections.annotations, is_replaced, |added| {
-            added.long(names::JOURNAL_ID, self.id.cast_signed());
-            added.long(names::SEQUENCE_NUMBER, self.sequence.cast_signed());
-            encode::timestamp(added.key(names::ENQUEUED_TIME), self.enqueued_at);
-            if let Some(due_at) = self.due_at {
-                // A long, as Qpid JMS sends it.
-                added.long(names::DELIVERY_TIME, due_at);
-            }
-            if self.tick > 0 {
-                added.long(names::SCHEDULE_TICK, self.tick.cast_signed());
-            }
+            // The due time is a long, as Qpid JMS sends it and Artemis reads it.
+            self.stamps().for_each(|(name, number)| match name {
+                names::ENQUEUED_TIME => encode::timestamp(added.key(name), number),
+                _ => added.long(name, number),
+            });
         });
         sections.bare
+    }
+
+    /// The annotations that the broker adds to a delivery.
+    #[inline]
+    pub(crate) fn stamps(&self) -> impl Iterator<Item = (&'static str, i64)> {
+        let always = [
+            (names::JOURNAL_ID, self.id.cast_signed()),
+            (names::SEQUENCE_NUMBER, self.sequence.cast_signed()),
+            (names::ENQUEUED_TIME, self.enqueued_at),
+        ];
+        let due_at = self.due_at.map(|at| (names::DELIVERY_TIME, at));
+        let tick = (self.tick > 0).then_some((names::SCHEDULE_TICK, self.tick.cast_signed()));
+        always.into_iter().chain(due_at).chain(tick)
     }
 }
 

@@ -10,9 +10,6 @@ use super::wire::{self, Items, Value};
 use super::wishes::{Wish, Wishes};
 use super::{Kind, Message, Millis, Refusal, Repeat, Request};
 
-const DEFAULT_PRIORITY: u8 = 4;
-const HIGHEST_PRIORITY: u8 = 9;
-
 /// Reads the messages of one connection.
 #[derive(Debug)]
 pub struct Intake {
@@ -64,7 +61,7 @@ impl Intake {
             cancel: wishes.string(Name::ScheduleCancel)?,
             repeat: None,
             sequence_id: wishes.get(Name::SequenceId, |id| Ok(id.whole(0, i64::MAX)? as u64))?,
-            producer_name: wishes.string(Name::ProducerName)?,
+            producer_name: wishes.string(Name::Producer)?,
             deduplication_id: wishes.get(Name::DeduplicationId, |id| id.id().map(Vec::from))?,
             delivery_limit: wishes.get(Name::DeliveryLimit, |limit| {
                 Ok(limit.whole(0, u32::MAX.into())? as u32)
@@ -116,14 +113,12 @@ fn read_header(fields: Items<'_>) -> Result<(u8, Option<Millis>), Refusal> {
         "first-acquirer",
         "delivery-count",
     ];
-    let (mut priority, mut time_to_live) = (DEFAULT_PRIORITY, None);
+    let (mut priority, mut time_to_live) = (header::priority(Value::Null), None);
     for (position, (name, value)) in NAMES.into_iter().zip(fields).enumerate() {
         let value = value?;
         match (position, value, value.as_u32()) {
             (_, Value::Null, _) | (header::DURABLE | 3, Value::Bool(_), _) | (4, _, Some(_)) => {}
-            (header::PRIORITY, _, Some(level)) => {
-                priority = level.min(HIGHEST_PRIORITY.into()) as u8
-            }
+            (header::PRIORITY, _, Some(_)) => priority = header::priority(value),
             (header::TTL, _, Some(_)) => time_to_live = lifetime(value),
             _ => return Err(wrong_type(name)),
         }

@@ -31,7 +31,7 @@ pub enum Name {
     OrderingKey,
     EventTime,
     SequenceId,
-    ProducerName,
+    Producer,
     DeduplicationId,
     DeliveryLimit,
     ReceiptTo,
@@ -79,7 +79,7 @@ impl Name {
             b"opt-ordering-key" => Self::OrderingKey,
             b"opt-event-time" => Self::EventTime,
             b"opt-sequence-id" => Self::SequenceId,
-            b"opt-producer-name" => Self::ProducerName,
+            b"opt-producer-name" => Self::Producer,
             b"opt-deduplication-id" => Self::DeduplicationId,
             b"opt-delivery-limit" => Self::DeliveryLimit,
             b"opt-receipt-to" => Self::ReceiptTo,
@@ -95,7 +95,7 @@ impl Name {
     pub fn identifies_a_send(self) -> bool {
         matches!(
             self,
-            Self::SequenceId | Self::ProducerName | Self::DeduplicationId | Self::ReceiptTo
+            Self::SequenceId | Self::Producer | Self::DeduplicationId | Self::ReceiptTo
         )
     }
 }

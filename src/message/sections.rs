@@ -84,6 +84,11 @@ pub mod header {
     pub const DURABLE: usize = 0;
     pub const PRIORITY: usize = 1;
     pub const TTL: usize = 2;
+
+    /// 0 to 9; 4 if the field is null.
+    pub fn priority(field: super::Value<'_>) -> u8 {
+        field.as_u64().map_or(4, |level| level.min(9) as u8)
+    }
 }
 
 /// The positions of the fields of the properties section.

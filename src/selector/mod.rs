@@ -1,0 +1,53 @@
+//! JMS message selectors: conditions on a message's fields and properties.
+
+mod evaluate;
+mod expression;
+mod field;
+mod grammar;
+mod like;
+mod token;
+
+use std::sync::Arc;
+
+use crate::message::{Record, Refusal};
+use evaluate::Evaluation;
+use expression::Program;
+
+/// The most bytes in a selector.
+pub const MAX_LEN: usize = 64 * 1024;
+/// How deep parentheses, `NOT` and signs may nest.
+pub const MAX_DEPTH: usize = 32;
+/// The most different identifiers in a selector.
+pub const MAX_IDENTIFIERS: usize = 256;
+
+/// A parsed selector. Clones share it.
+#[derive(Debug, Clone)]
+pub struct Selector {
+    text: Arc<str>,
+    program: Arc<Program>,
+}
+
+impl Selector {
+    /// A blank selector matches every message.
+    pub fn parse(text: &str) -> Result<Self, Refusal> {
+        if text.len() > MAX_LEN {
+            return Err(Refusal::invalid_field(format!(
+                "the selector is longer than {MAX_LEN} bytes"
+            )));
+        }
+        Ok(Self {
+            program: Arc::new(grammar::parse(text)?),
+            text: text.into(),
+        })
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Whether the condition is true, and neither false nor unknown.
+    pub fn matches(&self, record: &Record, delivery_count: u32) -> bool {
+        let mut evaluation = Evaluation::new(&self.program, record, delivery_count);
+        evaluation.truth(&self.program.condition) == Some(true)
+    }
+}
