@@ -13,7 +13,8 @@ use fe2o3_amqp::{Connection, Session};
 use fe2o3_amqp_types::definitions;
 use tokio::net::TcpStream;
 
-use super::url::{Endpoint, UrlError, UrlOption};
+use super::url::{UrlError, UrlOption};
+use crate::bench::Endpoint;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 

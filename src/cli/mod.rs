@@ -1,5 +1,6 @@
 //! The `duemq` command.
 
+mod bench;
 mod client;
 mod receive;
 mod send;
@@ -26,6 +27,8 @@ enum Command {
     Send(send::Arguments),
     /// Print messages as they arrive, and accept them
     Receive(receive::Arguments),
+    /// Put load on any AMQP 1.0 broker, check what comes back, and report rates
+    Bench(bench::Arguments),
 }
 
 /// Runs the command in the process's arguments.
@@ -45,6 +48,7 @@ fn run(command: Command) -> Result<(), Box<dyn Error>> {
     match command {
         Command::Send(arguments) => send::run(arguments)?,
         Command::Receive(arguments) => receive::run(arguments)?,
+        Command::Bench(arguments) => bench::run(arguments)?,
     }
     Ok(())
 }

@@ -14,7 +14,7 @@ pub struct Arguments {
     address: String,
     /// The message's text
     body: String,
-    /// Deliver after this long, such as 5s or "2h 30m"
+    /// Deliver after this long, such as 5s, "2h 30m" or 30d
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, conflicts_with = "at")]
     after: Option<i64>,
     /// Deliver at this time, such as 2030-01-01T09:00:00Z

@@ -3,6 +3,8 @@
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use crate::bench::Endpoint;
+
 const DEFAULT_PORT: u16 = 5672;
 
 /// Kept as text until it is used, because clap's errors would quote the password.
@@ -19,15 +21,6 @@ pub enum UrlError {
     Syntax(#[from] url::ParseError),
     #[error("--url must have the form amqp://[USER:PASSWORD@]HOST[:PORT]")]
     Form,
-}
-
-/// Where a broker listens, and how to log in.
-pub struct Endpoint {
-    /// `host:port`, which is safe to print.
-    pub authority: String,
-    pub host: String,
-    /// The user's name and password.
-    pub login: Option<(String, String)>,
 }
 
 impl UrlOption {

@@ -1,0 +1,124 @@
+//! A load generator for any AMQP 1.0 broker, which also checks what it gets back.
+//!
+//! Each producer and consumer has a connection of its own. All share one thread, to leave
+//! the other cores to the broker.
+
+mod audit;
+mod connection;
+mod consumer;
+mod links;
+mod meter;
+mod payload;
+mod plan;
+mod producer;
+mod report;
+mod run;
+mod socket;
+
+use std::io;
+use std::rc::Rc;
+
+use fe2o3_amqp_types::definitions;
+use tokio::task::{JoinSet, LocalSet};
+
+use crate::amqp::codec::DecodeError;
+use crate::amqp::frame::FrameError;
+use crate::message::wire;
+use consumer::Consumer;
+pub use plan::Plan;
+use producer::Producer;
+pub use report::Report;
+use run::Run;
+pub use socket::Endpoint;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot connect to {authority}: {cause}")]
+    Connect { authority: String, cause: String },
+    #[error("the broker refused the login")]
+    Login,
+    #[error("the broker refused: {0}")]
+    Refused(String),
+    #[error("the broker closed the connection")]
+    Closed,
+    #[error("the broker did not answer in time")]
+    Silent,
+    #[error("the broker broke the protocol: {0}")]
+    Protocol(String),
+    #[error("the address holds a message that is not part of this run; it was left there")]
+    Foreign,
+    #[error("the checks failed: {0}")]
+    Checks(String),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl Error {
+    fn protocol(cause: impl ToString) -> Self {
+        Self::Protocol(cause.to_string())
+    }
+
+    /// The broker ended a link, a session or the connection.
+    fn ended(error: Option<definitions::Error>) -> Self {
+        error.map_or(Self::Closed, |error| {
+            let condition = error.condition;
+            Self::Refused(error.description.unwrap_or(format!("{condition:?}")))
+        })
+    }
+}
+
+impl From<DecodeError> for Error {
+    fn from(error: DecodeError) -> Self {
+        Self::protocol(error)
+    }
+}
+
+impl From<FrameError> for Error {
+    fn from(error: FrameError) -> Self {
+        Self::protocol(error)
+    }
+}
+
+impl From<wire::Error> for Error {
+    fn from(error: wire::Error) -> Self {
+        Self::protocol(error)
+    }
+}
+
+/// Carries out the plan. A failed check is in the report, not an error.
+pub fn run(plan: Plan, endpoint: &Endpoint) -> Result<Report, Error> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    LocalSet::new().block_on(&runtime, drive(Rc::new(Run::new(plan)), endpoint))
+}
+
+async fn drive(run: Rc<Run>, endpoint: &Endpoint) -> Result<Report, Error> {
+    // Every link is attached before the first send, so that no subscriber misses it.
+    let mut consumers = Vec::new();
+    for index in 0..run.plan.consumers() {
+        consumers.push(Consumer::attach(run.clone(), endpoint, index).await?);
+    }
+    let mut producers = Vec::new();
+    for index in 0..run.plan.producers() {
+        producers.push(Producer::attach(run.clone(), endpoint, index).await?);
+    }
+
+    run.start();
+    let mut tasks = JoinSet::new();
+    for consumer in consumers {
+        tasks.spawn_local(consumer.consume());
+    }
+    for producer in producers {
+        tasks.spawn_local(producer.produce());
+    }
+    loop {
+        tokio::select! {
+            ended = tasks.join_next() => match ended {
+                Some(result) => result.map_err(io::Error::from)??,
+                None => return Ok(run.report()),
+            },
+            () = run.stalled(), if !run.is_stopped() => run.stop(),
+        }
+    }
+}
