@@ -1,6 +1,26 @@
-//! AMQP 1.0 without I/O: bytes and the time go in; bytes, events and a deadline come out.
+//! AMQP 1.0 without I/O: bytes and the time go in; bytes, commands and a deadline come out.
 
+mod channel;
 pub mod codec;
+mod connection;
+mod consumer;
+mod context;
+mod coordinator;
+mod fault;
 pub mod frame;
+mod handshake;
+mod inbound;
+mod link;
+mod open;
+mod options;
 pub mod outcome;
 pub mod performative;
+mod producer;
+mod runs;
+mod session;
+mod terminus;
+mod timers;
+
+pub use connection::Connection;
+pub use context::Now;
+pub use fault::Fault;

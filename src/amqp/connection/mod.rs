@@ -1,0 +1,307 @@
+//! The server's end of a connection.
+//!
+//! Its driver repeats: add to the input or hand over the broker's outputs, call
+//! [`Connection::advance`], submit the commands, then write the output.
+
+mod frames;
+
+use std::collections::VecDeque;
+
+use bytes::BytesMut;
+use rustc_hash::FxHashMap;
+
+use super::context::{Context, Now, OUTPUT_TARGET};
+use super::fault::Fault;
+use super::handshake::Handshake;
+use super::open::{write_close, write_open};
+use super::session::Session;
+use super::timers::Timers;
+use crate::broker::api::{Command, Ending, Output};
+use crate::config::Limits;
+use crate::message::{Condition, Millis, Refusal};
+
+/// Nothing is read while this much waits for the socket. Deliveries alone stay below it.
+const OUTPUT_LIMIT: usize = 4 * OUTPUT_TARGET;
+
+/// Reads start small, and grow while they fill their buffer.
+const SMALLEST_READ: usize = 2 * 1024;
+const LARGEST_READ: usize = 256 * 1024;
+
+/// How long a `close` waits for the broker's last answers.
+const CLOSE_TIMEOUT: Millis = 5000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Handshake(Handshake),
+    AwaitingOpen,
+    /// The broker has yet to say whether the peer may connect.
+    Opening,
+    Open,
+    /// Our `close` waits until the broker has answered all that it was asked.
+    Closing {
+        lost: bool,
+    },
+    Finished,
+}
+
+pub struct Connection {
+    cx: Context,
+    phase: Phase,
+    timers: Timers,
+    input: Vec<u8>,
+    read_size: usize,
+    /// The next frame cannot be handled until the broker has answered.
+    blocked: bool,
+    /// Bytes of input that have been handled since the commands were last taken.
+    handled: usize,
+    channel_max: u16,
+    sessions: FxHashMap<u16, Session>,
+    /// The sessions with deliveries to send.
+    turns: VecDeque<u16>,
+    /// What the peer's `open` will be answered with, if it is not welcome.
+    refusal: Option<Fault>,
+    fault: Option<Fault>,
+}
+
+impl Connection {
+    pub fn new(limits: Limits, now: Now) -> Self {
+        Self {
+            phase: Phase::Handshake(Handshake::AnyHeader),
+            timers: Timers::new(now.steady.saturating_add(limits.handshake_timeout)),
+            cx: Context::new(limits, now),
+            input: Vec::new(),
+            read_size: SMALLEST_READ,
+            blocked: false,
+            handled: 0,
+            channel_max: 0,
+            sessions: FxHashMap::default(),
+            turns: VecDeque::new(),
+            refusal: None,
+            fault: None,
+        }
+    }
+
+    /// Lets the peer get as far as its `open`, so that it can be told why it is turned away.
+    pub fn refuse(&mut self, fault: Fault) {
+        self.refusal = Some(fault);
+    }
+
+    /// The input, to append to, and the output, to take from the front of.
+    pub fn buffers(&mut self) -> (&mut Vec<u8>, &mut BytesMut) {
+        self.input.reserve(self.read_size);
+        (&mut self.input, &mut self.cx.out)
+    }
+
+    /// False while the broker or the peer has yet to take what earlier input caused.
+    pub fn wants_input(&self) -> bool {
+        !matches!(self.phase, Phase::Closing { .. } | Phase::Finished)
+            && !self.waits_for_broker()
+            && self.cx.out.len() < OUTPUT_LIMIT
+    }
+
+    /// To be called when the input has been added to.
+    pub fn on_input(&mut self, now: Now) {
+        self.timers.heard(now.steady);
+        if self.input.len() >= self.read_size {
+            self.read_size = (self.read_size * 4).min(LARGEST_READ);
+        }
+    }
+
+    #[inline]
+    pub fn on_output(&mut self, output: Output) {
+        let place = match &output {
+            _ if self.phase == Phase::Finished => return,
+            Output::Opened(result) => return self.on_opened(result.clone()),
+            Output::Deliver(delivery) => self.cx.places.get(&delivery.link),
+            Output::Attached { link, .. }
+            | Output::Refused { link, .. }
+            | Output::Sent { link, .. }
+            | Output::Drained { link, .. }
+            | Output::Confirmed { link, .. }
+            | Output::Detached { link, .. } => self.cx.places.get(link),
+            Output::Declared { transaction, .. } | Output::Discharged { transaction, .. } => self
+                .cx
+                .transactions
+                .get(transaction)
+                .map(|it| &it.coordinator),
+        };
+        if let Some(&place) = place {
+            self.with_session(place.channel, |session, cx| {
+                session.with_link(place.handle, cx, |link, port| link.on_output(output, port));
+            });
+        }
+    }
+
+    /// Does all that the input, the broker's outputs and the time allow.
+    pub fn advance(&mut self, now: Now) {
+        self.cx.now = now;
+        if self.waits_for_broker() {
+            // The peer is not silent; we are not listening.
+            self.timers.heard(now.steady);
+        }
+        self.read_input();
+        if let Some(fault) = self.cx.unwritable.clone() {
+            self.close(Ending::Failed, Some(fault));
+        }
+        self.check_timers(now.steady);
+        self.transmit();
+        if let Phase::Closing { lost } = self.phase
+            && (self.cx.is_settled() || self.timers.must_give_up(now.steady))
+        {
+            write_close(self.fault.as_ref(), false, &mut self.cx);
+            self.finish(lost);
+        }
+        if self.cx.out.is_empty() && self.timers.heartbeat_is_due(now.steady) {
+            self.cx.frame(0, |_| {});
+        }
+        if !self.cx.out.is_empty() {
+            self.timers.spoke(now.steady);
+        }
+    }
+
+    /// When [`Self::advance`] must be called at the latest, on the steady clock.
+    pub fn deadline(&self) -> Option<Millis> {
+        self.timers.deadline()
+    }
+
+    /// If there are commands, the bytes of input that they stand for.
+    pub fn commands_weight(&self) -> Option<usize> {
+        (!self.cx.commands.is_empty()).then_some(self.handled)
+    }
+
+    pub fn take_commands(&mut self) -> Vec<Command> {
+        self.handled = 0;
+        std::mem::take(&mut self.cx.commands)
+    }
+
+    /// Closes the connection once the peer has the answers to what it has sent.
+    pub fn shut_down(&mut self, fault: Fault) {
+        self.close(Ending::Suspended, Some(fault));
+    }
+
+    /// The socket is gone.
+    pub fn on_lost(&mut self) {
+        match self.phase {
+            Phase::Finished => {}
+            Phase::Closing { lost } => self.finish(lost),
+            _ => {
+                self.end_sessions(Ending::Failed);
+                self.finish(true);
+            }
+        }
+    }
+
+    /// Whether [`Command::Disconnect`] has been given, and only the output is left to write.
+    pub fn is_finished(&self) -> bool {
+        self.phase == Phase::Finished
+    }
+
+    /// Why we ended the connection, if we did.
+    pub fn fault(&self) -> Option<&Fault> {
+        self.fault.as_ref()
+    }
+
+    fn waits_for_broker(&self) -> bool {
+        self.blocked || self.phase == Phase::Opening || !self.cx.commands.is_empty()
+    }
+
+    fn on_opened(&mut self, result: Result<(), Refusal>) {
+        match result {
+            _ if self.phase != Phase::Opening => {}
+            Ok(()) => {
+                write_open(false, &mut self.cx);
+                self.phase = Phase::Open;
+            }
+            Err(refusal) => {
+                let id_is_taken = refusal.condition == Condition::InvalidField;
+                self.turn_away(Some(refusal.into()), id_is_taken);
+            }
+        }
+    }
+
+    fn check_timers(&mut self, now: Millis) {
+        if self.timers.must_give_up(now) {
+            let limit = self.cx.limits.handshake_timeout;
+            let fault =
+                Fault::over_limit(format!("the connection was not opened within {limit} ms"));
+            self.close(Ending::Failed, Some(fault));
+        } else if self.timers.peer_is_silent(now) {
+            let limit = self.cx.limits.idle_timeout;
+            let fault = Fault::over_limit(format!("nothing was received for {limit} ms"));
+            self.close(Ending::Failed, Some(fault));
+        }
+        if self.timers.take_trim(now) {
+            self.read_size = SMALLEST_READ;
+            self.input.shrink_to(self.input.len() + SMALLEST_READ);
+            self.cx.trim();
+            self.sessions.values_mut().for_each(Session::trim);
+        }
+    }
+
+    fn transmit(&mut self) {
+        while self.cx.out.len() < OUTPUT_TARGET
+            && let Some(channel) = self.turns.pop_front()
+        {
+            self.with_session(channel, |session, cx| {
+                session.listed = false;
+                session.transmit(cx);
+            });
+        }
+    }
+
+    /// Acts on a session, and then sees to what follows: its end, or a turn to send.
+    #[inline]
+    fn with_session(&mut self, channel: u16, act: impl FnOnce(&mut Session, &mut Context)) {
+        let Some(session) = self.sessions.get_mut(&channel) else {
+            return;
+        };
+        act(session, &mut self.cx);
+        if session.is_finished() {
+            self.sessions.remove(&channel);
+            self.turns.retain(|&turn| turn != channel);
+        } else if !session.listed && session.can_transmit() {
+            session.listed = true;
+            self.turns.push_back(channel);
+        }
+    }
+
+    fn close(&mut self, ending: Ending, fault: Option<Fault>) {
+        match self.phase {
+            Phase::Handshake(_) => {
+                self.fault = fault;
+                self.finish(true);
+            }
+            Phase::AwaitingOpen | Phase::Opening => self.turn_away(fault, false),
+            Phase::Open => {
+                self.fault = fault;
+                self.phase = Phase::Closing {
+                    lost: ending == Ending::Failed,
+                };
+                self.timers.close(self.cx.now.steady + CLOSE_TIMEOUT);
+                self.end_sessions(ending);
+            }
+            Phase::Closing { .. } | Phase::Finished => {}
+        }
+    }
+
+    /// A `close` can only follow an `open`.
+    fn turn_away(&mut self, fault: Option<Fault>, blame_container_id: bool) {
+        write_open(true, &mut self.cx);
+        write_close(fault.as_ref(), blame_container_id, &mut self.cx);
+        self.fault = fault;
+        self.finish(true);
+    }
+
+    fn end_sessions(&mut self, ending: Ending) {
+        for session in self.sessions.values_mut() {
+            session.end(ending, None, &mut self.cx);
+        }
+    }
+
+    fn finish(&mut self, lost: bool) {
+        self.phase = Phase::Finished;
+        self.timers.finish();
+        self.sessions.clear();
+        self.cx.commands.push(Command::Disconnect { lost });
+    }
+}

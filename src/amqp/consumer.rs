@@ -1,0 +1,370 @@
+//! A link on which the broker delivers messages to the peer.
+
+use std::collections::VecDeque;
+use std::ops::RangeInclusive;
+
+use bytes::{Buf, BufMut, Bytes, buf::Chain};
+
+use super::channel::{Port, remaining};
+use super::codec::DecodeError;
+use super::context::{Context, OUTPUT_TARGET, transaction_name};
+use super::fault::Fault;
+use super::outcome::{self, State};
+use super::performative::{Disposition, Flow, Role, Transfer};
+use super::runs::{Run, Runs};
+use crate::broker::api::{Command, Delivery, Outcome, TransactionId};
+use crate::message::wire::{Reader, Value};
+use crate::message::{Condition, retry_time};
+
+/// Room in a frame for its header and a transfer.
+const TRANSFER_OVERHEAD: usize = 48;
+
+/// What a consumer asked for in its attach.
+pub struct Wishes {
+    pub presettled: bool,
+    pub default_outcome: Outcome,
+    pub max_message_size: Option<u64>,
+}
+
+/// The part of a message that did not fit its first frame.
+struct Remainder {
+    delivery_id: u32,
+    bytes: Chain<Bytes, Bytes>,
+    weight: usize,
+}
+
+pub struct Consumer {
+    wishes: Wishes,
+    /// The broker cannot take deliveries back, so they wait here if their credit goes.
+    pub keeps_deliveries: bool,
+    /// Whether the session has this link in its list of those with something to send.
+    pub listed: bool,
+    delivery_count: u32,
+    credit: u32,
+    drain: bool,
+    /// The peer asked to drain, and has not been told that it is done.
+    owes_drain: bool,
+    /// How many [`Command::Credit`] with `drain` the broker has yet to answer.
+    drains_asked: u32,
+    /// Deliveries have gone back to the broker. Those that it had sent behind them must go
+    /// back too, or they would overtake; its answer to a drain marks the last of them.
+    recalling: bool,
+    next_tag: u64,
+    waiting: VecDeque<Delivery>,
+    remainder: Option<Remainder>,
+    /// From tags to delivery ids, for outcomes that we settle once they are synced.
+    confirming: Runs<(outcome::Outcome<'static>, Option<TransactionId>)>,
+}
+
+impl Consumer {
+    pub fn new(wishes: Wishes) -> Self {
+        Self {
+            keeps_deliveries: wishes.presettled,
+            wishes,
+            listed: false,
+            delivery_count: 0,
+            credit: 0,
+            drain: false,
+            owes_drain: false,
+            drains_asked: 0,
+            recalling: false,
+            next_tag: 0,
+            waiting: VecDeque::new(),
+            remainder: None,
+            confirming: Runs::default(),
+        }
+    }
+
+    pub fn flow(&self, port: &mut Port) {
+        port.flow(self.delivery_count, self.credit, self.drain);
+    }
+
+    pub fn on_flow(&mut self, flow: &Flow, port: &mut Port) {
+        if let Some(credit) = flow.link_credit {
+            let counted = flow.delivery_count.unwrap_or(0);
+            self.credit = remaining(credit, counted, self.delivery_count);
+        }
+        (self.drain, self.owes_drain) = (flow.drain, flow.drain);
+        self.return_excess(port);
+        if !self.recalling {
+            self.ask(port);
+        }
+    }
+
+    #[inline]
+    pub fn on_delivery(&mut self, delivery: Delivery, port: &mut Port) {
+        self.next_tag = delivery.tag + 1;
+        self.waiting.push_back(delivery);
+        if self.recalling {
+            self.return_from(self.waiting.len() - 1, port);
+        } else {
+            self.return_excess(port);
+        }
+    }
+
+    pub fn on_drained(&mut self, port: &mut Port) {
+        self.drains_asked = self.drains_asked.saturating_sub(1);
+        if self.drains_asked == 0 && std::mem::take(&mut self.recalling) {
+            self.ask(port);
+        }
+        self.finish_drain(port);
+    }
+
+    /// Passes on the peer's outcome for a run of this link's deliveries.
+    pub fn on_disposition(
+        &mut self,
+        run: &Run<u32>,
+        disposition: &Disposition,
+        port: &mut Port,
+    ) -> Result<(), Fault> {
+        let State {
+            transaction,
+            outcome,
+        } = &disposition.state;
+        let transaction = transaction
+            .map(|name| port.cx.transaction(name))
+            .transpose()?;
+        let meaning = match outcome {
+            Some(outcome) => meaning(outcome, port.cx)?,
+            None => self.wishes.default_outcome.clone(),
+        };
+        if let Some(outcome) = outcome
+            && !disposition.settled
+        {
+            self.confirming.add(Run {
+                first: run.partner,
+                partner: run.first,
+                len: run.len,
+                detail: (outcome.bare(), transaction),
+            });
+        }
+        port.cx.settle(
+            port.link,
+            run.partners(),
+            meaning,
+            transaction,
+            !disposition.settled,
+        );
+        Ok(())
+    }
+
+    pub fn on_confirmed(&mut self, tags: &RangeInclusive<u64>, port: &mut Port) {
+        while let Some(run) = self.confirming.take(tags) {
+            let ids = run.partners();
+            let transaction = run.detail.1.map(transaction_name);
+            let state = State {
+                transaction: transaction.as_ref().map(|name| &name[..]),
+                outcome: Some(run.detail.0),
+            };
+            port.dispose(Role::Sender, ids, true, state);
+        }
+    }
+
+    pub fn can_transmit(&self) -> bool {
+        self.is_mid_message() || (self.credit > 0 && !self.waiting.is_empty())
+    }
+
+    pub fn is_mid_message(&self) -> bool {
+        self.remainder.is_some()
+    }
+
+    /// Encodes deliveries while the link, the session and the socket have room.
+    pub fn transmit(&mut self, port: &mut Port) -> Result<(), Fault> {
+        let mut weight = 0;
+        while self.can_transmit()
+            && port.channel.can_transfer()
+            && port.cx.out.len() < OUTPUT_TARGET
+        {
+            weight += match self.remainder.take() {
+                Some(remainder) => self.continue_message(remainder, port),
+                None => self.begin_message(port)?,
+            };
+        }
+        written(weight, port);
+        self.finish_drain(port);
+        Ok(())
+    }
+
+    /// Gives back what was never sent, so that the link's end does not count against it.
+    pub fn abandon(&mut self, port: &mut Port) {
+        self.remainder = None;
+        if self.keeps_deliveries {
+            self.waiting.clear();
+        }
+        self.return_from(0, port);
+    }
+
+    pub fn trim(&mut self) {
+        self.waiting.shrink_to_fit();
+    }
+
+    /// Sends the first frame of the next delivery. Returns its weight if that was all of it.
+    #[inline]
+    fn begin_message(&mut self, port: &mut Port) -> Result<usize, Fault> {
+        let Some(delivery) = self.waiting.front() else {
+            return Ok(0);
+        };
+        let mut head = std::mem::take(&mut port.cx.head);
+        head.clear();
+        let tail = delivery
+            .record
+            .write_head(delivery.delivery_count, &mut head);
+        let size = head.len() + tail.len();
+        if let Some(limit) = self.wishes.max_message_size
+            && size as u64 > limit
+        {
+            let text =
+                format!("a message of {size} bytes is over your max-message-size of {limit}");
+            return Err(Fault::of(Condition::MessageSizeExceeded, text));
+        }
+
+        let id = port.channel.next_delivery_id;
+        port.channel.next_delivery_id += 1;
+        self.delivery_count = self.delivery_count.wrapping_add(1);
+        self.credit -= 1;
+        if !self.wishes.presettled {
+            let run = Run {
+                first: id,
+                partner: delivery.tag,
+                len: 1,
+                detail: port.handle,
+            };
+            port.channel.unsettled.add(run);
+        }
+        let mut weight = delivery.weight();
+        let mut bytes = Buf::chain(&head[..], tail);
+        self.transfer(
+            id as u32,
+            Some(&delivery.tag.to_be_bytes()),
+            &mut bytes,
+            port,
+        );
+        if bytes.has_remaining() {
+            let (head, tail) = bytes.into_inner();
+            let tail = delivery.record.message.stored().slice_ref(tail);
+            self.remainder = Some(Remainder {
+                delivery_id: id as u32,
+                bytes: Bytes::copy_from_slice(head).chain(tail),
+                weight: std::mem::take(&mut weight),
+            });
+        }
+        port.cx.head = head;
+        self.waiting.pop_front();
+        Ok(weight)
+    }
+
+    /// Sends a further frame of a delivery. Returns its weight if that was the last.
+    fn continue_message(&mut self, mut remainder: Remainder, port: &mut Port) -> usize {
+        self.transfer(remainder.delivery_id, None, &mut remainder.bytes, port);
+        if !remainder.bytes.has_remaining() {
+            return remainder.weight;
+        }
+        self.remainder = Some(remainder);
+        0
+    }
+
+    /// Writes a frame with as much of `bytes` as it can hold.
+    #[inline]
+    fn transfer(&self, id: u32, tag: Option<&[u8]>, bytes: &mut impl Buf, port: &mut Port) {
+        let room = (port.cx.peer_max_frame_size as usize).min(OUTPUT_TARGET) - TRANSFER_OVERHEAD;
+        let transfer = Transfer {
+            handle: port.handle,
+            delivery_id: Some(id),
+            tag,
+            settled: self.wishes.presettled,
+            more: bytes.remaining() > room,
+            ..Transfer::default()
+        };
+        port.channel.count_transfer();
+        port.cx.frame(port.channel.number, |out| {
+            transfer.encode(out);
+            out.put(bytes.take(room));
+        });
+    }
+
+    /// Tells the broker how many deliveries the peer's credit allows.
+    fn ask(&mut self, port: &mut Port) {
+        let limit = self.next_tag - self.waiting.len() as u64 + u64::from(self.credit);
+        self.command_credit(limit, self.owes_drain, port);
+    }
+
+    fn command_credit(&mut self, limit: u64, drain: bool, port: &mut Port) {
+        self.drains_asked += u32::from(drain);
+        let link = port.link;
+        port.cx
+            .commands
+            .push(Command::Credit { link, limit, drain });
+    }
+
+    fn finish_drain(&mut self, port: &mut Port) {
+        if self.owes_drain && self.drains_asked == 0 && !self.can_transmit() {
+            self.owes_drain = false;
+            self.delivery_count = self.delivery_count.wrapping_add(self.credit);
+            self.credit = 0;
+            self.flow(port);
+        }
+    }
+
+    /// Gives back the deliveries whose credit the peer has taken away.
+    #[inline]
+    fn return_excess(&mut self, port: &mut Port) {
+        if self.waiting.len() > self.credit as usize && !self.keeps_deliveries {
+            self.return_from(self.credit as usize, port);
+            self.recalling = true;
+            self.command_credit(self.next_tag, true, port);
+        }
+    }
+
+    fn return_from(&mut self, index: usize, port: &mut Port) {
+        let mut weight = 0;
+        for delivery in self.waiting.drain(index..) {
+            weight += delivery.weight();
+            let tags = delivery.tag..=delivery.tag;
+            port.cx
+                .settle(port.link, tags, Outcome::Unsent, None, false);
+        }
+        written(weight, port);
+    }
+}
+
+fn written(weight: usize, port: &mut Port) {
+    if weight > 0 {
+        let link = port.link;
+        port.cx.commands.push(Command::Written { link, weight });
+    }
+}
+
+/// What an outcome on the wire asks of the broker.
+#[inline]
+fn meaning(outcome: &outcome::Outcome, cx: &Context) -> Result<Outcome, Fault> {
+    Ok(match outcome {
+        outcome::Outcome::Accepted => Outcome::Accepted,
+        outcome::Outcome::Released => Outcome::Released,
+        outcome::Outcome::Rejected(error) => Outcome::Rejected(error.as_ref().map(|error| {
+            error
+                .description
+                .as_ref()
+                .unwrap_or(&error.condition)
+                .to_string()
+        })),
+        outcome::Outcome::Modified {
+            failed,
+            undeliverable_here,
+            annotations,
+        } => Outcome::Modified {
+            failed: *failed,
+            undeliverable_here: *undeliverable_here,
+            retry_at: match annotations.as_deref().map(|map| Reader::new(map).read()) {
+                None => None,
+                Some(Ok(Value::Map(map))) => retry_time(map, cx.now.wall, cx.limits.max_delay)?,
+                Some(_) => return Err(DecodeError::Field("message-annotations").into()),
+            },
+        },
+        outcome::Outcome::Declared(_) => {
+            return Err(Fault::of(
+                Condition::InvalidField,
+                "declared is not an outcome for a message",
+            ));
+        }
+    })
+}

@@ -1,0 +1,183 @@
+//! What all the sessions and links of one connection share.
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+
+use bytes::BytesMut;
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use super::codec::serialize;
+use super::fault::{Fault, condition};
+use super::frame::{self, FrameKind, MIN_MAX_FRAME_SIZE};
+use crate::broker::api::{Command, LinkId, Outcome, TransactionId};
+use crate::config::Limits;
+use crate::message::{Condition, Intake, Millis, Refusal};
+
+/// Deliveries are encoded only while less than this waits for the socket.
+pub const OUTPUT_TARGET: usize = 256 * 1024;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Now {
+    /// Epoch time, rounded up so that no delay is cut short.
+    pub wall: Millis,
+    /// From any fixed start, and never stepped.
+    pub steady: Millis,
+}
+
+/// Where a link is attached. Both ends use the numbers that the peer chose.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Place {
+    pub channel: u16,
+    pub handle: u32,
+}
+
+/// A link's name, and whether the peer receives on it: each direction has its own names.
+pub type LinkName = (String, bool);
+
+pub struct Transaction {
+    pub coordinator: Place,
+    /// False once the broker has been asked to discharge it.
+    pub open: bool,
+}
+
+pub struct Context {
+    pub limits: Limits,
+    pub now: Now,
+    pub out: BytesMut,
+    pub commands: Vec<Command>,
+    pub intake: Intake,
+    /// Room to encode the head of a delivery before its size is known.
+    pub head: BytesMut,
+    pub peer_max_frame_size: u32,
+    /// Set when an answer could not be written, which ends the connection.
+    pub unwritable: Option<Fault>,
+    /// The links that the broker knows.
+    pub places: FxHashMap<LinkId, Place>,
+    /// With a keyed hash, since the peer chooses the names.
+    pub names: HashMap<LinkName, Place>,
+    pub transactions: FxHashMap<TransactionId, Transaction>,
+    /// Handles in use, with those of refused links that the peer has yet to detach.
+    pub handles: usize,
+    /// Bytes held for messages whose last frame has not come.
+    pub unfinished: usize,
+    last_id: u64,
+}
+
+impl Context {
+    pub fn new(limits: Limits, now: Now) -> Self {
+        Self {
+            now,
+            out: BytesMut::new(),
+            commands: Vec::new(),
+            intake: Intake::new(limits.max_delay),
+            head: BytesMut::new(),
+            peer_max_frame_size: MIN_MAX_FRAME_SIZE,
+            unwritable: None,
+            places: Default::default(),
+            names: Default::default(),
+            transactions: Default::default(),
+            handles: 0,
+            unfinished: 0,
+            last_id: 0,
+            limits,
+        }
+    }
+
+    /// A number for a link or a transaction.
+    pub fn next_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    /// Writes a frame whose body is known to fit.
+    #[inline]
+    pub fn frame(&mut self, channel: u16, body: impl FnOnce(&mut BytesMut)) {
+        frame::write(&mut self.out, FrameKind::Amqp, channel, body);
+    }
+
+    /// Writes one of the performatives that are not coded by hand.
+    pub fn perform(&mut self, channel: u16, performative: &impl Serialize) {
+        if self.unwritable.is_some() {
+            return;
+        }
+        let start = self.out.len();
+        let mut encoded = Ok(());
+        self.frame(channel, |out| encoded = serialize(out, performative));
+        let (size, limit) = (self.out.len() - start, self.peer_max_frame_size);
+        self.unwritable = match encoded {
+            Ok(()) if size <= limit as usize => return,
+            Ok(()) => Some(Fault::new(
+                condition::FRAME_SIZE_TOO_SMALL,
+                format!("an answer of {size} bytes does not fit your max-frame-size of {limit}"),
+            )),
+            Err(error) => Some(Fault::of(Condition::InvalidField, error.to_string())),
+        };
+        self.out.truncate(start);
+    }
+
+    /// Tells the broker of an outcome, as part of the last command if it continues that one.
+    pub fn settle(
+        &mut self,
+        link: LinkId,
+        tags: RangeInclusive<u64>,
+        outcome: Outcome,
+        transaction: Option<TransactionId>,
+        confirm: bool,
+    ) {
+        if let Some(Command::Settle {
+            link: last_link,
+            tags: last_tags,
+            outcome: last_outcome,
+            transaction: last_transaction,
+            confirm: last_confirm,
+        }) = self.commands.last_mut()
+            && (*last_link, *last_transaction, *last_confirm) == (link, transaction, confirm)
+            && last_tags.end() + 1 == *tags.start()
+            && *last_outcome == outcome
+        {
+            *last_tags = *last_tags.start()..=*tags.end();
+            return;
+        }
+        self.commands.push(Command::Settle {
+            link,
+            tags,
+            outcome,
+            transaction,
+            confirm,
+        });
+    }
+
+    /// The open transaction that the peer calls `id`.
+    pub fn transaction(&self, id: &[u8]) -> Result<TransactionId, Refusal> {
+        let id = id.try_into().map(u64::from_be_bytes).map(TransactionId);
+        id.ok()
+            .filter(|id| self.transactions.get(id).is_some_and(|it| it.open))
+            .ok_or_else(|| {
+                Refusal::new(
+                    Condition::UnknownTransaction,
+                    "no open transaction on this connection has that id",
+                )
+            })
+    }
+
+    /// Whether every link and transaction has been ended by the broker.
+    pub fn is_settled(&self) -> bool {
+        self.places.is_empty() && self.transactions.is_empty()
+    }
+
+    /// Gives back the buffers that a busy spell left behind.
+    pub fn trim(&mut self) {
+        self.intake = Intake::new(self.limits.max_delay);
+        self.head = BytesMut::new();
+        self.commands.shrink_to_fit();
+        if self.out.is_empty() {
+            self.out = BytesMut::new();
+        }
+    }
+}
+
+/// What the peer calls a transaction.
+pub fn transaction_name(id: TransactionId) -> [u8; 8] {
+    id.0.to_be_bytes()
+}

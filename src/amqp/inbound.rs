@@ -1,0 +1,185 @@
+//! The receiving end of a link: it grants credit and puts messages together from frames.
+
+use std::borrow::Cow;
+
+use super::channel::{Port, Terms};
+use super::context::Context;
+use super::fault::{Fault, condition};
+use super::performative::Transfer;
+use crate::message::{Condition, Refusal};
+
+/// A connection may hold this many times the largest message in unfinished messages.
+const UNFINISHED_MESSAGES: usize = 4;
+
+/// A message that has come whole, or that has been refused.
+pub struct Arrival<'a> {
+    pub delivery_id: u32,
+    pub terms: Terms,
+    pub payload: Result<Cow<'a, [u8]>, Refusal>,
+    /// The message went over a limit, and the link must end.
+    pub fatal: Option<Fault>,
+}
+
+/// What the frames of a message have said so far.
+struct Partial {
+    delivery_id: u32,
+    terms: Terms,
+    refusal: Option<Refusal>,
+    bytes: Vec<u8>,
+}
+
+pub struct Inbound {
+    delivery_count: u32,
+    /// Counted from the attach, so that a peer can send before it has our answer.
+    credit: u32,
+    /// Messages that have begun to arrive and have not been answered.
+    unanswered: u32,
+    settle_second: bool,
+    partial: Option<Partial>,
+}
+
+impl Inbound {
+    pub fn new(delivery_count: u32, settle_second: bool, cx: &Context) -> Self {
+        Self {
+            delivery_count,
+            credit: cx.limits.producer_credit,
+            unanswered: 0,
+            settle_second,
+            partial: None,
+        }
+    }
+
+    pub fn flow(&self, port: &mut Port) {
+        port.flow(self.delivery_count, self.credit, false);
+    }
+
+    pub fn answered(&mut self, count: u64) {
+        self.unanswered = self.unanswered.saturating_sub(count as u32);
+    }
+
+    /// Grants again the credit of answered messages, once there is enough to be worth a frame.
+    pub fn top_up(&mut self, port: &mut Port) {
+        let window = port.cx.limits.producer_credit;
+        let free = window.saturating_sub(self.unanswered + self.credit);
+        if free > 0 && (free >= window / 4 || free >= self.credit) {
+            self.credit += free;
+            self.flow(port);
+        }
+    }
+
+    #[inline]
+    pub fn on_transfer<'a>(
+        &mut self,
+        transfer: &Transfer,
+        payload: &'a [u8],
+        cx: &mut Context,
+    ) -> Result<Option<Arrival<'a>>, Fault> {
+        let mut message = match self.take_partial(cx) {
+            None => self.begin(transfer)?,
+            Some(partial)
+                if transfer
+                    .delivery_id
+                    .is_none_or(|id| id == partial.delivery_id) =>
+            {
+                partial
+            }
+            Some(_) => {
+                let text = "a delivery began before the link's previous one was finished";
+                return Err(Fault::of(Condition::IllegalState, text));
+            }
+        };
+        if transfer.aborted {
+            self.answered(1);
+            return Ok(None);
+        }
+        message.terms.presettled |= transfer.settled;
+        if let Some(name) = transfer.state.transaction {
+            match cx.transaction(name) {
+                Ok(id) => message.terms.transaction = Some(id),
+                Err(refusal) => message.refusal = Some(refusal),
+            }
+        }
+
+        let excess = excess(message.bytes.len() + payload.len(), transfer.more, cx);
+        let payload = if let Some(refusal) = &excess {
+            Err(refusal.clone())
+        } else if transfer.more {
+            message.bytes.extend_from_slice(payload);
+            cx.unfinished += message.bytes.len();
+            self.partial = Some(message);
+            return Ok(None);
+        } else if let Some(refusal) = message.refusal {
+            Err(refusal)
+        } else if message.bytes.is_empty() {
+            Ok(Cow::Borrowed(payload))
+        } else {
+            message.bytes.extend_from_slice(payload);
+            Ok(Cow::Owned(message.bytes))
+        };
+        Ok(Some(Arrival {
+            delivery_id: message.delivery_id,
+            terms: message.terms,
+            payload,
+            fatal: excess.map(Fault::from),
+        }))
+    }
+
+    /// Drops the message that was arriving, if any.
+    pub fn abandon(&mut self, cx: &mut Context) {
+        self.take_partial(cx);
+    }
+
+    #[inline]
+    fn take_partial(&mut self, cx: &mut Context) -> Option<Partial> {
+        let partial = self.partial.take()?;
+        cx.unfinished -= partial.bytes.len();
+        Some(partial)
+    }
+
+    #[inline]
+    fn begin(&mut self, transfer: &Transfer) -> Result<Partial, Fault> {
+        let delivery_id = transfer.delivery_id.ok_or_else(|| {
+            Fault::of(
+                Condition::InvalidField,
+                "a delivery's first transfer has no delivery-id",
+            )
+        })?;
+        self.credit = self.credit.checked_sub(1).ok_or_else(|| {
+            Fault::new(
+                condition::TRANSFER_LIMIT_EXCEEDED,
+                "a message was sent without link credit",
+            )
+        })?;
+        self.delivery_count = self.delivery_count.wrapping_add(1);
+        self.unanswered += 1;
+        let format = transfer.message_format;
+        Ok(Partial {
+            delivery_id,
+            terms: Terms {
+                settle_second: self.settle_second && transfer.settle_second != Some(false),
+                ..Terms::default()
+            },
+            refusal: (format != 0).then(|| {
+                let text = format!("message format {format:#x} is not supported");
+                Refusal::new(Condition::NotImplemented, text)
+            }),
+            bytes: Vec::new(),
+        })
+    }
+}
+
+/// The limit, if any, that a message of `size` bytes so far is over.
+#[inline]
+fn excess(size: usize, unfinished: bool, cx: &Context) -> Option<Refusal> {
+    let largest = cx.limits.max_message_size;
+    let budget = largest.saturating_mul(UNFINISHED_MESSAGES);
+    if size > largest {
+        let text = format!("the message is over the limit of {largest} bytes");
+        Some(Refusal::new(Condition::MessageSizeExceeded, text))
+    } else if unfinished && cx.unfinished + size > budget {
+        let text = format!("this connection's unfinished messages are over {budget} bytes");
+        Some(Refusal::new(Condition::ResourceLimitExceeded, text))
+    } else {
+        None
+    }
+}
