@@ -1,0 +1,1 @@
+"""Runs `duemq bench` against three brokers and tabulates the results."""

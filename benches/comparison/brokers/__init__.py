@@ -1,0 +1,1 @@
+"""How each broker is installed, set up and started."""
