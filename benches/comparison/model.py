@@ -84,5 +84,6 @@ class Scenario:
 
     steps: Sequence[Step]
     fills: bool = False
-    warm_up: bool = True
+    # The options of a load that a peer gets first, for the sake of its compiler and caches.
+    warm_up: str | None = ""
     needs: Needs = field(default_factory=Needs)

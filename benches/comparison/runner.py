@@ -69,8 +69,10 @@ class Runner:
     def _started(self, scenario: Scenario) -> Iterator[Trial]:
         with self.broker.running(scenario.needs):
             trial = Trial(self.broker, self.binary, self.scale, self.timeout)
-            if scenario.warm_up and self.broker.name != DUEMQ:
-                trial.on_queue(f"--count {trial.size(0, peers=WARM_UP_MESSAGES)}")
+            if scenario.warm_up is not None and self.broker.name != DUEMQ:
+                trial.on_queue(
+                    f"--count {trial.size(0, peers=WARM_UP_MESSAGES)} {scenario.warm_up}"
+                )
             yield trial
 
     def _measure(self, step: Step, trial: Trial) -> bool:

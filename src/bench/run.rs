@@ -154,7 +154,10 @@ impl Run {
         let tally = self.tally.borrow();
         let first_due_ms = tally.due_ms.map(|(first, _)| first);
         // The broker is not to blame for the time before anything was due.
-        let deliverable_us = self.started_us().max(first_due_ms.map_or(0, micros));
+        let first_due_us = first_due_ms
+            .filter(|_| tally.audit.faults.early == 0)
+            .map_or(0, micros);
+        let deliverable_us = self.started_us().max(first_due_us);
         Report {
             sent: tally.sent.traffic(self.started_us()),
             received: tally.received.traffic(deliverable_us),

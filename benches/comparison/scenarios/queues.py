@@ -115,6 +115,6 @@ SCENARIOS = [
     Scenario([BY_ID], needs=Needs(deduplication=True)),
     Scenario([Step(selector, (SELECTOR,))], fills=True),
     Scenario(
-        [Step(idle, (IDLE_MEMORY,)), Step(backlog, (BACKLOG_MEMORY,))], fills=True, warm_up=False
+        [Step(idle, (IDLE_MEMORY,)), Step(backlog, (BACKLOG_MEMORY,))], fills=True, warm_up=None
     ),
 ]

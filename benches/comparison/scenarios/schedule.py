@@ -184,18 +184,19 @@ def cancel(trial: Trial) -> Figures:
     return {CANCEL: trial.on_queue(f"--count {count} --cancel")["sent"]["rate"]}
 
 
+def scenario(pending: Fill, *steps: Step) -> Scenario:
+    return Scenario([pending.step(), *steps], fills=True, warm_up="--after 100ms")
+
+
 SCENARIOS = [
-    Scenario(
-        [
-            MONTH.step(),
-            Step(counts, (COUNTS,)),
-            Step(lateness, (LATENESS,)),
-            Step(burst, (BURST, BYSTANDER)),
-            Step(restart, (RESTART,)),
-        ],
-        fills=True,
+    scenario(
+        MONTH,
+        Step(counts, (COUNTS,)),
+        Step(lateness, (LATENESS,)),
+        Step(burst, (BURST, BYSTANDER)),
+        Step(restart, (RESTART,)),
     ),
-    Scenario([HOUR.step()], fills=True),
-    Scenario([MANY_QUEUES.step()], fills=True),
-    Scenario([WITH_IDS.step(), Step(cancel, (CANCEL,))], fills=True),
+    scenario(HOUR),
+    scenario(MANY_QUEUES),
+    scenario(WITH_IDS, Step(cancel, (CANCEL,))),
 ]
