@@ -55,6 +55,13 @@ impl Calendar {
 
     /// The first match that is later than `instant`.
     pub fn after(&self, instant: Millis) -> Option<Millis> {
+        // croner would search a pattern that never fires for 3,000 years, and through each
+        // gap second by second. The rarest date, 29 February on one weekday, recurs within 40.
+        let fires_within =
+            |days: i64| self.count(instant, instant.saturating_add(days * DAY * 1000)) > 0;
+        if ![1, 32, 366, 41 * 366].into_iter().any(fires_within) {
+            return None;
+        }
         let second = Timestamp::from_second(instant.div_euclid(1000)).ok()?;
         let start = second.to_zoned_datetime(self.zone.clone());
         let next = self.cron.find_next_occurrence(&start, false).ok()?;

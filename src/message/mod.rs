@@ -13,6 +13,8 @@ mod request;
 mod rewrite;
 pub(crate) mod scalar;
 pub(crate) mod sections;
+#[cfg(test)]
+pub(crate) mod tests;
 mod time;
 pub mod wire;
 mod wishes;

@@ -5,6 +5,8 @@ mod expression;
 mod field;
 mod grammar;
 mod like;
+#[cfg(test)]
+mod tests;
 mod token;
 
 use std::sync::Arc;
