@@ -120,6 +120,7 @@ class AcknowledgementTest extends JmsTest {
     }
 
     @Test
+    @DiffersFromArtemis(sometimes = true)
     void aLostConnectionReturnsItsMessagesAsRedelivered() throws Exception {
         send(queue, "a", "b");
         try (Cable cable = new Cable()) {

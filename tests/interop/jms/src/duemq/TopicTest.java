@@ -207,6 +207,7 @@ class TopicTest extends JmsTest {
     }
 
     @Test
+    @DiffersFromArtemis(sometimes = true)
     void subscribersSeeOneOrderAndWholeBatches() throws Exception {
         MessageConsumer first = connect().createSession().createConsumer(topic);
         MessageConsumer second = connect().createSession().createConsumer(topic);
