@@ -8,3 +8,4 @@ pub mod config;
 pub mod journal;
 pub mod message;
 pub mod selector;
+pub mod server;

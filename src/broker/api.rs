@@ -20,6 +20,10 @@ pub struct LinkId(pub u64);
 pub struct TransactionId(pub u64);
 
 #[derive(Debug)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "most commands are sends, and a box would cost each an allocation"
+)]
 pub enum Command {
     /// A connection's first command. `sole` asks that no other share its container id.
     Open { container_id: String, sole: bool },

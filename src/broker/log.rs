@@ -48,6 +48,8 @@ pub struct Log {
     pub released_time: Option<Millis>,
     /// No later than the earliest expiry of a stored message.
     pub next_expiry: Option<Millis>,
+    /// False while every reader would end with the broker anyway.
+    pub needs_sync: bool,
 }
 
 impl Log {
@@ -62,8 +64,9 @@ impl Log {
             unwanted: PlaceSet::default(),
             released_time: totals.released_time,
             next_expiry: store.journal.next_expiry(address)?.map(|(at, _)| at),
+            needs_sync: true,
         };
-        log.review_all();
+        log.review(&log.released.clone());
         Ok(log)
     }
 
@@ -74,6 +77,11 @@ impl Log {
     /// How many messages it holds.
     pub fn held(&self) -> u64 {
         self.length - self.released.len()
+    }
+
+    /// For a log with one lane: the place from which it holds every message.
+    pub fn whole_from(&self) -> Place {
+        self.released.last().map_or(0, |last| last + 1)
     }
 
     /// The places of each lane that has ever been used, the most urgent first.
@@ -148,6 +156,7 @@ impl Log {
             return Ok(());
         };
         let first = self.lane_end(lane) - draft.records.len() as u64;
+        let owed_sync = store.must_sync;
         let id = BlockId(store.next_id());
         let block = store.add_block(id, draft.take())?;
         store.write(Change::AddReady {
@@ -156,15 +165,16 @@ impl Log {
             block: id,
             next_expiry,
         })?;
+        store.must_sync = owed_sync || self.needs_sync;
         store.cache_ready(self.address, ReadyBlock { id, first, block });
         Ok(())
     }
 
-    /// Has [`Self::release`] look at every message that is still held.
-    pub fn review_all(&mut self) {
+    /// Has [`Self::release`] look at every message after those that `done` begins with.
+    pub fn review(&mut self, done: &PlaceSet) {
         for lane in self.lanes().collect::<Vec<_>>() {
             self.unwanted
-                .insert_range(self.released.next_absent(lane.start)..lane.end);
+                .insert_range(done.next_absent(lane.start)..lane.end);
         }
     }
 

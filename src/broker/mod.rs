@@ -1,3 +1,203 @@
-//! Routing, the schedule and dispatch: state machines that take the time and return effects.
+//! Routing, the schedule and dispatch: a state machine that takes the time and commands,
+//! writes to a journal, and gives outputs and its next deadline.
 
+mod address;
 pub mod api;
+mod blocking;
+mod connections;
+mod context;
+mod directory;
+mod intake;
+mod log;
+mod naming;
+mod outbox;
+mod place_set;
+mod receivers;
+mod recovery;
+mod routing;
+mod schedule;
+mod senders;
+mod store;
+mod subscription;
+mod time;
+mod transaction;
+mod turn;
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+pub use time::{Deadline, Now};
+pub use turn::Turn;
+
+use crate::config::Config;
+use crate::journal::{AddressId, Journal, Result};
+use api::{Command, ConnectionId, Outcome, Output, TransactionId};
+use context::{Context, answer_to};
+use outbox::LinkKey;
+use subscription::{ConsumerId, Subscription};
+
+/// Its caller repeats [`Self::begin_turn`], any number of [`Self::handle`], and [`Self::end_turn`].
+/// After an error it must not be used again.
+pub struct Broker {
+    config: Arc<Config>,
+    cx: Context,
+    directory: directory::Directory,
+    connections: FxHashMap<ConnectionId, connections::Connection>,
+    containers: HashMap<String, connections::Container>,
+    senders: FxHashMap<LinkKey, senders::Sender>,
+    receivers: FxHashMap<LinkKey, receivers::Receiver>,
+    links_attached: u64,
+    blocked_bytes: usize,
+    /// The address whose merge is under way.
+    merging: Option<AddressId>,
+    /// What this turn has added to schedules, as a budget counts it.
+    newly_scheduled: usize,
+}
+
+impl Broker {
+    /// `seed` decides retry jitter and the names of temporary addresses.
+    pub fn open(
+        config: Arc<Config>,
+        mut journal: Box<dyn Journal>,
+        now: Now,
+        seed: u64,
+    ) -> Result<Self> {
+        let recovered = journal.recover()?;
+        let cx = Context {
+            store: store::Store::new(journal, recovered.next_id),
+            outbox: outbox::Outbox::default(),
+            now,
+            random: fastrand::Rng::with_seed(seed),
+            departures: Vec::new(),
+        };
+        let mut broker = Self {
+            config,
+            cx,
+            directory: directory::Directory::default(),
+            connections: FxHashMap::default(),
+            containers: HashMap::new(),
+            senders: FxHashMap::default(),
+            receivers: FxHashMap::default(),
+            links_attached: 0,
+            blocked_bytes: 0,
+            merging: None,
+            newly_scheduled: 0,
+        };
+        broker.recover(recovered)?;
+        broker.declare()?;
+        Ok(broker)
+    }
+
+    pub fn handle(&mut self, connection: ConnectionId, command: Command) -> Result<()> {
+        let key = |link| LinkKey { connection, link };
+        match command {
+            Command::Open { container_id, sole } => {
+                self.open_connection(connection, container_id, sole)
+            }
+            Command::AttachProducer { link, target } => {
+                self.attach(key(link), |broker| broker.attach_sender(key(link), *target))?
+            }
+            Command::AttachConsumer { link, source } => self.attach(key(link), |broker| {
+                broker.attach_receiver(key(link), &source)
+            })?,
+            Command::Send {
+                link,
+                ticket,
+                transaction,
+                content,
+                ..
+            } => self.send(key(link), ticket, transaction, content)?,
+            Command::Credit { link, limit, drain } => {
+                if let Some((subscription, consumer, cx)) = self.consumer(key(link)) {
+                    subscription.grant_credit(cx, consumer, limit, drain);
+                }
+            }
+            Command::Written { link, weight } => {
+                self.wake_for_room(connection);
+                if let Some((subscription, consumer, cx)) = self.consumer(key(link)) {
+                    subscription.written(cx, consumer, weight);
+                }
+            }
+            Command::Settle {
+                link,
+                tags,
+                outcome,
+                transaction,
+                confirm,
+            } => {
+                self.settle_tags(key(link), tags.clone(), outcome, transaction)?;
+                if confirm {
+                    self.cx.store.must_sync = true;
+                    self.cx
+                        .outbox
+                        .push(connection, Output::Confirmed { link, tags });
+                }
+            }
+            Command::Declare { transaction } => {
+                let result = self.declare_transaction(connection, transaction);
+                self.cx.outbox.push(
+                    connection,
+                    Output::Declared {
+                        transaction,
+                        result,
+                    },
+                );
+            }
+            Command::Discharge {
+                transaction,
+                commit,
+            } => {
+                let result = answer_to(self.discharge(connection, transaction, commit))?;
+                self.cx.outbox.push(
+                    connection,
+                    Output::Discharged {
+                        transaction,
+                        result,
+                    },
+                );
+            }
+            Command::Detach { link, ending } => self.detach(key(link), ending)?,
+            Command::Disconnect { lost } => self.close_connection(connection, lost)?,
+        }
+        Ok(())
+    }
+
+    fn settle_tags(
+        &mut self,
+        link: LinkKey,
+        tags: RangeInclusive<u64>,
+        outcome: Outcome,
+        transaction: Option<TransactionId>,
+    ) -> Result<()> {
+        let Some((subscription, consumer, cx)) = self.consumer(link) else {
+            return Ok(());
+        };
+        let flights = subscription.take_flights(cx, consumer, tags, transaction.is_some());
+        let settlement = transaction::Settlement {
+            subscription: (subscription.row.address, subscription.row.id),
+            flights,
+            outcome,
+        };
+        match transaction {
+            Some(transaction) => self.stage_settlement(link.connection, transaction, settlement),
+            None => self.settle(settlement),
+        }
+    }
+
+    fn consumer(&mut self, link: LinkKey) -> Option<(&mut Subscription, ConsumerId, &mut Context)> {
+        let receiver = self.receivers.get(&link)?;
+        Some((
+            self.directory.subscription(receiver.subscription)?,
+            receiver.consumer,
+            &mut self.cx,
+        ))
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        self.links_attached += 1;
+        self.links_attached
+    }
+}

@@ -144,6 +144,11 @@ impl PlaceSet {
         places_in(word, span.bits).next()
     }
 
+    pub fn last(&self) -> Option<Place> {
+        let (_, span) = self.spans.last_key_value()?;
+        Some(span.last_word * 64 + u64::from(span.bits.checked_ilog2()?))
+    }
+
     /// The first place in the set from `from` on.
     pub fn next_present(&self, from: Place) -> Option<Place> {
         let word = from / 64;

@@ -55,7 +55,8 @@ pub struct Store {
     pub journal: Box<dyn Journal>,
     next_id: u64,
     reserved_below: u64,
-    must_sync: bool,
+    /// Whether this turn has written anything that a client will be told is durable.
+    pub must_sync: bool,
     cached: BTreeMap<Key, (ReadyBlock, u64)>,
     by_last_use: BTreeMap<u64, Key>,
     uses: u64,
@@ -102,11 +103,6 @@ impl Store {
                 span,
             })
         })
-    }
-
-    /// For a change that could wait, when a client is told that it is durable.
-    pub fn require_sync(&mut self) {
-        self.must_sync = true;
     }
 
     /// Says whether the commit must be synced before anyone hears of it.

@@ -13,6 +13,13 @@ pub struct Now {
     pub steady: Millis,
 }
 
+impl Now {
+    /// The instant on the wall clock when a wait is surely over. `None` if there is no wait.
+    pub fn after(self, wait: Millis) -> Option<Millis> {
+        (wait > 0).then(|| self.wall.saturating_add(wait).saturating_add(1))
+    }
+}
+
 /// A time on either clock, whichever comes first.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Deadline {
@@ -21,6 +28,13 @@ pub struct Deadline {
 }
 
 impl Deadline {
+    pub fn or_sooner(self, other: Self) -> Self {
+        Self {
+            wall: earliest(self.wall, other.wall),
+            steady: earliest(self.steady, other.steady),
+        }
+    }
+
     pub fn has_come(self, now: Now) -> bool {
         self.wall.is_some_and(|at| at <= now.wall) || self.steady.is_some_and(|at| at <= now.steady)
     }

@@ -98,6 +98,11 @@ impl Config {
     }
 
     pub fn is_dead_letter_queue(&self, name: &str) -> bool {
-        name.ends_with(name::DEAD_LETTER_SUFFIX) || self.dead_letter_queues.contains(name)
+        name.ends_with(name::DEAD_LETTER_SUFFIX) || self.names_as_dead_letter_queue(name)
+    }
+
+    /// Whether some entry has this as its `dead_letter_queue` or `expiry_queue`.
+    pub fn names_as_dead_letter_queue(&self, name: &str) -> bool {
+        self.dead_letter_queues.contains(name)
     }
 }

@@ -30,7 +30,7 @@ struct Entry(
 
 /// The fields that most records leave unset.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
-struct Rest(Option<u64>, u64, bool, Option<u32>, Option<u64>);
+struct Rest(Option<u64>, u64, bool, bool, Option<u32>, Option<u64>);
 
 impl Rest {
     fn is_empty(&self) -> bool {
@@ -91,7 +91,14 @@ impl Block {
                     r.due_at,
                     r.expires_at,
                     r.priority,
-                    Rest(r.order_key, r.tick, r.named, r.delivery_limit, r.origin),
+                    Rest(
+                        r.order_key,
+                        r.tick,
+                        r.repeats,
+                        r.named,
+                        r.delivery_limit,
+                        r.origin,
+                    ),
                 )
             })
             .collect();
@@ -123,7 +130,7 @@ impl Block {
                 priority,
                 rest,
             ) = entry;
-            let Rest(order_key, tick, named, delivery_limit, origin) = rest;
+            let Rest(order_key, tick, repeats, named, delivery_limit, origin) = rest;
             let stored = data.slice_ref(data.get(start..)?.get(..length)?);
             let message = Message::from_stored(stored, description_len);
             records.push(Record {
@@ -135,6 +142,7 @@ impl Block {
                 priority,
                 order_key,
                 tick,
+                repeats,
                 named,
                 delivery_limit,
                 origin,

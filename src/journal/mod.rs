@@ -28,6 +28,8 @@ pub enum JournalError {
     Damaged(String),
     #[error("the journal could not be synced: {0}")]
     Sync(std::io::Error),
+    #[error("cannot start the journal's threads: {0}")]
+    Start(std::io::Error),
     #[error("the journal failed: {0}")]
     Sqlite(#[from] rusqlite::Error),
 }

@@ -56,6 +56,23 @@ pub struct SubscriptionRow {
     pub overrun: bool,
 }
 
+impl SubscriptionRow {
+    /// A durable subscription that consumers share, and that takes every message.
+    pub fn named(id: SubscriptionId, address: AddressId, name: &str) -> Self {
+        Self {
+            id,
+            address,
+            name: name.into(),
+            jms_key: None,
+            durable: true,
+            shared: true,
+            selector: None,
+            no_local: None,
+            overrun: false,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SpanKind {
     /// Gone from the address.

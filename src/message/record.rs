@@ -6,6 +6,9 @@ use super::sections::Sections;
 use super::wishes::Wishes;
 use super::{Millis, Repeat};
 
+/// The priority of a message whose header names none.
+pub(crate) const DEFAULT_PRIORITY: u8 = 4;
+
 /// A validated message in its stored form: a JSON description for the journal's
 /// views, then the AMQP sections. Clones share the buffer.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -82,6 +85,8 @@ pub struct Record {
     pub order_key: Option<u64>,
     /// Which delivery of a repeat this is, from 1; 0 if the message does not repeat.
     pub tick: u64,
+    /// Whether it schedules the next tick when it falls due. A copy that has fired does not.
+    pub repeats: bool,
     /// Whether the message is pending under a schedule id.
     pub named: bool,
     /// The message's own limit on attempts.
@@ -89,4 +94,25 @@ pub struct Record {
     /// A hash of the sender's container id, kept only where a no-local subscription needs it.
     pub origin: Option<u64>,
     pub message: Message,
+}
+
+impl Record {
+    /// A message that asks for nothing special.
+    pub fn new(id: u64, enqueued_at: Millis, message: Message) -> Self {
+        Self {
+            id,
+            sequence: 0,
+            enqueued_at,
+            due_at: None,
+            expires_at: None,
+            priority: DEFAULT_PRIORITY,
+            order_key: None,
+            tick: 0,
+            repeats: false,
+            named: false,
+            delivery_limit: None,
+            origin: None,
+            message,
+        }
+    }
 }

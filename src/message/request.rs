@@ -9,6 +9,15 @@ pub enum Kind {
     Topic,
 }
 
+impl std::fmt::Display for Kind {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(match self {
+            Self::Queue => "queue",
+            Self::Topic => "topic",
+        })
+    }
+}
+
 /// A sender's wishes, checked and with relative times resolved.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Request {

@@ -87,7 +87,11 @@ pub mod header {
 
     /// 0 to 9; 4 if the field is null.
     pub fn priority(field: super::Value<'_>) -> u8 {
-        field.as_u64().map_or(4, |level| level.min(9) as u8)
+        field
+            .as_u64()
+            .map_or(crate::message::record::DEFAULT_PRIORITY, |level| {
+                level.min(9) as u8
+            })
     }
 }
 

@@ -7,11 +7,9 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::{Schedule, name_of};
+use crate::broker::context::Budget;
 use crate::broker::store::{Draft, Store};
 use crate::journal::{BlockId, Change, Head, Result, Slot};
-
-/// A message of this many bytes counts as one more against a slice's budget.
-const BYTES_PER_UNIT: usize = 512;
 
 #[derive(Default)]
 pub(super) struct Merge {
@@ -27,7 +25,7 @@ impl Schedule {
     }
 
     /// Starts a merge or goes on with one, taking what it moves out of `budget`.
-    pub fn merge(&mut self, store: &mut Store, budget: &mut usize) -> Result<()> {
+    pub fn merge(&mut self, store: &mut Store, budget: &mut Budget) -> Result<()> {
         if !self.is_merging() {
             self.start_merge(store)?;
         }
@@ -43,12 +41,12 @@ impl Schedule {
             let (slot, record) = self.first_of(store, head.block)?;
             if !draft.has_room_for(&record) {
                 self.write_merged(store, &mut draft)?;
-                if *budget == 0 {
+                if budget.is_spent() {
                     self.merge.sources.push(Reverse(head));
                     return Ok(());
                 }
             }
-            *budget = budget.saturating_sub(1 + record.message.size() / BYTES_PER_UNIT);
+            budget.spend(record.message.size());
             draft.push(record);
             let next = self.vacate(store, slot)?;
             self.merge.sources.extend(next.map(Reverse));

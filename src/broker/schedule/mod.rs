@@ -196,6 +196,13 @@ impl Schedule {
         .map(|()| true)
     }
 
+    /// The id of the message that is due next.
+    pub fn next_id(&mut self, store: &mut Store) -> Result<Option<u64>> {
+        self.seal(store)?;
+        self.read_heads(store)?;
+        Ok(self.heads.first().map(|head| head.message))
+    }
+
     /// Takes the next message, with its name, if it is due by `time`.
     pub fn pop(
         &mut self,

@@ -61,7 +61,7 @@ impl Checkpointer {
                     && report.send(catch_up(&own, &shared_file, &pages)).is_ok()
                 {}
             })
-            .map_err(JournalError::Sync)?;
+            .map_err(JournalError::Start)?;
         Ok(Self {
             wal_pages,
             baseline: 0,

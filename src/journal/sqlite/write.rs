@@ -4,17 +4,13 @@ use rusqlite::params;
 
 use super::{SqliteJournal, bits};
 use crate::journal::{Block, Change, JournalError, Result};
-use crate::message::Kind;
 
 impl SqliteJournal {
     pub(super) fn apply(&mut self, change: Change<'_>) -> Result<usize> {
         match change {
             Change::ReserveIdsBelow(id) => self.execute("UPDATE id_counter SET reserved_below = ?", [id]),
             Change::AddAddress(row) => {
-                let kind = match row.kind {
-                    Kind::Queue => "queue",
-                    Kind::Topic => "topic",
-                };
+                let kind = row.kind.to_string();
                 self.execute(
                     "INSERT INTO nodes (id, name, kind, temporary) VALUES (?, ?, ?, ?)",
                     (row.id.0, &row.name, kind, row.temporary),

@@ -175,6 +175,7 @@ fn record(message: Message) -> Record {
         tick: 0,
         named: false,
         delivery_limit: None,
+        repeats: false,
         origin: None,
         message,
     }

@@ -1,0 +1,141 @@
+//! `max_size`, `max_message_size` and the policies that discard.
+
+use super::Address;
+use super::rules::Capacity;
+use crate::broker::log::Log;
+use crate::broker::outbox::LinkKey;
+use crate::broker::store::Store;
+use crate::broker::subscription::Subscription;
+use crate::config::Overflow;
+use crate::journal::Result;
+use crate::message::{Kind, Millis};
+
+/// The `max_size` of a capacity that discards in this way.
+fn limit_for(capacity: Option<Capacity>, overflow: Overflow) -> Option<u64> {
+    capacity
+        .filter(|capacity| capacity.overflow == overflow)
+        .map(|capacity| capacity.max_size)
+}
+
+/// Whether a topic's subscription is full by a limit of its own, and passes over new messages.
+pub(super) fn discards_newest(subscription: &Subscription, log: &Log) -> bool {
+    let limit = limit_for(
+        Capacity::of(&subscription.settings),
+        Overflow::DiscardNewest,
+    );
+    limit.is_some_and(|limit| subscription.backlog(log) >= limit)
+}
+
+impl Address {
+    /// What counts against `max_size`: all that a queue holds, or the lag of a topic's slowest subscriber.
+    fn size(&self) -> u64 {
+        let backlogs = self
+            .subscriptions
+            .iter()
+            .map(|subscription| subscription.backlog(&self.log));
+        let scheduled = if self.row.kind == Kind::Queue {
+            self.schedule.len()
+        } else {
+            0
+        };
+        backlogs.max().unwrap_or(0) + scheduled
+    }
+
+    fn special_subscriptions(&self) -> &[Subscription] {
+        if self.has_special_subscriptions {
+            &self.subscriptions
+        } else {
+            &[]
+        }
+    }
+
+    pub fn max_message_size(&self) -> Option<usize> {
+        let of_subscriptions = self
+            .special_subscriptions()
+            .iter()
+            .filter_map(|s| s.settings.max_message_size);
+        of_subscriptions.chain(self.rules.max_message_size).min()
+    }
+
+    /// The limit that keeps `count` more messages out, if any does.
+    pub fn shortage(&self, count: u64) -> Option<Capacity> {
+        let own = self.rules.capacity.filter(|capacity| {
+            let kept = if capacity.overflow == Overflow::DiscardOldest {
+                0
+            } else {
+                self.size()
+            };
+            kept + count > capacity.max_size
+        });
+        own.or_else(|| {
+            self.special_subscriptions()
+                .iter()
+                .find_map(|subscription| {
+                    Capacity::of(&subscription.settings).filter(|capacity| {
+                        matches!(capacity.overflow, Overflow::Reject | Overflow::Block)
+                            && subscription.backlog(&self.log) + count > capacity.max_size
+                    })
+                })
+        })
+    }
+
+    /// Whether a message that has no sender to refuse or block is dropped. If not, it may exceed `max_size`.
+    pub fn discards_arrivals(&self) -> bool {
+        limit_for(self.rules.capacity, Overflow::DiscardNewest)
+            .is_some_and(|limit| self.size() >= limit)
+    }
+
+    /// Gives the links that were to be told of a loss, and have had one.
+    pub(super) fn discard_oldest(&mut self, store: &mut Store) -> Result<Vec<LinkKey>> {
+        let shared_limit = limit_for(self.rules.capacity, Overflow::DiscardOldest);
+        let mut overrun = Vec::new();
+        if self.row.kind == Kind::Queue {
+            while shared_limit.is_some_and(|limit| self.size() > limit)
+                && self.discard_from_queue(store)?
+            {}
+            return Ok(overrun);
+        }
+        for subscription in &mut self.subscriptions {
+            let own_limit = limit_for(
+                Capacity::of(&subscription.settings),
+                Overflow::DiscardOldest,
+            );
+            trim(subscription, store, &self.log, own_limit)?;
+            if trim(subscription, store, &self.log, shared_limit)? {
+                overrun.extend(subscription.links_intolerant_of_loss());
+                subscription.set_overrun(store, !subscription.has_consumers())?;
+            }
+        }
+        Ok(overrun)
+    }
+
+    /// Of the oldest ready message and the next scheduled one, discards the one that was sent first.
+    fn discard_from_queue(&mut self, store: &mut Store) -> Result<bool> {
+        let Some(subscription) = self.subscriptions.first_mut() else {
+            return Ok(false);
+        };
+        let scheduled = self.schedule.next_id(store)?;
+        match subscription.oldest(store, &self.log)? {
+            Some((place, id)) if scheduled.is_none_or(|scheduled| id < scheduled) => {
+                subscription.discard(store, &self.log, place).map(|_| true)
+            }
+            _ => Ok(self.schedule.pop(store, Millis::MAX)?.is_some()),
+        }
+    }
+}
+
+/// Says whether it discarded a message that no consumer had been given.
+fn trim(
+    subscription: &mut Subscription,
+    store: &mut Store,
+    log: &Log,
+    limit: Option<u64>,
+) -> Result<bool> {
+    let mut lost = false;
+    while limit.is_some_and(|limit| subscription.backlog(log) > limit)
+        && let Some((place, _)) = subscription.oldest(store, log)?
+    {
+        lost |= subscription.discard(store, log, place)?;
+    }
+    Ok(lost)
+}

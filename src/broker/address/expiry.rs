@@ -1,0 +1,43 @@
+//! Removes expired messages that no consumer comes for.
+
+use super::Address;
+use crate::broker::context::{Budget, Context};
+use crate::broker::time::earliest;
+use crate::journal::{Change, Result};
+use crate::message::Millis;
+
+/// A block is not visited more often than this. Dispatch checks each message exactly.
+const INTERVAL: Millis = 100;
+
+impl Address {
+    pub(super) fn expire(&mut self, cx: &mut Context, mut budget: Budget) -> Result<()> {
+        let (address, now) = (self.row.id, cx.now.wall);
+        if self.log.next_expiry.is_none_or(|at| at > now) {
+            return Ok(());
+        }
+        self.log.seal(&mut cx.store)?;
+        loop {
+            let next = cx.store.journal.next_expiry(address)?;
+            self.log.next_expiry = next.map(|(at, _)| at);
+            let Some((_, first)) = next.filter(|(at, _)| *at <= now && !budget.is_spent()) else {
+                return Ok(());
+            };
+            let block = cx.store.ready(address, first)?.clone();
+            let mut next_expiry = None;
+            for subscription in &mut self.subscriptions {
+                next_expiry = earliest(next_expiry, subscription.expire(cx, &block)?);
+            }
+            block
+                .block
+                .records()
+                .iter()
+                .for_each(|record| budget.spend(record.message.size()));
+            let next_expiry = next_expiry.map(|at| at.max(now + INTERVAL));
+            cx.store.write(Change::NextExpiry {
+                address,
+                first,
+                next_expiry,
+            })?;
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! What a topic keeps for replay, and where a new subscription begins.
+//!
+//! A topic uses one lane, so a message's place is its sequence number less one.
+
+use super::Address;
+use crate::broker::api::Start;
+use crate::broker::context::{Attempt, Context, refuse};
+use crate::broker::log::ready_time;
+use crate::broker::store::Store;
+use crate::config::Retain;
+use crate::journal::{Place, Result};
+use crate::message::{Condition, Millis};
+
+/// Messages are retained up to this much longer than asked.
+const INTERVAL: Millis = 1000;
+
+impl Address {
+    /// Lets go of what has been retained for long enough, and gives the first place that has not.
+    pub(super) fn apply_retention(&mut self, cx: &mut Context) -> Result<Place> {
+        let end = self.log.length();
+        let keep_from = match self.rules.retain {
+            Retain::Nothing => return Ok(Place::MAX),
+            Retain::Count(count) => end.saturating_sub(count).max(self.keep_from),
+            Retain::Duration(_) if self.retention_due.is_some_and(|due| due > cx.now.wall) => {
+                self.keep_from
+            }
+            Retain::Duration(duration) => {
+                let first = self.first_ready_at(
+                    &mut cx.store,
+                    self.keep_from,
+                    cx.now.wall.saturating_sub(duration),
+                )?;
+                self.retention_due = None;
+                if first < end {
+                    let since = ready_time(self.log.get(&mut cx.store, first)?);
+                    self.retention_due =
+                        Some(since.saturating_add(duration).saturating_add(INTERVAL));
+                }
+                first
+            }
+        };
+        self.log.unwanted.insert_range(self.keep_from..keep_from);
+        self.keep_from = keep_from;
+        Ok(keep_from)
+    }
+
+    /// The first place from `low` on whose message became ready at `time` or later.
+    fn first_ready_at(&self, store: &mut Store, mut low: Place, time: Millis) -> Result<Place> {
+        let mut high = self.log.length();
+        while low < high {
+            let middle = low.midpoint(high);
+            if ready_time(self.log.get(store, middle)?) < time {
+                low = middle + 1;
+            } else {
+                high = middle;
+            }
+        }
+        Ok(low)
+    }
+
+    pub fn start_place(
+        &self,
+        store: &mut Store,
+        start: Option<Start>,
+        loss_tolerant: bool,
+    ) -> Attempt<Place> {
+        let (first, end) = (self.log.whole_from(), self.log.length());
+        let place = match start.unwrap_or(Start::Next) {
+            Start::First => Some(first),
+            Start::Next => Some(end),
+            Start::Sequence(sequence) => {
+                Some(sequence.saturating_sub(1)).filter(|place| (first..=end).contains(place))
+            }
+            Start::Time(time) if self.log.released_time >= Some(time) => None,
+            Start::Time(time) => Some(self.first_ready_at(store, first, time)?),
+        };
+        match place {
+            Some(place) => Ok(place),
+            None if loss_tolerant => Ok(first),
+            None => refuse(
+                Condition::NotFound,
+                format!(
+                    "topic {:?} does not hold that start position: it can start at sequence numbers {} to {}; \
+                     set loss-tolerant to start at the first of them",
+                    self.row.name,
+                    first + 1,
+                    end + 1
+                ),
+            ),
+        }
+    }
+}

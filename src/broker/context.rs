@@ -1,0 +1,82 @@
+//! What every part of the broker works with during a turn.
+
+use std::sync::Arc;
+
+use super::outbox::Outbox;
+use super::store::Store;
+use super::time::Now;
+use crate::journal::{AddressId, JournalError, Place};
+use crate::message::{Condition, DeadLetterReason, Millis, Refusal};
+
+pub struct Context {
+    pub store: Store,
+    pub outbox: Outbox,
+    /// The same for a whole turn.
+    pub now: Now,
+    pub random: fastrand::Rng,
+    /// Carried out before the turn's commit, and before any message is deleted.
+    pub departures: Vec<Departure>,
+}
+
+/// A message on its way to a dead-letter or expiry queue.
+pub struct Departure {
+    pub address: AddressId,
+    pub place: Place,
+    /// The name of the queue or subscription that gave it up.
+    pub queue: Arc<str>,
+    pub destination: String,
+    pub reason: DeadLetterReason,
+    pub error: Option<String>,
+    pub expires_at: Option<Millis>,
+}
+
+/// Why a request was not carried out.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// The client is told, and the broker goes on.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Journal(#[from] JournalError),
+}
+
+pub type Attempt<T> = Result<T, Failure>;
+
+pub fn refuse<T>(condition: Condition, description: impl Into<String>) -> Attempt<T> {
+    Err(Refusal::new(condition, description).into())
+}
+
+/// Separates what the client is told from what stops the broker.
+pub fn answer_to<T>(attempt: Attempt<T>) -> Result<Result<T, Refusal>, JournalError> {
+    match attempt {
+        Ok(value) => Ok(Ok(value)),
+        Err(Failure::Refused(refusal)) => Ok(Err(refusal)),
+        Err(Failure::Journal(error)) => Err(error),
+    }
+}
+
+/// How much work may still be done in this turn, so that no address holds up the others.
+#[derive(Debug, Clone, Copy)]
+pub struct Budget(pub usize);
+
+impl Budget {
+    /// A message of this many bytes counts as one more.
+    const BYTES_PER_STEP: usize = 1024;
+
+    pub fn is_spent(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn spend(&mut self, message_size: usize) {
+        self.0 = self.0.saturating_sub(Self::cost(message_size));
+    }
+
+    pub fn cost(message_size: usize) -> usize {
+        1 + message_size / Self::BYTES_PER_STEP
+    }
+
+    /// A fair part for one of `takers`, but enough to be worth a turn.
+    pub fn share(self, takers: usize) -> Self {
+        Self((self.0 / takers.max(1)).max(64))
+    }
+}

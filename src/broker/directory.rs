@@ -1,0 +1,256 @@
+//! All addresses and subscriptions: finding, creating and deleting them, and which need a turn.
+
+use std::collections::{BTreeSet, HashMap};
+
+use rustc_hash::FxHashMap;
+
+use super::address::{Address, is_wildcard_topic};
+use super::api::ConnectionId;
+use super::context::Context;
+use super::subscription::Subscription;
+use super::time::{Deadline, Timers};
+use crate::config::{Config, Pattern};
+use crate::journal::{
+    AddressId, AddressRow, Change, Place, Result, SubscriptionId, SubscriptionRow, Totals,
+};
+use crate::message::Kind;
+
+struct Entry {
+    address: Address,
+    is_busy: bool,
+    /// What `timers` and `unmerged` have it filed under.
+    deadline: Deadline,
+    unmerged: usize,
+}
+
+#[derive(Default)]
+pub struct Directory {
+    entries: FxHashMap<AddressId, Box<Entry>>,
+    /// Indexed by kind.
+    names: [HashMap<String, AddressId>; 2],
+    jms_keys: HashMap<String, (AddressId, SubscriptionId)>,
+    topic_subscriptions: usize,
+    /// Which addresses take copies from which topics.
+    listening: Vec<(Pattern, AddressId)>,
+    /// The addresses that this turn must serve and save, in the order that they asked.
+    busy: Vec<AddressId>,
+    pub timers: Timers,
+    /// Addresses by the memory that their new scheduled messages occupy.
+    unmerged: BTreeSet<(usize, AddressId)>,
+    unmerged_weight: usize,
+}
+
+impl Directory {
+    pub fn population(&self) -> usize {
+        self.entries.len() + self.topic_subscriptions
+    }
+
+    pub fn find(&self, kind: Kind, name: &str) -> Option<AddressId> {
+        self.names[kind as usize].get(name).copied()
+    }
+
+    pub fn find_jms(&self, key: &str) -> Option<(AddressId, SubscriptionId)> {
+        self.jms_keys.get(key).copied()
+    }
+
+    pub fn get(&self, id: AddressId) -> Option<&Address> {
+        self.entries.get(&id).map(|entry| &entry.address)
+    }
+
+    /// The only way to change an address, so that no change goes unsaved.
+    pub fn touch(&mut self, id: AddressId) -> Option<&mut Address> {
+        let entry = self.entries.get_mut(&id)?;
+        if !std::mem::replace(&mut entry.is_busy, true) {
+            self.busy.push(id);
+        }
+        Some(&mut entry.address)
+    }
+
+    pub fn subscription(
+        &mut self,
+        (address, id): (AddressId, SubscriptionId),
+    ) -> Option<&mut Subscription> {
+        self.touch(address)?.subscription(id)
+    }
+
+    pub fn busy(&self) -> &[AddressId] {
+        &self.busy
+    }
+
+    /// With an owner, the address is temporary.
+    pub fn create(
+        &mut self,
+        cx: &mut Context,
+        config: &Config,
+        kind: Kind,
+        name: &str,
+        owner: Option<ConnectionId>,
+    ) -> Result<AddressId> {
+        let id = AddressId(cx.store.next_id());
+        let row = AddressRow {
+            id,
+            name: name.into(),
+            kind,
+            temporary: owner.is_some(),
+        };
+        cx.store.write(Change::AddAddress(&row))?;
+        let mut address = Address::load(cx, config, row, Totals::default(), &[])?;
+        address.owner = owner;
+        self.insert(address);
+        if kind == Kind::Queue {
+            let row = SubscriptionRow::named(SubscriptionId(cx.store.next_id()), id, name);
+            self.add_subscription(
+                cx,
+                config,
+                SubscriptionRow {
+                    durable: owner.is_none(),
+                    ..row
+                },
+                Some(0),
+            )?;
+        }
+        Ok(id)
+    }
+
+    pub fn insert(&mut self, mut address: Address) {
+        let id = address.row.id;
+        self.names[address.row.kind as usize].insert(address.row.name.clone(), id);
+        let patterns = address.rules.listens_to.clone();
+        connect_listeners(&self.listening, &mut address);
+        self.entries.insert(
+            id,
+            Box::new(Entry {
+                address,
+                is_busy: false,
+                deadline: Deadline::default(),
+                unmerged: 0,
+            }),
+        );
+        self.touch(id);
+        self.listening
+            .extend(patterns.iter().map(|pattern| (pattern.clone(), id)));
+        self.reconnect_listeners(&patterns);
+    }
+
+    /// Its consumers must have been ended.
+    pub fn delete(&mut self, cx: &mut Context, id: AddressId) -> Result<()> {
+        while let Some(last) = self
+            .get(id)
+            .and_then(|address| address.subscriptions().last())
+        {
+            self.remove_subscription(cx, (id, last.row.id))?;
+        }
+        self.refile(id, Deadline::default(), 0);
+        let Some(Entry { address, .. }) = self.entries.remove(&id).map(|entry| *entry) else {
+            return Ok(());
+        };
+        self.names[address.row.kind as usize].remove(&address.row.name);
+        self.listening.retain(|(_, listener)| *listener != id);
+        self.reconnect_listeners(&address.rules.listens_to);
+        address.schedule.discard(&mut cx.store)?;
+        cx.store.write(Change::DropAddress(id))
+    }
+
+    fn reconnect_listeners(&mut self, changed: &[Pattern]) {
+        for pattern in changed {
+            for (_, id) in self.names[Kind::Topic as usize]
+                .iter()
+                .filter(|(name, _)| pattern.matches(name))
+            {
+                if let Some(entry) = self.entries.get_mut(id) {
+                    connect_listeners(&self.listening, &mut entry.address);
+                }
+            }
+        }
+    }
+
+    /// Creates a subscription at `start`, or with `None` loads it from the journal.
+    pub fn add_subscription(
+        &mut self,
+        cx: &mut Context,
+        config: &Config,
+        row: SubscriptionRow,
+        start: Option<Place>,
+    ) -> Result<()> {
+        self.jms_keys
+            .extend(row.jms_key.clone().map(|key| (key, (row.address, row.id))));
+        let Some(address) = self.touch(row.address) else {
+            return Ok(());
+        };
+        address.add_subscription(&mut cx.store, config, row, start)?;
+        self.topic_subscriptions += usize::from(address.row.kind == Kind::Topic);
+        Ok(())
+    }
+
+    pub fn remove_subscription(
+        &mut self,
+        cx: &mut Context,
+        (address, id): (AddressId, SubscriptionId),
+    ) -> Result<()> {
+        let Some(address) = self.touch(address) else {
+            return Ok(());
+        };
+        if let Some(row) = address.remove_subscription(&mut cx.store, id)? {
+            self.topic_subscriptions -= usize::from(address.row.kind == Kind::Topic);
+            row.jms_key.and_then(|key| self.jms_keys.remove(&key));
+        }
+        Ok(())
+    }
+
+    /// The memory that new scheduled messages occupy, and the address that has most of them.
+    pub fn unmerged(&self) -> (usize, Option<AddressId>) {
+        (
+            self.unmerged_weight,
+            self.unmerged.last().map(|&(_, id)| id),
+        )
+    }
+
+    /// Files a saved address under its new deadline.
+    pub fn file(&mut self, id: AddressId) {
+        if let Some(address) = self.get(id) {
+            self.refile(id, address.deadline(), address.schedule.pinned_weight());
+        }
+    }
+
+    fn refile(&mut self, id: AddressId, deadline: Deadline, unmerged: usize) {
+        let Some(entry) = self.entries.get_mut(&id) else {
+            return;
+        };
+        self.timers.reset(
+            id,
+            std::mem::replace(&mut entry.deadline, deadline),
+            deadline,
+        );
+        let old = std::mem::replace(&mut entry.unmerged, unmerged);
+        if old != unmerged {
+            self.unmerged.remove(&(old, id));
+            self.unmerged
+                .extend((unmerged > 0).then_some((unmerged, id)));
+            self.unmerged_weight = self.unmerged_weight + unmerged - old;
+        }
+    }
+
+    /// Ends a turn. Only addresses with work left stay busy.
+    pub fn rest(&mut self) {
+        self.busy.retain(|id| {
+            self.entries.get_mut(id).is_some_and(|entry| {
+                entry.is_busy = entry.address.has_work();
+                entry.is_busy
+            })
+        });
+        // Those that share a connection's window take turns at being first.
+        if !self.busy.is_empty() {
+            self.busy.rotate_left(1);
+        }
+    }
+}
+
+fn connect_listeners(listening: &[(Pattern, AddressId)], topic: &mut Address) {
+    if topic.row.kind == Kind::Topic && !topic.row.temporary && !is_wildcard_topic(&topic.row) {
+        let matching = listening
+            .iter()
+            .filter(|(pattern, _)| pattern.matches(&topic.row.name));
+        let listeners: BTreeSet<_> = matching.map(|&(_, listener)| listener).collect();
+        topic.listeners = listeners.into_iter().collect();
+    }
+}

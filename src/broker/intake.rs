@@ -1,0 +1,326 @@
+//! Decides the fate of each send: stored, a duplicate, discarded, blocked or refused.
+
+use std::sync::Arc;
+
+use super::Broker;
+use super::address::Address;
+use super::api::TransactionId;
+use super::context::{Attempt, answer_to, refuse};
+use super::directory::Directory;
+use super::outbox::LinkKey;
+use crate::config::Overflow;
+use crate::journal::{AddressId, Change, Result};
+use crate::message::{Condition, Kind, Message, Millis, Record, Refusal, Request};
+
+/// A send that has been checked and routed.
+pub struct Arrival {
+    pub address: AddressId,
+    pub message: Message,
+    /// With the address's `delay` applied.
+    pub request: Request,
+    /// The producer's name and the message's sequence id.
+    sequence: Option<(Arc<str>, u64)>,
+    receipt_to: Option<AddressId>,
+    origin: Option<u64>,
+}
+
+impl Arrival {
+    /// Roughly the memory that it occupies.
+    pub fn weight(&self) -> usize {
+        self.message.stored().len() + size_of::<Self>()
+    }
+
+    /// Whether it adds to the address's size, unless it replaces a message.
+    pub fn takes_room(&self, address: &Address, now: Millis) -> bool {
+        self.request.cancel.is_none()
+            && (address.row.kind == Kind::Queue || self.request.due_at <= Some(now))
+    }
+}
+
+/// Where a send's answer goes.
+#[derive(Clone, Copy)]
+pub struct Reply {
+    pub link: LinkKey,
+    ticket: u64,
+    /// A refusal ends the link, or a later sequence id would make this one's resend a duplicate.
+    sequenced: bool,
+}
+
+pub enum Verdict {
+    Store,
+    /// With the original's id, if that is known.
+    Duplicate(Option<u64>),
+    Discard,
+    /// For up to this long.
+    Wait(Millis),
+}
+
+pub fn still_there(directory: &mut Directory, id: AddressId) -> Attempt<&mut Address> {
+    directory
+        .touch(id)
+        .ok_or_else(|| Refusal::new(Condition::NotFound, "the address no longer exists").into())
+}
+
+pub fn full<T>(address: &Address) -> Attempt<T> {
+    let (kind, name) = (address.row.kind, &address.row.name);
+    refuse(
+        Condition::ResourceLimitExceeded,
+        format!("{kind} {name:?} is full: it has reached its max_size"),
+    )
+}
+
+pub fn not_pending<T>(name: &str) -> Attempt<T> {
+    refuse(
+        Condition::NotFound,
+        format!("no message is pending under the schedule id {name:?}"),
+    )
+}
+
+impl Broker {
+    pub(super) fn send(
+        &mut self,
+        link: LinkKey,
+        ticket: u64,
+        transaction: Option<TransactionId>,
+        content: std::result::Result<(Message, Request), Refusal>,
+    ) -> Result<()> {
+        let Some(sender) = self.senders.get(&link) else {
+            return Ok(());
+        };
+        let sequenced = content.as_ref().map_or(sender.is_named(), |(_, request)| {
+            request.sequence_id.is_some()
+        });
+        let reply = Reply {
+            link,
+            ticket,
+            sequenced,
+        };
+        let arrival = content
+            .map_err(Into::into)
+            .and_then(|(message, request)| self.check(link, message, request));
+        let arrival = answer_to(arrival)?;
+        if let Some(transaction) = transaction {
+            let result = self.stage_send(link.connection, transaction, arrival);
+            return self.reply(reply, result);
+        }
+        let arrival = match arrival {
+            Ok(arrival) => arrival,
+            Err(refusal) => return self.reply(reply, Err(refusal)),
+        };
+        match self.judge(&arrival, Some(link)) {
+            Ok(Verdict::Wait(timeout)) => self.block(arrival, reply, timeout),
+            verdict => self.conclude(arrival, reply, verdict),
+        }
+    }
+
+    pub(super) fn conclude(
+        &mut self,
+        arrival: Arrival,
+        reply: Reply,
+        verdict: Attempt<Verdict>,
+    ) -> Result<()> {
+        let result = answer_to(verdict.and_then(|verdict| self.carry_out(arrival, verdict)))?;
+        self.reply(reply, result)
+    }
+
+    fn reply(&mut self, reply: Reply, result: std::result::Result<(), Refusal>) -> Result<()> {
+        let fatal = result.as_ref().err().filter(|_| reply.sequenced).cloned();
+        self.cx.outbox.sent(reply.link, reply.ticket, result);
+        fatal.map_or(Ok(()), |refusal| self.end_link(reply.link, refusal))
+    }
+
+    fn check(&mut self, link: LinkKey, message: Message, mut request: Request) -> Attempt<Arrival> {
+        let id = match (
+            self.senders.get(&link).and_then(|sender| sender.address),
+            request.to.take(),
+        ) {
+            (Some(id), _) => id,
+            (None, Some((to, kind))) => self.destination(&to, kind)?,
+            (None, None) => {
+                return refuse(
+                    Condition::InvalidField,
+                    "a message on an anonymous link needs a `to` address",
+                );
+            }
+        };
+        let address = still_there(&mut self.directory, id)?;
+        address.mark_used(&self.cx);
+        if let Some(limit) = address
+            .max_message_size()
+            .filter(|limit| message.size() > *limit && request.cancel.is_none())
+        {
+            let (size, name) = (message.size(), &address.row.name);
+            let cause = format!(
+                "the message has {size} bytes, and the max_message_size of {name:?} is {limit}"
+            );
+            return refuse(Condition::MessageSizeExceeded, cause);
+        }
+        if let (None, Some(delay), None) = (request.due_at, address.rules.delay, &request.cancel) {
+            request.due_at = Some(request.arrived_at.saturating_add(delay));
+            if request.absolute_expiry.is_some() && request.absolute_expiry < request.due_at {
+                let cause = format!(
+                    "the message would expire before the delay of {:?} is over",
+                    address.row.name
+                );
+                return refuse(Condition::InvalidField, cause);
+            }
+        }
+        let is_topic = address.row.kind == Kind::Topic;
+        let origin = is_topic
+            .then(|| self.connections.get(&link.connection))
+            .flatten()
+            .map(|connection| connection.origin);
+        let sequence = match request.sequence_id {
+            Some(sequence) => Some((
+                self.claim_for_send(link, id, request.producer_name.as_deref())?,
+                sequence,
+            )),
+            None => None,
+        };
+        let receipt_to = request
+            .receipt_to
+            .as_deref()
+            .map(|to| self.destination(to, None))
+            .transpose()?;
+        Ok(Arrival {
+            address: id,
+            message,
+            request,
+            sequence,
+            receipt_to,
+            origin,
+        })
+    }
+
+    /// `Some` if the message has been stored before.
+    pub(super) fn find_original(&mut self, arrival: &Arrival) -> Attempt<Option<Verdict>> {
+        let store = &mut self.cx.store;
+        if let Some(id) = &arrival.request.deduplication_id
+            && let Some(original) = store.journal.seen(arrival.address, id, self.cx.now.wall)?
+        {
+            return Ok(Some(Verdict::Duplicate(Some(original))));
+        }
+        let Some((name, sequence)) = &arrival.sequence else {
+            return Ok(None);
+        };
+        let producers = &still_there(&mut self.directory, arrival.address)?.producers;
+        let last = producers.last_sequence(store, arrival.address, name)?;
+        Ok((last >= Some(*sequence)).then_some(Verdict::Duplicate(None)))
+    }
+
+    /// A send that is new on a link lines up behind blocked ones; the first of those does not.
+    pub(super) fn judge(&mut self, arrival: &Arrival, new_on: Option<LinkKey>) -> Attempt<Verdict> {
+        if let Some(duplicate) = self.find_original(arrival)? {
+            return Ok(duplicate);
+        }
+        let address = still_there(&mut self.directory, arrival.address)?;
+        let shortage = address.shortage(1);
+        let line = address.blocked.back().filter(|_| new_on.is_some());
+        if shortage.is_none() && line.is_none() {
+            return Ok(Verdict::Store);
+        }
+        let replaces = match &arrival.request.schedule_id {
+            Some(name) => address.schedule.is_pending(&mut self.cx.store, name)?,
+            None => false,
+        };
+        // Passing a blocked send of its own link would make that one look like a duplicate.
+        let keeps_its_place = arrival.sequence.is_some()
+            && new_on
+                .and_then(|link| self.senders.get(&link))
+                .is_some_and(|sender| sender.is_blocked_on(arrival.address));
+        let needs_room = !replaces && arrival.takes_room(address, self.cx.now.wall);
+        match (shortage, line) {
+            _ if !needs_room && !keeps_its_place => Ok(Verdict::Store),
+            (Some(capacity), _) if capacity.overflow == Overflow::Block => {
+                Ok(Verdict::Wait(capacity.block_timeout))
+            }
+            (_, Some(last)) => Ok(Verdict::Wait(last.timeout)),
+            (Some(capacity), None) if capacity.overflow == Overflow::DiscardNewest => {
+                Ok(Verdict::Discard)
+            }
+            _ => full(address),
+        }
+    }
+
+    pub(super) fn carry_out(&mut self, arrival: Arrival, verdict: Verdict) -> Attempt<()> {
+        let address = still_there(&mut self.directory, arrival.address)?;
+        let (store, now) = (&mut self.cx.store, self.cx.now.wall);
+        match verdict {
+            Verdict::Store => {}
+            Verdict::Wait(_) => return full(address),
+            Verdict::Discard => return Ok(self.send_receipt(&arrival, None, None, false)?),
+            Verdict::Duplicate(original) => {
+                return Ok(self.send_receipt(&arrival, original, None, true)?);
+            }
+        }
+        let request = &arrival.request;
+        if let Some(name) = request.cancel.as_ref().or(request.schedule_id.as_ref())
+            && !address.schedule.cancel(store, name)?
+            && request.cancel.is_some()
+        {
+            return not_pending(name);
+        }
+        let id = store.next_id();
+        if let Some((name, sequence)) = &arrival.sequence {
+            address.producers.record(name, *sequence);
+        }
+        if let Some(seen) = &request.deduplication_id {
+            let forget_at = now.saturating_add(address.rules.deduplication_window);
+            store.write(Change::Seen {
+                address: arrival.address,
+                id: seen,
+                message: id,
+                forget_at,
+            })?;
+        }
+        if request.cancel.is_some() {
+            return Ok(());
+        }
+
+        let repeats = request.repeat.is_some();
+        // An instant that had passed on arrival means now, and a repeat counts from there.
+        let due_at = request
+            .due_at
+            .filter(|due| *due >= request.arrived_at)
+            .or(repeats.then_some(now));
+        let lifetime = request.time_to_live.or(address.rules.time_to_live);
+        let expires_at = request
+            .absolute_expiry
+            .or_else(|| Some(due_at.unwrap_or(now).saturating_add(lifetime?)));
+        self.send_receipt(&arrival, Some(id), Some(due_at.unwrap_or(now)), false)?;
+        let Arrival {
+            address,
+            message,
+            request,
+            origin,
+            ..
+        } = arrival;
+        let record = Record {
+            due_at,
+            expires_at,
+            repeats,
+            origin,
+            priority: request.priority,
+            order_key: request.order_key,
+            tick: repeats.into(),
+            delivery_limit: request.delivery_limit,
+            ..Record::new(id, now, message)
+        };
+        Ok(self.enqueue(address, record, request.schedule_id)?)
+    }
+
+    fn send_receipt(
+        &mut self,
+        arrival: &Arrival,
+        id: Option<u64>,
+        due_at: Option<Millis>,
+        duplicate: bool,
+    ) -> Result<()> {
+        let Some(to) = arrival.receipt_to else {
+            return Ok(());
+        };
+        let receipt = arrival.message.receipt(id, due_at, duplicate);
+        let record = Record::new(self.cx.store.next_id(), self.cx.now.wall, receipt);
+        self.relay(to, record)
+    }
+}

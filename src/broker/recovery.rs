@@ -1,0 +1,86 @@
+//! Rebuilds the broker from its journal, and creates what the configuration declares.
+
+use rustc_hash::FxHashMap;
+
+use super::Broker;
+use super::address::Address;
+use crate::journal::{AddressId, Change, Recovered, Result, SubscriptionId, SubscriptionRow};
+use crate::message::Kind;
+
+impl Broker {
+    pub(super) fn recover(&mut self, recovered: Recovered) -> Result<()> {
+        let mut unmerged: FxHashMap<AddressId, Vec<_>> = FxHashMap::default();
+        for block in recovered.unmerged_blocks {
+            unmerged.entry(block.address).or_default().push(block);
+        }
+        let mut temporary = Vec::new();
+        for (row, totals) in recovered.addresses {
+            temporary.extend(row.temporary.then_some(row.id));
+            let blocks = unmerged.remove(&row.id).unwrap_or_default();
+            self.directory.insert(Address::load(
+                &mut self.cx,
+                &self.config,
+                row,
+                totals,
+                &blocks,
+            )?);
+        }
+        for row in recovered.subscriptions {
+            if row.durable {
+                self.directory
+                    .add_subscription(&mut self.cx, &self.config, row, None)?;
+            } else {
+                self.cx.store.write(Change::DropSubscription(row.id))?;
+            }
+        }
+        temporary
+            .into_iter()
+            .try_for_each(|id| self.directory.delete(&mut self.cx, id))
+    }
+
+    pub(super) fn declare(&mut self) -> Result<()> {
+        let config = self.config.clone();
+        for name in config.declared_topics() {
+            self.declare_address(Kind::Topic, name)?;
+        }
+        for name in config.declared_queues() {
+            match name
+                .split_once("::")
+                .filter(|_| !config.is_dead_letter_queue(name))
+            {
+                Some((topic, subscription)) => self.declare_subscription(topic, subscription)?,
+                None => drop(self.declare_address(Kind::Queue, name)?),
+            }
+        }
+        Ok(())
+    }
+
+    fn declare_address(&mut self, kind: Kind, name: &str) -> Result<AddressId> {
+        let id = self.ensure_address(kind, name)?;
+        if let Some(address) = self.directory.touch(id) {
+            address.declared = true;
+        }
+        Ok(id)
+    }
+
+    fn declare_subscription(&mut self, topic: &str, name: &str) -> Result<()> {
+        let topic = self.declare_address(Kind::Topic, topic)?;
+        if self.named_subscription(topic, name).is_some() {
+            return Ok(());
+        }
+        let row = SubscriptionRow::named(SubscriptionId(self.cx.store.next_id()), topic, name);
+        let start = self.directory.get(topic).map(|topic| topic.log.length());
+        self.directory
+            .add_subscription(&mut self.cx, &self.config, row, start)
+    }
+
+    /// For addresses that the broker itself needs, which no limit keeps from being created.
+    pub(super) fn ensure_address(&mut self, kind: Kind, name: &str) -> Result<AddressId> {
+        match self.directory.find(kind, name) {
+            Some(id) => Ok(id),
+            None => self
+                .directory
+                .create(&mut self.cx, &self.config, kind, name, None),
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Moves accepted messages: into schedules, out of them when due, to listeners and to dead-letter queues.
+
+use super::Broker;
+use super::context::{Budget, Departure};
+use super::log::ready_time;
+use crate::journal::{AddressId, Result};
+use crate::message::{Kind, Record};
+
+impl Broker {
+    /// Takes a message into an address. `name` is its schedule id, which must not be pending.
+    pub(super) fn enqueue(
+        &mut self,
+        id: AddressId,
+        record: Record,
+        name: Option<String>,
+    ) -> Result<()> {
+        let Some(address) = self.directory.touch(id) else {
+            return Ok(());
+        };
+        // A message that is due does not overtake others that were due before it.
+        if record.repeats || record.due_at > Some(self.cx.now.wall) || address.is_overdue(&self.cx)
+        {
+            self.newly_scheduled += Budget::cost(record.message.size());
+            address.schedule.add(&mut self.cx.store, record, name)
+        } else {
+            self.publish(id, record)
+        }
+    }
+
+    /// Makes a due message ready, and gives copies to the address's listeners.
+    fn publish(&mut self, id: AddressId, record: Record) -> Result<()> {
+        let Some(address) = self.directory.touch(id) else {
+            return Ok(());
+        };
+        if address.row.kind == Kind::Topic && address.discards_arrivals() {
+            return Ok(());
+        }
+        if address.listeners.is_empty() {
+            return address.append(&mut self.cx.store, record);
+        }
+        let listeners = address.listeners.clone();
+        let copy = Record {
+            message: record.message.from_topic(&address.row.name),
+            ..record.clone()
+        };
+        address.append(&mut self.cx.store, record)?;
+        listeners
+            .iter()
+            .try_for_each(|&listener| self.relay(listener, copy.clone()))
+    }
+
+    /// Takes in a message that the broker itself sends, under the address's own delay and lifetime.
+    pub(super) fn relay(&mut self, id: AddressId, mut record: Record) -> Result<()> {
+        let Some(address) = self
+            .directory
+            .get(id)
+            .filter(|address| !address.discards_arrivals())
+        else {
+            return Ok(());
+        };
+        record.due_at = record
+            .due_at
+            .or_else(|| self.cx.now.after(address.rules.delay?));
+        let lifetime = address.rules.time_to_live;
+        record.expires_at = record
+            .expires_at
+            .or_else(|| Some(ready_time(&record).saturating_add(lifetime?)));
+        self.enqueue(id, record, None)
+    }
+
+    /// Makes an address's due messages ready, as far as the budget goes.
+    pub(super) fn fire(&mut self, id: AddressId, mut budget: Budget) -> Result<()> {
+        while !budget.is_spent()
+            && let Some(address) = self.directory.touch(id)
+            && let Some((mut record, name)) =
+                address.schedule.pop(&mut self.cx.store, self.cx.now.wall)?
+        {
+            budget.spend(record.message.size());
+            if record.repeats {
+                record = self.tick(id, record, name)?;
+            }
+            self.publish(id, record)?;
+        }
+        Ok(())
+    }
+
+    /// Schedules a repeat's next tick, if it has one, and gives the copy that fires now.
+    fn tick(&mut self, id: AddressId, record: Record, name: Option<String>) -> Result<Record> {
+        let (now, due) = (
+            self.cx.now.wall,
+            record.due_at.unwrap_or(record.enqueued_at),
+        );
+        let repeat = record.message.repeat();
+        let (tick, next_due) = repeat.map_or((record.tick, None), |repeat| {
+            repeat.next(record.tick, due, now)
+        });
+        if let Some(next_due) = next_due {
+            let moved = with_expiry_moved(record.clone(), next_due.saturating_sub(due));
+            let next = Record {
+                id: self.cx.store.next_id(),
+                tick: tick.saturating_add(1),
+                due_at: Some(next_due),
+                ..moved
+            };
+            self.enqueue(id, next, name)?;
+        }
+        // Ticks that fire together must not expire by the lifetime of the first of them.
+        let lateness = if tick > record.tick {
+            now.saturating_sub(due)
+        } else {
+            0
+        };
+        Ok(Record {
+            tick,
+            repeats: false,
+            ..with_expiry_moved(record, lateness)
+        })
+    }
+
+    pub(super) fn carry_out_departures(&mut self) -> Result<()> {
+        for departure in std::mem::take(&mut self.cx.departures) {
+            let Departure {
+                address,
+                place,
+                queue,
+                destination,
+                reason,
+                error,
+                expires_at,
+            } = departure;
+            let Some(address) = self.directory.get(address) else {
+                continue;
+            };
+            let old = address.log.get(&mut self.cx.store, place)?;
+            let message = old.message.dead_letter(
+                &address.row.name,
+                &queue,
+                reason,
+                error.as_deref(),
+                expires_at,
+            );
+            let record = Record {
+                message,
+                enqueued_at: self.cx.now.wall,
+                due_at: None,
+                expires_at: None,
+                delivery_limit: None,
+                ..old.clone()
+            };
+            let destination = self.ensure_address(Kind::Queue, &destination)?;
+            self.relay(destination, record)?;
+        }
+        Ok(())
+    }
+}
+
+fn with_expiry_moved(record: Record, by: i64) -> Record {
+    match record.expires_at.filter(|_| by != 0) {
+        Some(at) => Record {
+            expires_at: Some(at.saturating_add(by)),
+            message: record.message.with_expiry_moved(by),
+            ..record
+        },
+        None => record,
+    }
+}

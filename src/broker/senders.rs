@@ -1,0 +1,152 @@
+//! Links that send, and the producer names that they hold.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Broker;
+use super::address::Claim;
+use super::api::{Attachment, Node, Target};
+use super::context::{Attempt, refuse};
+use super::intake::still_there;
+use super::outbox::LinkKey;
+use crate::journal::AddressId;
+use crate::message::{Condition, Refusal};
+
+/// How many pairs of a producer name and an address one link may use.
+const MAX_CLAIMS: usize = 100_000;
+
+pub struct Sender {
+    /// `None` on the anonymous relay.
+    pub address: Option<AddressId>,
+    serial: u64,
+    name: Option<Arc<str>>,
+    claims: Vec<(AddressId, Arc<str>)>,
+    /// How many of its sends are blocked at each address.
+    pub blocked: BTreeMap<AddressId, usize>,
+}
+
+impl Sender {
+    pub fn is_named(&self) -> bool {
+        self.name.is_some() || !self.claims.is_empty()
+    }
+
+    pub fn is_blocked_on(&self, address: AddressId) -> bool {
+        self.blocked.contains_key(&address)
+    }
+}
+
+impl Broker {
+    pub(super) fn attach_sender(&mut self, link: LinkKey, target: Target) -> Attempt<Attachment> {
+        let id = match target.node {
+            None => None,
+            Some(Node::Named { address, kind }) => Some(self.destination(&address, kind)?),
+            Some(Node::Dynamic(kind)) => Some(self.create_temporary(link, kind)?),
+        };
+        let name: Option<Arc<str>> = target.producer_name.map(Arc::from);
+        let sender = Sender {
+            address: id,
+            serial: self.next_serial(),
+            name: name.clone(),
+            claims: Vec::new(),
+            blocked: BTreeMap::new(),
+        };
+        self.senders.insert(link, sender);
+        let Some(id) = id else {
+            return Ok(Attachment::default());
+        };
+
+        let address = still_there(&mut self.directory, id)?;
+        address.senders += 1;
+        let mut attachment = Attachment {
+            address: Some((address.row.name.clone(), address.row.kind)),
+            last_sequence_id: None,
+        };
+        if let Some(name) = name {
+            attachment.last_sequence_id =
+                address
+                    .producers
+                    .last_sequence(&mut self.cx.store, id, &name)?;
+            self.claim(link, id, &name)?;
+        }
+        Ok(attachment)
+    }
+
+    /// Gives the name that a sequenced send goes by: the message's own, else its link's.
+    pub(super) fn claim_for_send(
+        &mut self,
+        link: LinkKey,
+        address: AddressId,
+        name: Option<&str>,
+    ) -> Attempt<Arc<str>> {
+        let Some(name) = name
+            .map(Arc::from)
+            .or_else(|| self.senders.get(&link)?.name.clone())
+        else {
+            let cause =
+                "x-opt-sequence-id needs an x-opt-producer-name, or a link with a producer-name";
+            return refuse(Condition::InvalidField, cause);
+        };
+        self.claim(link, address, &name)?;
+        Ok(name)
+    }
+
+    /// Of two links that use one name at one address, the older is ended.
+    fn claim(&mut self, link: LinkKey, address: AddressId, name: &Arc<str>) -> Attempt<()> {
+        let claims = &mut still_there(&mut self.directory, address)?.producers.claims;
+        let holder = claims.get(&**name).copied();
+        if holder.is_some_and(|holder| holder.link == link) {
+            return Ok(());
+        }
+        let Some(sender) = self.senders.get_mut(&link) else {
+            return Ok(());
+        };
+        let stolen = || {
+            Refusal::new(
+                Condition::LinkStolen,
+                format!("a newer link has the producer name {name:?}"),
+            )
+        };
+        if holder.is_some_and(|holder| holder.serial > sender.serial) {
+            return Err(stolen().into());
+        }
+        if sender.claims.len() >= MAX_CLAIMS {
+            let cause =
+                format!("one link may use {MAX_CLAIMS} pairs of a producer name and an address");
+            return refuse(Condition::ResourceLimitExceeded, cause);
+        }
+        sender.claims.push((address, name.clone()));
+        claims.insert(
+            name.to_string(),
+            Claim {
+                link,
+                serial: sender.serial,
+            },
+        );
+        Ok(holder.map_or(Ok(()), |holder| self.end_link(holder.link, stolen()))?)
+    }
+
+    pub(super) fn remove_sender(&mut self, link: LinkKey) {
+        let Some(sender) = self.senders.remove(&link) else {
+            return;
+        };
+        if let Some(address) = sender.address.and_then(|id| self.directory.touch(id)) {
+            address.senders -= 1;
+            address.mark_used(&self.cx);
+        }
+        for (id, name) in sender.claims {
+            if let Some(address) = self.directory.touch(id)
+                && address
+                    .producers
+                    .claims
+                    .get(&*name)
+                    .is_some_and(|claim| claim.link == link)
+            {
+                address.producers.claims.remove(&*name);
+            }
+        }
+        sender
+            .blocked
+            .into_keys()
+            .for_each(|id| self.drop_blocked(id, link));
+    }
+}

@@ -1,0 +1,246 @@
+//! One link's view of a subscription: its credit, its unsettled deliveries, and how far it has looked.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use crate::broker::api::{Output, Source};
+use crate::broker::log::lane_of;
+use crate::broker::outbox::{LinkKey, Outbox};
+use crate::broker::place_set::PlaceSet;
+use crate::journal::{History, LANES, Place};
+use crate::message::{Millis, Record};
+use crate::selector::Selector;
+
+/// Bounds the memory of a consumer that grants credit and never settles.
+const MAX_UNSETTLED: usize = 1 << 18;
+
+/// Rises in the order of attaching.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ConsumerId(pub u64);
+
+/// The least is served first.
+pub(super) type Rank = (bool, Reverse<i32>, u64, ConsumerId);
+
+/// A delivery that is not settled yet.
+#[derive(Debug, Clone, Copy)]
+pub struct Flight {
+    pub(super) consumer: ConsumerId,
+    pub(super) place: Place,
+    pub(super) history: History,
+    pub(super) expires_at: Option<Millis>,
+    pub(super) delivery_limit: u32,
+    /// When its visibility clock started, unless an earlier flight's started later.
+    pub(super) since: Millis,
+    /// Its visibility ran out and the message went back, so only `accepted` still matters.
+    pub(super) lapsed: bool,
+}
+
+pub struct Consumer {
+    pub(super) id: ConsumerId,
+    pub(super) link: LinkKey,
+    selector: Option<Selector>,
+    pub(super) browses: bool,
+    pub(super) presettled: bool,
+    pub(super) loss_tolerant: bool,
+    visibility: Option<Millis>,
+    priority: i32,
+
+    pub(super) next_tag: u64,
+    limit: u64,
+    draining: bool,
+    drained: bool,
+    transacted: bool,
+    pub(super) unwritten: usize,
+    pub(super) live: BTreeMap<u64, Flight>,
+    pub(super) lapsed: BTreeMap<u64, Flight>,
+    /// It let a delivery's visibility run out, and has settled nothing since.
+    stalled: bool,
+    pub(super) last_served: u64,
+
+    /// Messages that it called undeliverable here.
+    pub(super) barred: PlaceSet,
+    /// If it is choosy: in each lane, it has turned down what is available below this place.
+    scanned: [Place; LANES],
+    /// Messages that its scan would miss: those that came back, and the next of keys that it holds.
+    pub(super) revisit: PlaceSet,
+}
+
+impl Consumer {
+    pub fn new(
+        id: ConsumerId,
+        link: LinkKey,
+        source: &Source,
+        selector: Option<Selector>,
+        browses: bool,
+    ) -> Self {
+        Self {
+            id,
+            link,
+            selector,
+            browses,
+            presettled: source.presettled,
+            loss_tolerant: source.loss_tolerant,
+            visibility: source.visibility,
+            priority: source.priority,
+            next_tag: 0,
+            limit: 0,
+            draining: false,
+            drained: false,
+            transacted: false,
+            unwritten: 0,
+            live: BTreeMap::new(),
+            lapsed: BTreeMap::new(),
+            stalled: false,
+            last_served: 0,
+            barred: PlaceSet::default(),
+            scanned: [0; LANES],
+            revisit: PlaceSet::default(),
+        }
+    }
+
+    /// The link's own visibility comes first, even if it is zero.
+    pub(super) fn inherit_visibility(&mut self, of_queue: Option<Millis>) {
+        self.visibility = self
+            .visibility
+            .or(of_queue)
+            .filter(|visibility| *visibility > 0);
+    }
+
+    pub(super) fn rank(&self) -> Rank {
+        (
+            self.stalled,
+            Reverse(self.priority),
+            self.last_served,
+            self.id,
+        )
+    }
+
+    pub(super) fn grant(&mut self, outbox: &mut Outbox, limit: u64, drain: bool) {
+        self.finish_drain(outbox);
+        (self.limit, self.draining, self.drained) = (limit, drain, false);
+    }
+
+    pub(super) fn finish_drain(&mut self, outbox: &mut Outbox) {
+        if std::mem::take(&mut self.draining) {
+            self.drained = true;
+            outbox.push(
+                self.link.connection,
+                Output::Drained {
+                    link: self.link.link,
+                    limit: self.limit,
+                },
+            );
+        }
+    }
+
+    pub(super) fn has_credit(&self) -> bool {
+        self.next_tag < self.limit
+            && !self.drained
+            && self.live.len() + self.lapsed.len() < MAX_UNSETTLED
+    }
+
+    pub(super) fn has_room(&self, outbox: &Outbox) -> bool {
+        outbox.has_room(self.link.connection, self.unwritten)
+    }
+
+    /// A JMS rollback drains, then releases a prefetch that the application never saw.
+    pub(super) fn is_emptying_prefetch(&self) -> bool {
+        self.transacted && self.drained
+    }
+
+    pub(super) fn wants(&self, place: Place, record: &Record, delivery_count: u32) -> bool {
+        !self.barred.contains(place)
+            && self
+                .selector
+                .as_ref()
+                .is_none_or(|selector| selector.matches(record, delivery_count))
+    }
+
+    /// Any other consumer takes or parks all that it looks at, and needs no memory of it.
+    fn is_choosy(&self) -> bool {
+        self.browses || self.selector.is_some() || !self.barred.is_empty()
+    }
+
+    pub(super) fn scan_from(&self, lane_start: Place) -> Place {
+        self.scanned[lane_of(lane_start)].max(lane_start)
+    }
+
+    pub(super) fn scan_past(&mut self, place: Place) {
+        if self.is_choosy() {
+            self.scanned[lane_of(place)] = place + 1;
+        }
+    }
+
+    pub(super) fn notice_return(&mut self, place: Place) {
+        if place < self.scanned[lane_of(place)] && !self.browses {
+            self.revisit.insert(place);
+        }
+    }
+
+    /// Takes the deliveries that the client has settled.
+    pub(super) fn take(
+        &mut self,
+        tags: RangeInclusive<u64>,
+        transacted: bool,
+        steady: Millis,
+    ) -> Vec<Flight> {
+        if tags.is_empty() {
+            return Vec::new();
+        }
+        let lapsed = self.lapsed.extract_if(tags.clone(), |_, _| true);
+        let live = self.live.extract_if(tags.clone(), |_, _| true);
+        let flights: Vec<_> = lapsed.chain(live).map(|(_, flight)| flight).collect();
+        self.transacted |= transacted;
+        if self.visibility.is_some() && !flights.is_empty() {
+            self.stalled = false;
+            if let Some((_, next)) = self.live.range_mut(tags.end()..).next() {
+                next.since = steady;
+            }
+        }
+        flights
+    }
+
+    /// When the oldest delivery's visibility runs out. No later one's runs out sooner.
+    pub(super) fn next_lapse(&self) -> Option<Millis> {
+        let visibility = self.visibility?;
+        // The steady clock is rounded down, so one more millisecond keeps this from being early.
+        Some(
+            self.live
+                .first_key_value()?
+                .1
+                .since
+                .saturating_add(visibility)
+                .saturating_add(1),
+        )
+    }
+
+    pub(super) fn lapse_oldest(&mut self) -> Option<Flight> {
+        let (tag, flight) = self.live.pop_first()?;
+        if let Some(mut next) = self.live.first_entry() {
+            next.get_mut().since = next.get().since.max(flight.since);
+        }
+        self.stalled = true;
+        self.lapsed.insert(
+            tag,
+            Flight {
+                lapsed: true,
+                ..flight
+            },
+        );
+        Some(flight)
+    }
+
+    /// The message that the client is presumably working on.
+    pub(super) fn oldest_message(&mut self, settled: &PlaceSet) -> Option<Place> {
+        while let Some(oldest) = self.lapsed.first_entry()
+            && settled.contains(oldest.get().place)
+        {
+            oldest.remove();
+        }
+        let lapsed = self.lapsed.first_key_value();
+        lapsed
+            .or(self.live.first_key_value())
+            .map(|(_, flight)| flight.place)
+    }
+}

@@ -1,0 +1,224 @@
+//! Hands available messages to consumers that have credit.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+
+use super::Subscription;
+use super::consumer::{Consumer, ConsumerId, Flight};
+use crate::broker::api::{Delivery, Output};
+use crate::broker::context::{Budget, Context};
+use crate::broker::log::Log;
+use crate::broker::time::earliest;
+use crate::config::{Consumers, ProcessingMode};
+use crate::journal::{History, Place, Result};
+use crate::message::{DeadLetterReason, Record};
+
+impl Subscription {
+    /// Stays awake if the budget runs out. With `more_due`, no drain is answered for lack of messages.
+    pub fn dispatch(
+        &mut self,
+        cx: &mut Context,
+        log: &Log,
+        mut budget: Budget,
+        more_due: bool,
+    ) -> Result<()> {
+        while std::mem::take(&mut self.awake) {
+            self.elect();
+            let served = self
+                .consumers
+                .values()
+                .filter(|consumer| consumer.has_credit() && self.serves(consumer));
+            let mut line: BinaryHeap<_> = served.map(|consumer| Reverse(consumer.rank())).collect();
+            while let Some(mut first) = line.peek_mut() {
+                if budget.is_spent() {
+                    self.awake = true;
+                    return Ok(());
+                }
+                let Reverse((.., id)) = *first;
+                let Some(place) = self.next_place(cx, log, id) else {
+                    PeekMut::pop(first);
+                    continue;
+                };
+                let record = log.get(&mut cx.store, place)?.clone();
+                budget.spend(record.message.size());
+                match (
+                    self.consider(cx, id, place, record)?,
+                    self.consumers.get(&id),
+                ) {
+                    (true, Some(consumer)) => *first = Reverse(consumer.rank()),
+                    _ => drop(PeekMut::pop(first)),
+                }
+            }
+        }
+        for consumer in self.consumers.values_mut() {
+            let has_room = consumer.has_room(&cx.outbox);
+            if !consumer.has_credit() || has_room && !more_due {
+                consumer.finish_drain(&mut cx.outbox);
+            } else if !has_room && consumer.unwritten == 0 {
+                cx.outbox
+                    .wait_for_room(consumer.link.connection, (self.row.address, self.row.id));
+            }
+        }
+        Ok(())
+    }
+
+    /// Under failover, another consumer takes over only when nothing is unsettled, which keeps order.
+    fn elect(&mut self) {
+        let active = self.active.and_then(|id| self.consumers.get(&id));
+        if self.settings.consumers == Consumers::Failover
+            && active.is_none_or(|active| active.live.is_empty())
+        {
+            let ranks = self
+                .consumers
+                .values()
+                .filter(|consumer| !consumer.browses)
+                .map(|consumer| consumer.rank());
+            self.active = ranks
+                .map(|(stalled, priority, _, id)| (stalled, priority, id))
+                .min()
+                .map(|best| best.2);
+        }
+    }
+
+    fn serves(&self, consumer: &Consumer) -> bool {
+        consumer.browses || self.active.is_none_or(|active| active == consumer.id)
+    }
+
+    /// The next message for a consumer to look at, if it can take one.
+    fn next_place(&mut self, cx: &Context, log: &Log, id: ConsumerId) -> Option<Place> {
+        let consumer = self
+            .consumers
+            .get_mut(&id)
+            .filter(|c| c.has_credit() && c.has_room(&cx.outbox))?;
+        while let Some(place) = consumer.revisit.first()
+            && (self.delivered.contains(place) || self.waiting.contains(place))
+        {
+            consumer.revisit.remove(place);
+        }
+        let passed = if consumer.browses {
+            &self.delivered
+        } else {
+            &self.taken
+        };
+        let scanned = log.lanes().find_map(|lane| {
+            Some(passed.next_absent(consumer.scan_from(lane.start)))
+                .filter(|place| *place < lane.end)
+        });
+        let place = scanned.into_iter().chain(consumer.revisit.first()).min()?;
+
+        if self.settings.processing_mode == ProcessingMode::Sequential && !consumer.browses {
+            let behind_retry = |first| first < place || !self.with_history.contains(place);
+            if self.in_flight > 0 || self.waiting.first().is_some_and(behind_retry) {
+                return None;
+            }
+        }
+        consumer.revisit.remove(place);
+        if scanned == Some(place) {
+            consumer.scan_past(place);
+        }
+        Some(place)
+    }
+
+    /// Delivers, parks, expires or passes over one message. Says whether the consumer may go on.
+    fn consider(
+        &mut self,
+        cx: &mut Context,
+        id: ConsumerId,
+        place: Place,
+        record: Record,
+    ) -> Result<bool> {
+        let expires_at = self.expiry_of(&record);
+        if expires_at.is_some_and(|at| at <= cx.now.wall) {
+            self.give_up(
+                cx,
+                place,
+                record.order_key,
+                DeadLetterReason::Expired,
+                None,
+                expires_at,
+            )?;
+            return Ok(true);
+        }
+        let delayed_until = self.delayed_time(&record).filter(|at| *at > cx.now.wall);
+        let history = History {
+            order_key: record.order_key,
+            ..self.history(&mut cx.store, place)?
+        };
+        let Some(consumer) = self.consumers.get_mut(&id) else {
+            return Ok(false);
+        };
+        if delayed_until.is_some() {
+            consumer.notice_return(place);
+            self.delayed_until = earliest(self.delayed_until, delayed_until);
+            return Ok(false);
+        }
+
+        self.servings += 1;
+        // A long search takes turns with the other consumers, like a delivery.
+        if self.waiting.contains(place) || !consumer.wants(place, &record, history.delivery_count) {
+            consumer.last_served = self.servings;
+            return Ok(true);
+        }
+        let browses = consumer.browses;
+        if !browses
+            && record
+                .order_key
+                .is_some_and(|key| !self.claim_key(key, place, id))
+        {
+            return Ok(true);
+        }
+        let flight = Flight {
+            consumer: id,
+            place,
+            history,
+            expires_at,
+            delivery_limit: record
+                .delivery_limit
+                .unwrap_or(self.settings.delivery_limit),
+            since: cx.now.steady,
+            lapsed: false,
+        };
+        self.deliver(cx, flight, record).map(|()| true)
+    }
+
+    fn deliver(&mut self, cx: &mut Context, flight: Flight, record: Record) -> Result<()> {
+        let Some(consumer) = self.consumers.get_mut(&flight.consumer) else {
+            return Ok(());
+        };
+        let (link, tag) = (consumer.link, consumer.next_tag);
+        let delivery = Delivery {
+            link: link.link,
+            tag,
+            delivery_count: flight.history.delivery_count,
+            record,
+        };
+        let unwritten = consumer.unwritten + delivery.weight();
+        cx.outbox
+            .account(link.connection, &mut consumer.unwritten, unwritten);
+        cx.outbox.push(link.connection, Output::Deliver(delivery));
+        consumer.next_tag += 1;
+        consumer.last_served = self.servings;
+        if consumer.browses {
+            return Ok(());
+        }
+        self.in_flight += 1;
+        self.taken.insert(flight.place);
+        self.delivered.insert(flight.place);
+        if consumer.presettled {
+            return self.accept(cx, &flight);
+        }
+        consumer.live.insert(tag, flight);
+        Ok(())
+    }
+
+    /// Makes a message available to every consumer.
+    pub(super) fn offer(&mut self, place: Place) {
+        if self.taken.remove(place) {
+            self.consumers
+                .values_mut()
+                .for_each(|consumer| consumer.notice_return(place));
+            self.awake = true;
+        }
+    }
+}

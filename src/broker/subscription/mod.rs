@@ -1,0 +1,237 @@
+//! One reader of an address's log, and the consumers that share it.
+//!
+//! A queue has one subscription, and a topic any number. Each message is, to a subscription,
+//! available, parked behind its key, with a consumer, waiting for a retry, or settled.
+
+mod consumer;
+mod dispatch;
+mod keys;
+mod retry;
+mod settle;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+pub use consumer::{Consumer, ConsumerId, Flight};
+
+use super::context::{Attempt, Context, refuse};
+use super::log::{Log, ready_time};
+use super::outbox::LinkKey;
+use super::place_set::PlaceSet;
+use super::store::Store;
+use super::time::{Deadline, earliest};
+use crate::config::{Consumers, QueueSettings};
+use crate::journal::{Change, JournalError, Place, Result, SpanKind, SubscriptionRow};
+use crate::message::{Condition, Millis, Record};
+use crate::selector::Selector;
+
+pub struct Subscription {
+    pub row: SubscriptionRow,
+    /// The name that its settings and dead letters go by.
+    queue_name: Arc<str>,
+    pub settings: QueueSettings,
+    selector: Option<Selector>,
+
+    /// Includes all that came before the subscription began.
+    pub settled: PlaceSet,
+    /// Settled, or with a consumer.
+    delivered: PlaceSet,
+    /// All but the available messages.
+    taken: PlaceSet,
+    waiting: PlaceSet,
+    /// Messages that have a [`crate::journal::History`] in the journal.
+    with_history: PlaceSet,
+    /// Settled since the address last looked.
+    pub newly_settled: PlaceSet,
+    keys: FxHashMap<u64, keys::Key>,
+    in_flight: u64,
+
+    consumers: BTreeMap<ConsumerId, Box<Consumer>>,
+    /// Under `consumers = "failover"`, the one that is served.
+    active: Option<ConsumerId>,
+    servings: u64,
+    /// Whether a dispatch might find something to do.
+    pub awake: bool,
+    /// No later than the earliest retry.
+    next_retry: Option<Millis>,
+    /// When the subscription's own `delay` lets the next message go.
+    delayed_until: Option<Millis>,
+    pub saved_backlog: Option<u64>,
+}
+
+impl Subscription {
+    /// A new subscription that passes over every place below `start`.
+    pub fn create(
+        store: &mut Store,
+        row: SubscriptionRow,
+        queue_name: &str,
+        settings: QueueSettings,
+        start: Place,
+    ) -> Result<Self> {
+        store.write(Change::PutSubscription(&row))?;
+        let mut passed = if row.durable {
+            PlaceSet::stored(Vec::new())
+        } else {
+            PlaceSet::default()
+        };
+        passed.insert_range(0..start);
+        Self::new(row, queue_name, settings, passed.clone(), passed)
+    }
+
+    pub fn load(
+        store: &mut Store,
+        row: SubscriptionRow,
+        queue_name: &str,
+        settings: QueueSettings,
+    ) -> Result<Self> {
+        let settled = store.load_set(row.id.0, SpanKind::Settled)?;
+        let delivered = store.load_set(row.id.0, SpanKind::Delivered)?;
+        let mut subscription = Self::new(row, queue_name, settings, settled, delivered)?;
+        subscription.recover_histories(store)?;
+        Ok(subscription)
+    }
+
+    fn new(
+        row: SubscriptionRow,
+        queue_name: &str,
+        settings: QueueSettings,
+        settled: PlaceSet,
+        delivered: PlaceSet,
+    ) -> Result<Self> {
+        let selector = row.selector.as_deref().map(Selector::parse).transpose();
+        let selector = selector.map_err(|refusal| JournalError::Damaged(refusal.description))?;
+        let mut taken = PlaceSet::default();
+        taken.insert_all(&settled);
+        Ok(Self {
+            row,
+            queue_name: queue_name.into(),
+            settings,
+            selector,
+            settled,
+            delivered,
+            taken,
+            waiting: PlaceSet::default(),
+            with_history: PlaceSet::default(),
+            newly_settled: PlaceSet::default(),
+            keys: FxHashMap::default(),
+            in_flight: 0,
+            consumers: BTreeMap::new(),
+            active: None,
+            servings: 0,
+            awake: false,
+            next_retry: None,
+            delayed_until: None,
+            saved_backlog: None,
+        })
+    }
+
+    pub fn backlog(&self, log: &Log) -> u64 {
+        log.length().saturating_sub(self.settled.len())
+    }
+
+    /// Whether it takes only some of its topic's messages.
+    pub fn filters(&self) -> bool {
+        self.selector.is_some() || self.row.no_local.is_some()
+    }
+
+    pub fn wants(&self, record: &Record) -> bool {
+        self.row
+            .no_local
+            .is_none_or(|origin| record.origin != Some(origin))
+            && self
+                .selector
+                .as_ref()
+                .is_none_or(|selector| selector.matches(record, 0))
+    }
+
+    /// When the subscription's own `delay` lets a message go, if that applies.
+    fn delayed_time(&self, record: &Record) -> Option<Millis> {
+        let delay = self.settings.delay.filter(|_| record.due_at.is_none())?;
+        Some(record.enqueued_at.saturating_add(delay).saturating_add(1))
+    }
+
+    pub fn expiry_of(&self, record: &Record) -> Option<Millis> {
+        record.expires_at.or_else(|| {
+            let lifetime = self.settings.time_to_live?;
+            Some(
+                self.delayed_time(record)
+                    .unwrap_or(ready_time(record))
+                    .saturating_add(lifetime),
+            )
+        })
+    }
+
+    pub fn has_consumers(&self) -> bool {
+        !self.consumers.is_empty()
+    }
+
+    pub fn links(&self) -> impl Iterator<Item = LinkKey> + '_ {
+        self.consumers.values().map(|consumer| consumer.link)
+    }
+
+    /// The links that must be told when a message is discarded before they have seen it.
+    pub fn links_intolerant_of_loss(&self) -> impl Iterator<Item = LinkKey> + '_ {
+        self.consumers
+            .values()
+            .filter(|consumer| !consumer.loss_tolerant)
+            .map(|consumer| consumer.link)
+    }
+
+    pub fn add_consumer(&mut self, mut consumer: Consumer) -> Attempt<()> {
+        let exclusive = !self.row.shared || self.settings.consumers == Consumers::Exclusive;
+        if exclusive && !consumer.browses && self.consumers.values().any(|other| !other.browses) {
+            let name = &self.queue_name;
+            return refuse(
+                Condition::ResourceLocked,
+                format!("{name:?} allows one consumer at a time, and has one"),
+            );
+        }
+        consumer.inherit_visibility(self.settings.visibility);
+        self.consumers.insert(consumer.id, Box::new(consumer));
+        Ok(())
+    }
+
+    pub fn grant_credit(&mut self, cx: &mut Context, id: ConsumerId, limit: u64, drain: bool) {
+        if let Some(consumer) = self.consumers.get_mut(&id) {
+            consumer.grant(&mut cx.outbox, limit, drain);
+            self.awake = true;
+        }
+    }
+
+    pub fn written(&mut self, cx: &mut Context, id: ConsumerId, weight: usize) {
+        if let Some(consumer) = self.consumers.get_mut(&id) {
+            let rest = consumer.unwritten.saturating_sub(weight);
+            cx.outbox
+                .account(consumer.link.connection, &mut consumer.unwritten, rest);
+            self.awake = true;
+        }
+    }
+
+    pub fn deadline(&self) -> Deadline {
+        Deadline {
+            wall: earliest(self.next_retry, self.delayed_until),
+            steady: self
+                .consumers
+                .values()
+                .filter_map(|consumer| consumer.next_lapse())
+                .min(),
+        }
+    }
+
+    pub fn set_overrun(&mut self, store: &mut Store, overrun: bool) -> Result<()> {
+        if std::mem::replace(&mut self.row.overrun, overrun) == overrun {
+            return Ok(());
+        }
+        store.write(Change::PutSubscription(&self.row))
+    }
+
+    pub fn save(&mut self, store: &mut Store) -> Result<()> {
+        if self.keys.capacity() > 4 * self.keys.len() + (1 << 15) {
+            self.keys.shrink_to_fit();
+        }
+        store.save_set(self.row.id.0, SpanKind::Settled, &mut self.settled)?;
+        store.save_set(self.row.id.0, SpanKind::Delivered, &mut self.delivered)
+    }
+}

@@ -1,0 +1,257 @@
+//! Local transactions: work is held in memory, checked as a whole, and applied within one commit.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::Broker;
+use super::api::{ConnectionId, Outcome, TransactionId};
+use super::context::{Attempt, Failure, refuse};
+use super::intake::{Arrival, Verdict, full, not_pending, still_there};
+use super::subscription::Flight;
+use crate::journal::{AddressId, Result, SubscriptionId};
+use crate::message::{Condition, Kind, Refusal};
+
+const ROLLED_BACK: Outcome = Outcome::Modified {
+    failed: true,
+    undeliverable_here: false,
+    retry_at: None,
+};
+
+/// Deliveries that a consumer settled together.
+pub struct Settlement {
+    pub subscription: (AddressId, SubscriptionId),
+    pub flights: Vec<Flight>,
+    pub outcome: Outcome,
+}
+
+#[derive(Default)]
+pub struct Transaction {
+    sends: Vec<Arrival>,
+    settlements: Vec<Settlement>,
+    bytes: usize,
+    /// Why it can only be rolled back.
+    doom: Option<Refusal>,
+}
+
+fn unknown() -> Refusal {
+    Refusal::new(
+        Condition::UnknownTransaction,
+        "the transaction is not open on this connection",
+    )
+}
+
+impl Broker {
+    pub(super) fn declare_transaction(
+        &mut self,
+        connection: ConnectionId,
+        id: TransactionId,
+    ) -> std::result::Result<(), Refusal> {
+        self.connections
+            .get_mut(&connection)
+            .ok_or_else(unknown)?
+            .transactions
+            .entry(id)
+            .or_default();
+        let result = self
+            .enlist(connection, id, Ok(2 * size_of::<Transaction>()))
+            .map(drop);
+        if result.is_err() {
+            self.take_transaction(connection, id);
+        }
+        result
+    }
+
+    /// Makes room for more work. A failure, whether given or found here, dooms the transaction.
+    fn enlist(
+        &mut self,
+        connection: ConnectionId,
+        id: TransactionId,
+        bytes: std::result::Result<usize, Refusal>,
+    ) -> std::result::Result<&mut Transaction, Refusal> {
+        let limit = self.config.limits.max_transaction_size;
+        let connection = self.connections.get_mut(&connection).ok_or_else(unknown)?;
+        let transaction = connection.transactions.get_mut(&id).ok_or_else(unknown)?;
+        let refusal = match bytes {
+            Ok(bytes) if connection.transaction_bytes + bytes <= limit => {
+                connection.transaction_bytes += bytes;
+                transaction.bytes += bytes;
+                return Ok(transaction);
+            }
+            Ok(_) => Refusal::new(
+                Condition::ResourceLimitExceeded,
+                format!(
+                    "this connection's transactions would exceed limits.max_transaction_size, {limit} bytes"
+                ),
+            ),
+            Err(refusal) => refusal,
+        };
+        transaction.doom.get_or_insert_with(|| refusal.clone());
+        Err(refusal)
+    }
+
+    pub(super) fn stage_send(
+        &mut self,
+        connection: ConnectionId,
+        id: TransactionId,
+        arrival: std::result::Result<Arrival, Refusal>,
+    ) -> std::result::Result<(), Refusal> {
+        let bytes = arrival.as_ref().map(Arrival::weight).map_err(Clone::clone);
+        self.enlist(connection, id, bytes)?.sends.push(arrival?);
+        Ok(())
+    }
+
+    pub(super) fn stage_settlement(
+        &mut self,
+        connection: ConnectionId,
+        id: TransactionId,
+        settlement: Settlement,
+    ) -> Result<()> {
+        let bytes = size_of::<Settlement>() + settlement.flights.capacity() * size_of::<Flight>();
+        match self.enlist(connection, id, Ok(bytes)) {
+            Ok(transaction) => transaction.settlements.push(settlement),
+            Err(_) => self.roll_back(settlement)?,
+        }
+        Ok(())
+    }
+
+    fn take_transaction(
+        &mut self,
+        connection: ConnectionId,
+        id: TransactionId,
+    ) -> Option<Transaction> {
+        let connection = self.connections.get_mut(&connection)?;
+        let transaction = connection.transactions.remove(&id)?;
+        connection.transaction_bytes -= transaction.bytes;
+        Some(transaction)
+    }
+
+    pub(super) fn discharge(
+        &mut self,
+        connection: ConnectionId,
+        id: TransactionId,
+        commit: bool,
+    ) -> Attempt<()> {
+        let transaction = self.take_transaction(connection, id).ok_or_else(unknown)?;
+        let obstacle = match commit.then(|| self.check_transaction(&transaction)) {
+            Some(Ok(())) => return self.apply_transaction(transaction),
+            Some(Err(Failure::Journal(error))) => return Err(error.into()),
+            Some(Err(Failure::Refused(obstacle))) => Some(obstacle),
+            None => None,
+        };
+        transaction
+            .settlements
+            .into_iter()
+            .try_for_each(|settlement| self.roll_back(settlement))?;
+        obstacle.map_or(Ok(()), |cause| {
+            refuse(
+                Condition::TransactionRollback,
+                format!("the transaction was rolled back: {cause}"),
+            )
+        })
+    }
+
+    fn roll_back(&mut self, settlement: Settlement) -> Result<()> {
+        let unseen = matches!(settlement.outcome, Outcome::Released | Outcome::Unsent);
+        self.settle(if unseen {
+            settlement
+        } else {
+            Settlement {
+                outcome: ROLLED_BACK,
+                ..settlement
+            }
+        })
+    }
+
+    pub(super) fn settle(
+        &mut self,
+        Settlement {
+            subscription,
+            flights,
+            outcome,
+        }: Settlement,
+    ) -> Result<()> {
+        let Some(subscription) = self.directory.subscription(subscription) else {
+            return Ok(());
+        };
+        flights
+            .iter()
+            .try_for_each(|flight| subscription.settle(&mut self.cx, flight, &outcome))
+    }
+
+    /// Finds anything that would make a part of the transaction fail.
+    fn check_transaction(&mut self, transaction: &Transaction) -> Attempt<()> {
+        transaction.doom.clone().map_or(Ok(()), Err)?;
+        let mut growth: BTreeMap<AddressId, i64> = BTreeMap::new();
+        for Settlement {
+            subscription: (address, id),
+            flights,
+            outcome,
+        } in &transaction.settlements
+        {
+            let Some(address) = self.directory.touch(*address) else {
+                continue;
+            };
+            if address.row.kind == Kind::Queue && *outcome == Outcome::Accepted {
+                *growth.entry(address.row.id).or_default() -= flights.len() as i64;
+            }
+            if address
+                .subscription(*id)
+                .is_some_and(|s| flights.iter().any(|flight| s.is_settled_elsewhere(flight)))
+            {
+                return refuse(
+                    Condition::IllegalState,
+                    "a message's visibility ran out, and another consumer has settled it",
+                );
+            }
+        }
+
+        // Which schedule ids will be pending, as far as the transaction changes that.
+        let mut pending: HashMap<(AddressId, &str), bool> = HashMap::new();
+        for arrival in &transaction.sends {
+            if self.find_original(arrival)?.is_some() {
+                continue;
+            }
+            let (request, now) = (&arrival.request, self.cx.now.wall);
+            let address = still_there(&mut self.directory, arrival.address)?;
+            let growth = growth.entry(arrival.address).or_default();
+            *growth += i64::from(arrival.takes_room(address, now));
+            let Some(name) = request.cancel.as_deref().or(request.schedule_id.as_deref()) else {
+                continue;
+            };
+            let stays = request.cancel.is_none()
+                && (request.due_at > Some(now) || request.repeat.is_some());
+            let was_pending = match pending.insert((arrival.address, name), stays) {
+                Some(was_pending) => was_pending,
+                None => address.schedule.is_pending(&mut self.cx.store, name)?,
+            };
+            if request.cancel.is_some() && !was_pending {
+                return not_pending(name);
+            }
+            *growth -= i64::from(was_pending && address.row.kind == Kind::Queue);
+        }
+
+        for (id, growth) in growth {
+            let address = still_there(&mut self.directory, id)?;
+            if growth > 0 && address.shortage(growth.unsigned_abs()).is_some() {
+                return full(address);
+            }
+        }
+        Ok(())
+    }
+
+    fn apply_transaction(&mut self, transaction: Transaction) -> Attempt<()> {
+        self.cx.store.must_sync |= !transaction.settlements.is_empty();
+        transaction
+            .settlements
+            .into_iter()
+            .try_for_each(|settlement| self.settle(settlement))?;
+        for arrival in transaction.sends {
+            let verdict = self.find_original(&arrival)?.unwrap_or(Verdict::Store);
+            // The check leaves one refusal open: the cancel of a send that proved a duplicate
+            // within this transaction. That has nothing to undo.
+            if let Err(Failure::Journal(error)) = self.carry_out(arrival, verdict) {
+                return Err(error.into());
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,119 @@
+//! A turn: fire what is due, take commands, serve the addresses that these touched, and commit once.
+
+use super::Broker;
+use super::api::{ConnectionId, Output};
+use super::context::Budget;
+use super::receivers::position_lost;
+use super::time::{Deadline, Now, earliest};
+use crate::journal::{AddressId, Result};
+
+/// Work for one turn, shared among the addresses. Each takes a few milliseconds.
+const FIRING: Budget = Budget(2048);
+const SERVING: Budget = Budget(8192);
+const RELEASING: Budget = Budget(32_768);
+const MERGING: Budget = Budget(512);
+/// How much memory new scheduled messages may occupy before some are merged.
+const MAX_UNMERGED: usize = 16 << 20;
+
+/// What a turn leaves for its caller to do.
+pub struct Turn {
+    /// Whether the journal must be synced before these outputs, or any later ones, are passed on.
+    pub must_sync: bool,
+    pub outputs: Vec<(ConnectionId, Vec<Output>)>,
+    /// When the next turn is needed, even if no command comes.
+    pub next: Deadline,
+}
+
+impl Broker {
+    pub fn begin_turn(&mut self, now: Now) -> Result<()> {
+        self.cx.now = now;
+        let due: Vec<_> = self.directory.timers.due(now).collect();
+        due.iter()
+            .try_for_each(|&id| self.fire(id, FIRING.share(due.len())))
+    }
+
+    pub fn end_turn(&mut self) -> Result<Turn> {
+        self.for_each_busy(SERVING, Self::serve)?;
+        self.carry_out_departures()?;
+        self.for_each_busy(RELEASING, Self::save)?;
+        self.merge()?;
+        self.directory.rest();
+
+        let tidy_at = self.cx.store.journal.tidy(self.cx.now.wall)?;
+        let must_sync = self.cx.store.commit()?;
+        let has_work = !self.directory.busy().is_empty() || self.needs_merging().is_some();
+        let timers = self.directory.timers.next();
+        let next = Deadline {
+            wall: earliest(timers.wall, tidy_at),
+            steady: earliest(timers.steady, has_work.then_some(self.cx.now.steady)),
+        };
+        Ok(Turn {
+            must_sync,
+            outputs: self.cx.outbox.take(),
+            next,
+        })
+    }
+
+    /// Includes the addresses that become busy on the way.
+    fn for_each_busy(
+        &mut self,
+        budget: Budget,
+        work: fn(&mut Self, AddressId, Budget) -> Result<()>,
+    ) -> Result<()> {
+        let share = budget.share(self.directory.busy().len());
+        let mut index = 0;
+        while let Some(&id) = self.directory.busy().get(index) {
+            work(self, id, share)?;
+            index += 1;
+        }
+        Ok(())
+    }
+
+    fn serve(&mut self, id: AddressId, budget: Budget) -> Result<()> {
+        self.unblock(id, budget)?;
+        let Some(address) = self.directory.touch(id) else {
+            return Ok(());
+        };
+        let overrun = address.advance(&mut self.cx, budget)?;
+        overrun
+            .into_iter()
+            .try_for_each(|link| self.end_link(link, position_lost()))
+    }
+
+    fn save(&mut self, id: AddressId, budget: Budget) -> Result<()> {
+        let Some(address) = self.directory.touch(id) else {
+            return Ok(());
+        };
+        address.save(&mut self.cx, budget)?;
+        if address
+            .end_of_life()
+            .is_some_and(|at| at <= self.cx.now.steady)
+        {
+            return self.delete_address(id);
+        }
+        self.directory.file(id);
+        Ok(())
+    }
+
+    /// The address whose schedule is to be merged next.
+    fn needs_merging(&self) -> Option<AddressId> {
+        let (weight, heaviest) = self.directory.unmerged();
+        self.merging.or(heaviest.filter(|_| weight > MAX_UNMERGED))
+    }
+
+    /// Merges faster than messages are scheduled, so that memory stays flat.
+    fn merge(&mut self) -> Result<()> {
+        let mut budget = Budget(MERGING.0 + 2 * std::mem::take(&mut self.newly_scheduled));
+        while !budget.is_spent()
+            && let Some(id) = self.needs_merging()
+        {
+            self.merging = None;
+            if let Some(address) = self.directory.touch(id) {
+                address.schedule.merge(&mut self.cx.store, &mut budget)?;
+                self.merging = address.schedule.is_merging().then_some(id);
+                self.save(id, Budget(0))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,206 @@
+//! Runs the broker and its journal on a thread of their own, a turn for each batch of commands.
+
+mod clock;
+mod syncer;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+
+use rustc_hash::FxHashMap;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::{OwnedSemaphorePermit, watch};
+
+use crate::broker::api::{Command, ConnectionId, Output};
+use crate::broker::{Broker, Deadline};
+use crate::config::Config;
+use crate::journal::{JournalError, Result, sqlite};
+use clock::Clock;
+use syncer::{Release, Syncer};
+
+/// A turn takes no further batch once it has this many commands, which bounds its length.
+const COMMANDS_PER_TURN: usize = 4096;
+/// A turn with no more commands than this, and none behind it, is synced without a change of thread.
+const FEW_COMMANDS: usize = 8;
+
+enum Event {
+    Connected(ConnectionId, UnboundedSender<Vec<Output>>),
+    /// The permit is held until the commands are in the journal.
+    Commands(ConnectionId, Vec<Command>, Option<OwnedSemaphorePermit>),
+    Wake,
+    Stop,
+}
+
+/// How connections reach the engine. Once that has stopped, their receivers close.
+#[derive(Clone)]
+pub struct Handle {
+    events: mpsc::Sender<Event>,
+    connections: Arc<AtomicU64>,
+}
+
+impl Handle {
+    pub fn connect(&self) -> (ConnectionId, UnboundedReceiver<Vec<Output>>) {
+        let id = ConnectionId(self.connections.fetch_add(1, Ordering::Relaxed));
+        let (sender, receiver) = unbounded_channel();
+        self.send(Event::Connected(id, sender));
+        (id, receiver)
+    }
+
+    pub fn submit(
+        &self,
+        connection: ConnectionId,
+        commands: Vec<Command>,
+        permit: Option<OwnedSemaphorePermit>,
+    ) {
+        self.send(Event::Commands(connection, commands, permit));
+    }
+
+    fn send(&self, event: Event) {
+        // A stopped engine is reported by `Engine::failed`.
+        let _ = self.events.send(event);
+    }
+}
+
+pub struct Engine {
+    handle: Handle,
+    thread: Option<JoinHandle<Result<()>>>,
+    running: watch::Receiver<()>,
+}
+
+impl Engine {
+    /// Returns once the journal is open and recovered.
+    pub fn start(config: Arc<Config>) -> Result<Self> {
+        let (events, inbox) = mpsc::channel();
+        let handle = Handle {
+            events,
+            connections: Arc::default(),
+        };
+        let wake = {
+            let handle = handle.clone();
+            move || handle.send(Event::Wake)
+        };
+        let (journal, flusher) = sqlite::open(&config.journal.path)?;
+        let clock = Clock::start(wake.clone()).map_err(JournalError::Start)?;
+        let driver = Driver {
+            broker: Broker::open(config, Box::new(journal), clock.now(), fastrand::u64(..))?,
+            syncer: Syncer::start(Box::new(flusher), wake).map_err(JournalError::Start)?,
+            clock,
+            inbox,
+            connections: FxHashMap::default(),
+        };
+        let (is_running, running) = watch::channel(());
+        let thread = thread::Builder::new().name("broker".into()).spawn(move || {
+            let _is_running = is_running;
+            driver.run()
+        });
+        Ok(Self {
+            handle,
+            thread: Some(thread.map_err(JournalError::Start)?),
+            running,
+        })
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// Resolves when the engine has stopped by itself. [`Self::stop`] then says why.
+    pub async fn failed(&mut self) {
+        while self.running.changed().await.is_ok() {}
+    }
+
+    /// Blocks until all that was submitted is carried out and synced, and the journal is closed.
+    pub fn stop(mut self) -> Result<()> {
+        self.join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+
+    fn join(&mut self) -> thread::Result<Result<()>> {
+        self.handle.send(Event::Stop);
+        self.thread.take().map_or(Ok(Ok(())), JoinHandle::join)
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        let _ = self.join();
+    }
+}
+
+struct Driver {
+    broker: Broker,
+    syncer: Syncer,
+    clock: Clock,
+    inbox: mpsc::Receiver<Event>,
+    connections: FxHashMap<ConnectionId, UnboundedSender<Vec<Output>>>,
+}
+
+impl Driver {
+    fn run(mut self) -> Result<()> {
+        let mut next = Some(Event::Wake);
+        let mut deadline = Deadline::default();
+        loop {
+            let first = next.take().or_else(|| self.wait(deadline));
+            if matches!(first, Some(Event::Stop)) {
+                return self.syncer.finish();
+            }
+            let mut events = Vec::from_iter(first);
+            let mut commands = 0;
+            while let Some(last) = events.last() {
+                if let Event::Commands(_, batch, _) = last {
+                    commands += batch.len();
+                }
+                next = self.inbox.try_recv().ok();
+                match next
+                    .take_if(|event| commands < COMMANDS_PER_TURN && !matches!(event, Event::Stop))
+                {
+                    Some(event) => events.push(event),
+                    None => break,
+                }
+            }
+            let release;
+            (release, deadline) = self.take_turn(events)?;
+            next = next.or_else(|| self.inbox.try_recv().ok());
+            let is_quiet =
+                commands <= FEW_COMMANDS && next.is_none() && !deadline.has_come(self.clock.now());
+            self.syncer.submit(release, is_quiet)?;
+        }
+    }
+
+    fn wait(&mut self, deadline: Deadline) -> Option<Event> {
+        match self.clock.time_until(deadline) {
+            Some(timeout) => self.inbox.recv_timeout(timeout).ok(),
+            None => self.inbox.recv().ok(),
+        }
+    }
+
+    fn take_turn(&mut self, events: Vec<Event>) -> Result<(Release, Deadline)> {
+        self.broker.begin_turn(self.clock.now())?;
+        let mut permits = Vec::new();
+        for event in events {
+            match event {
+                Event::Connected(id, sender) => drop(self.connections.insert(id, sender)),
+                Event::Commands(id, commands, permit) => {
+                    permits.extend(permit);
+                    for command in commands {
+                        if matches!(command, Command::Disconnect { .. }) {
+                            self.connections.remove(&id);
+                        }
+                        self.broker.handle(id, command)?;
+                    }
+                }
+                Event::Wake | Event::Stop => {}
+            }
+        }
+        let turn = self.broker.end_turn()?;
+        let addressed = |(id, outputs)| Some((self.connections.get(&id)?.clone(), outputs));
+        let outputs = turn.outputs.into_iter().filter_map(addressed).collect();
+        Ok((
+            Release {
+                must_sync: turn.must_sync,
+                outputs,
+            },
+            turn.next,
+        ))
+    }
+}

@@ -1,0 +1,3 @@
+//! Listeners, connections and the engine, on tokio.
+
+pub mod engine;
