@@ -41,6 +41,10 @@ impl Fault {
         Self::new(condition::FORCED, description)
     }
 
+    pub fn is_forced(&self) -> bool {
+        self.condition == condition::FORCED
+    }
+
     pub fn over_limit(description: impl Into<String>) -> Self {
         Self::of(Condition::ResourceLimitExceeded, description)
     }

@@ -4,6 +4,7 @@ mod bench;
 mod client;
 mod receive;
 mod send;
+mod serve;
 mod terminal;
 mod url;
 
@@ -23,6 +24,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the broker
+    Serve(serve::Arguments),
     /// Send one message, now or for later
     Send(send::Arguments),
     /// Print messages as they arrive, and accept them
@@ -46,6 +49,7 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command) -> Result<(), Box<dyn Error>> {
     match command {
+        Command::Serve(arguments) => serve::run(arguments)?,
         Command::Send(arguments) => send::run(arguments)?,
         Command::Receive(arguments) => receive::run(arguments)?,
         Command::Bench(arguments) => bench::run(arguments)?,

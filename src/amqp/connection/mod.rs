@@ -179,6 +179,14 @@ impl Connection {
         self.close(Ending::Suspended, Some(fault));
     }
 
+    /// Closes the connection without waiting for a broker that is gone.
+    pub fn abort(&mut self, fault: Fault) {
+        self.shut_down(fault);
+        if !self.is_finished() {
+            self.timers.close(self.cx.now.steady);
+        }
+    }
+
     /// The socket is gone.
     pub fn on_lost(&mut self) {
         match self.phase {

@@ -1,0 +1,93 @@
+//! `duemq serve`.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::thread::available_parallelism;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::EnvFilter;
+
+use crate::config::{Config, ConfigError, Overrides};
+use crate::server::{Server, ServerError};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The settings [default: ./broker.toml, if there is one]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The host and port for AMQP, in place of the setting amqp.listen
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// The journal's file, in place of the setting journal.path
+    #[arg(long, value_name = "PATH")]
+    journal: Option<PathBuf>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServeError {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Server(#[from] ServerError),
+    #[error("cannot start: {0}")]
+    Runtime(#[from] io::Error),
+}
+
+pub fn run(arguments: Arguments) -> Result<(), ServeError> {
+    let overrides = Overrides {
+        listen: arguments.listen,
+        journal: arguments.journal,
+    };
+    let config = Config::load(arguments.config.as_deref(), overrides)?;
+    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
+    tracing_subscriber::fmt()
+        .with_env_filter(filter.from_env_lossy())
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    raise_open_file_limit();
+
+    // One core is left to the threads that run the broker and sync its journal.
+    let workers = available_parallelism().map_or(1, |cores| (cores.get() - 1).max(1));
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    runtime
+        .worker_threads(workers)
+        .enable_all()
+        .build()?
+        .block_on(serve(config))
+}
+
+async fn serve(config: Config) -> Result<(), ServeError> {
+    let server = Server::start(config).await?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    tracing::info!("listening on amqp://{}", server.local_addr());
+    let signalled = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("stopping");
+    };
+    server.run_until(signalled).await?;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+/// Each connection takes a descriptor, and the usual soft limit is 1,024.
+fn raise_open_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    ) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
+    }
+}

@@ -1,0 +1,202 @@
+//! The task that moves bytes, commands and outputs for one connection.
+
+use std::future::pending;
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore, watch};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::engine::Handle;
+use crate::amqp::{Connection, Fault, Now};
+use crate::broker::api::{ConnectionId, Output};
+use crate::config::Limits;
+use crate::message::Millis;
+
+/// How many bytes all connections together may have submitted ahead of the broker.
+pub const BACKLOG_BYTES: usize = 16 << 20;
+
+/// How long a peer has to take our last frames and hang up.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+/// A place in the line for room in the backlog.
+type Admission = Pin<Box<dyn Future<Output = Result<OwnedSemaphorePermit, AcquireError>> + Send>>;
+
+pub struct Peer {
+    connection: Connection,
+    id: ConnectionId,
+    broker: Handle,
+    outputs: UnboundedReceiver<Vec<Output>>,
+    backlog: Arc<Semaphore>,
+    admission: Option<Admission>,
+    permit: Option<OwnedSemaphorePermit>,
+    /// The zero of this connection's steady clock.
+    started: Instant,
+}
+
+impl Peer {
+    pub fn new(limits: Limits, broker: Handle, backlog: Arc<Semaphore>) -> Self {
+        let (id, outputs) = broker.connect();
+        let started = Instant::now();
+        Self {
+            connection: Connection::new(limits, now(started)),
+            id,
+            broker,
+            outputs,
+            backlog,
+            admission: None,
+            permit: None,
+            started,
+        }
+    }
+
+    pub fn refuse(&mut self, fault: Fault) {
+        self.connection.refuse(fault);
+    }
+
+    /// Runs until the connection is over, which it soon is once `stopping`'s sender is dropped.
+    pub async fn serve(
+        mut self,
+        mut stream: impl AsyncRead + AsyncWrite + Unpin,
+        stopping: watch::Receiver<()>,
+    ) {
+        let exchanged = self.exchange(&mut stream, stopping).await;
+        match (self.connection.fault(), &exchanged) {
+            // The text can quote the peer, so it is escaped.
+            (Some(fault), _) if !fault.is_forced() => {
+                tracing::info!("closed: {}", fault.to_string().escape_debug())
+            }
+            (_, Err(error)) => tracing::debug!("lost: {error}"),
+            _ => tracing::debug!("closed"),
+        }
+        let last_words = self.connection.buffers().1.split();
+        drop(self);
+        if exchanged.is_ok() {
+            // Whether the peer hears them is up to the peer.
+            let _ = timeout(FAREWELL, say_farewell(stream, &last_words)).await;
+        }
+    }
+
+    async fn exchange(
+        &mut self,
+        stream: impl AsyncRead + AsyncWrite,
+        mut stopping: watch::Receiver<()>,
+    ) -> io::Result<()> {
+        let (mut reader, mut writer) = tokio::io::split(stream);
+        let mut stop = pin!(stopping.changed());
+        let mut stopped = false;
+        let mut timer = pin!(sleep_until(self.started));
+        let mut armed = None;
+        loop {
+            self.connection.advance(now(self.started));
+            if self.connection.is_finished() {
+                return Ok(());
+            }
+            self.submit();
+            // Most deadlines only move later, and then it is cheaper to wake once for nothing.
+            if let Some(at) = self.connection.deadline()
+                && armed.is_none_or(|armed| at < armed)
+                && let Some(instant) = self
+                    .started
+                    .checked_add(Duration::from_millis(at.unsigned_abs()))
+            {
+                timer.as_mut().reset(instant);
+                armed = Some(at);
+            }
+            let wants_input = self.connection.wants_input();
+            let (input, output) = self.connection.buffers();
+            tokio::select! {
+                written = writer.write_buf(output), if !output.is_empty() => {
+                    if written? == 0 {
+                        return Err(io::ErrorKind::WriteZero.into());
+                    }
+                }
+                read = reader.read_buf(input), if wants_input => {
+                    if read? == 0 {
+                        return Err(io::ErrorKind::UnexpectedEof.into());
+                    }
+                    self.connection.on_input(now(self.started));
+                }
+                batch = self.outputs.recv() => self.on_outputs(batch),
+                permit = admitted(&mut self.admission) => self.permit = permit,
+                () = &mut timer, if armed.is_some() => armed = None,
+                _ = &mut stop, if !stopped => {
+                    stopped = true;
+                    self.connection.shut_down(Fault::forced("the broker is stopping"));
+                }
+            }
+        }
+    }
+
+    /// Takes all that the broker has sent, so that one write answers it.
+    fn on_outputs(&mut self, first: Option<Vec<Output>>) {
+        let Some(first) = first else {
+            return self
+                .connection
+                .abort(Fault::forced("the broker has stopped"));
+        };
+        let waiting = self.outputs.len();
+        let more = std::iter::from_fn(|| self.outputs.try_recv().ok()).take(waiting);
+        for output in std::iter::once(first).chain(more).flatten() {
+            self.connection.on_output(output);
+        }
+    }
+
+    /// Passes the commands on, or gets in line for room to.
+    fn submit(&mut self) {
+        let (Some(weight), None) = (self.connection.commands_weight(), &self.admission) else {
+            return;
+        };
+        let weight = weight.min(BACKLOG_BYTES) as u32;
+        if weight > 0 && self.permit.is_none() {
+            self.permit = self.backlog.clone().try_acquire_many_owned(weight).ok();
+            if self.permit.is_none() {
+                self.admission = Some(Box::pin(self.backlog.clone().acquire_many_owned(weight)));
+                return;
+            }
+        }
+        let commands = self.connection.take_commands();
+        self.broker.submit(self.id, commands, self.permit.take());
+    }
+}
+
+/// However the task ends, the broker hears of it.
+impl Drop for Peer {
+    fn drop(&mut self) {
+        self.connection.on_lost();
+        let commands = self.connection.take_commands();
+        self.broker.submit(self.id, commands, self.permit.take());
+    }
+}
+
+async fn admitted(admission: &mut Option<Admission>) -> Option<OwnedSemaphorePermit> {
+    let Some(waiting) = admission else {
+        return pending().await;
+    };
+    let permit = waiting.await.ok();
+    *admission = None;
+    permit
+}
+
+async fn say_farewell(
+    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    last_words: &[u8],
+) -> io::Result<()> {
+    stream.write_all(last_words).await?;
+    stream.shutdown().await?;
+    // Closing a socket with unread input resets it, and that can destroy what the peer has yet to read.
+    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await?;
+    Ok(())
+}
+
+fn now(started: Instant) -> Now {
+    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    Now {
+        wall: since_epoch.as_nanos().div_ceil(1_000_000) as Millis,
+        steady: started.elapsed().as_millis() as Millis,
+    }
+}
