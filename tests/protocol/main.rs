@@ -1,0 +1,7 @@
+//! The AMQP 1.0 protocol: alone on a simulated clock, then through sockets with a real broker.
+
+mod serve;
+mod simulated;
+mod sockets;
+#[path = "../support/mod.rs"]
+mod support;
