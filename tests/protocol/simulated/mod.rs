@@ -205,6 +205,7 @@ fn deliver(link: LinkId, tag: u64, message: &[u8]) -> Output {
         order_key: None,
         tick: 0,
         named: false,
+        repeats: false,
         delivery_limit: None,
         origin: None,
         message,
