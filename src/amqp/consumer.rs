@@ -6,15 +6,14 @@ use std::ops::RangeInclusive;
 use bytes::{Buf, BufMut, Bytes, buf::Chain};
 
 use super::channel::{Port, remaining};
-use super::codec::DecodeError;
-use super::context::{Context, OUTPUT_TARGET, transaction_name};
+use super::context::{OUTPUT_TARGET, transaction_name};
 use super::fault::Fault;
 use super::outcome::{self, State};
-use super::performative::{Disposition, Flow, Role, Transfer};
+use super::performative::{Flow, Role, Transfer};
 use super::runs::{Run, Runs};
+use super::settlement::Settlement;
 use crate::broker::api::{Command, Delivery, Outcome, TransactionId};
-use crate::message::wire::{Reader, Value};
-use crate::message::{Condition, retry_time};
+use crate::message::Condition;
 
 /// Room in a frame for its header and a transfer.
 const TRANSFER_OVERHEAD: usize = 48;
@@ -111,41 +110,31 @@ impl Consumer {
     }
 
     /// Passes on the peer's outcome for a run of this link's deliveries.
-    pub fn on_disposition(
-        &mut self,
-        run: &Run<u32>,
-        disposition: &Disposition,
-        port: &mut Port,
-    ) -> Result<(), Fault> {
-        let State {
-            transaction,
+    pub fn on_settlement(&mut self, run: &Run<u32>, settlement: &Settlement, port: &mut Port) {
+        let Settlement {
             outcome,
-        } = &disposition.state;
-        let transaction = transaction
-            .map(|name| port.cx.transaction(name))
-            .transpose()?;
-        let meaning = match outcome {
-            Some(outcome) => meaning(outcome, port.cx)?,
-            None => self.wishes.default_outcome.clone(),
-        };
-        if let Some(outcome) = outcome
-            && !disposition.settled
-        {
+            transaction,
+            confirmation,
+        } = settlement;
+        if let Some(confirmation) = confirmation {
             self.confirming.add(Run {
                 first: run.partner,
                 partner: run.first,
                 len: run.len,
-                detail: (outcome.bare(), transaction),
+                detail: (confirmation.clone(), *transaction),
             });
         }
+        let outcome = outcome
+            .as_ref()
+            .unwrap_or(&self.wishes.default_outcome)
+            .clone();
         port.cx.settle(
             port.link,
             run.partners(),
-            meaning,
-            transaction,
-            !disposition.settled,
+            outcome,
+            *transaction,
+            confirmation.is_some(),
         );
-        Ok(())
     }
 
     pub fn on_confirmed(&mut self, tags: &RangeInclusive<u64>, port: &mut Port) {
@@ -332,39 +321,4 @@ fn written(weight: usize, port: &mut Port) {
         let link = port.link;
         port.cx.commands.push(Command::Written { link, weight });
     }
-}
-
-/// What an outcome on the wire asks of the broker.
-#[inline]
-fn meaning(outcome: &outcome::Outcome, cx: &Context) -> Result<Outcome, Fault> {
-    Ok(match outcome {
-        outcome::Outcome::Accepted => Outcome::Accepted,
-        outcome::Outcome::Released => Outcome::Released,
-        outcome::Outcome::Rejected(error) => Outcome::Rejected(error.as_ref().map(|error| {
-            error
-                .description
-                .as_ref()
-                .unwrap_or(&error.condition)
-                .to_string()
-        })),
-        outcome::Outcome::Modified {
-            failed,
-            undeliverable_here,
-            annotations,
-        } => Outcome::Modified {
-            failed: *failed,
-            undeliverable_here: *undeliverable_here,
-            retry_at: match annotations.as_deref().map(|map| Reader::new(map).read()) {
-                None => None,
-                Some(Ok(Value::Map(map))) => retry_time(map, cx.now.wall, cx.limits.max_delay)?,
-                Some(_) => return Err(DecodeError::Field("message-annotations").into()),
-            },
-        },
-        outcome::Outcome::Declared(_) => {
-            return Err(Fault::of(
-                Condition::InvalidField,
-                "declared is not an outcome for a message",
-            ));
-        }
-    })
 }

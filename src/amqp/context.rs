@@ -1,6 +1,5 @@
 //! What all the sessions and links of one connection share.
 
-use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use bytes::BytesMut;
@@ -32,8 +31,9 @@ pub struct Place {
     pub handle: u32,
 }
 
-/// A link's name, and whether the peer receives on it: each direction has its own names.
-pub type LinkName = (String, bool);
+/// A hash of a link's name, which can be as long as a frame, and whether the peer
+/// receives on the link: each direction has its own names.
+pub type LinkName = (u128, bool);
 
 pub struct Transaction {
     pub coordinator: Place,
@@ -54,8 +54,7 @@ pub struct Context {
     pub unwritable: Option<Fault>,
     /// The links that the broker knows.
     pub places: FxHashMap<LinkId, Place>,
-    /// With a keyed hash, since the peer chooses the names.
-    pub names: HashMap<LinkName, Place>,
+    pub names: FxHashMap<LinkName, Place>,
     pub transactions: FxHashMap<TransactionId, Transaction>,
     /// Handles in use, with those of refused links that the peer has yet to detach.
     pub handles: usize,

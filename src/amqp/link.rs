@@ -4,6 +4,7 @@
 //! Our own `attach` and `detach` wait for the broker, so they tell what really happened.
 
 use fe2o3_amqp_types::definitions::ReceiverSettleMode;
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::channel::Port;
 use super::consumer::Consumer;
@@ -53,7 +54,10 @@ pub struct Link {
 }
 
 pub fn name_of(attach: &Attach) -> LinkName {
-    (attach.name.clone(), attach.role == Role::Receiver)
+    (
+        xxh3_128(attach.name.as_bytes()),
+        attach.role == Role::Receiver,
+    )
 }
 
 impl Link {
@@ -104,7 +108,7 @@ impl Link {
             }
         }
         port.cx.places.insert(link, place);
-        port.cx.names.entry(this.name.clone()).or_insert(place);
+        port.cx.names.entry(this.name).or_insert(place);
         this
     }
 

@@ -18,6 +18,7 @@ pub mod performative;
 mod producer;
 mod runs;
 mod session;
+mod settlement;
 mod terminus;
 mod timers;
 

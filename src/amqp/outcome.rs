@@ -117,23 +117,6 @@ impl<'a> Outcome<'a> {
         }
     }
 
-    /// The same outcome without its error or annotations, so that it fits any frame.
-    pub(super) fn bare(&self) -> Outcome<'static> {
-        match *self {
-            Self::Rejected(_) => Outcome::Rejected(None),
-            Self::Modified {
-                failed,
-                undeliverable_here,
-                ..
-            } => Outcome::Modified {
-                failed,
-                undeliverable_here,
-                annotations: None,
-            },
-            _ => self.to_static(),
-        }
-    }
-
     /// A copy that outlives the frame that this was read from.
     pub fn to_static(&self) -> Outcome<'static> {
         match self {

@@ -9,6 +9,7 @@ use super::context::{Context, OUTPUT_TARGET};
 use super::fault::{Fault, condition};
 use super::link::Link;
 use super::performative::{Attach, Begin, Detach, Disposition, End, Flow, Role, Transfer};
+use super::settlement::Settlement;
 use super::terminus::Purpose;
 use crate::broker::api::{Ending, LinkId};
 
@@ -105,10 +106,17 @@ impl Session {
                 .channel
                 .delivery_ids(disposition.first, disposition.last)
         {
+            let settlement = Settlement::read(disposition, cx);
             while let Some(run) = self.channel.unsettled.take(&ids) {
-                self.with_link(run.detail, cx, |link, port| match link.consumer() {
-                    Some(consumer) => consumer.on_disposition(&run, disposition, port),
-                    None => Ok(()),
+                self.with_link(run.detail, cx, |link, port| {
+                    if let Some(consumer) = link.consumer() {
+                        consumer.on_settlement(
+                            &run,
+                            settlement.as_ref().map_err(Fault::clone)?,
+                            port,
+                        );
+                    }
+                    Ok(())
                 });
             }
         }

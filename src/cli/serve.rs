@@ -6,7 +6,6 @@ use std::thread::available_parallelism;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
 
 use crate::config::{Config, ConfigError, Overrides};
@@ -41,9 +40,9 @@ pub fn run(arguments: Arguments) -> Result<(), ServeError> {
         journal: arguments.journal,
     };
     let config = Config::load(arguments.config.as_deref(), overrides)?;
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,duemq=info".into());
     tracing_subscriber::fmt()
-        .with_env_filter(filter.from_env_lossy())
+        .with_env_filter(filter)
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
         .with_target(false)

@@ -54,6 +54,8 @@ pub struct Connection {
     blocked: bool,
     /// Bytes of input that have been handled since the commands were last taken.
     handled: usize,
+    /// How many commands were last taken, which is a good guess at how many there will be.
+    last_batch: usize,
     channel_max: u16,
     sessions: FxHashMap<u16, Session>,
     /// The sessions with deliveries to send.
@@ -73,6 +75,7 @@ impl Connection {
             read_size: SMALLEST_READ,
             blocked: false,
             handled: 0,
+            last_batch: 0,
             channel_max: 0,
             sessions: FxHashMap::default(),
             turns: VecDeque::new(),
@@ -102,6 +105,7 @@ impl Connection {
     /// To be called when the input has been added to.
     pub fn on_input(&mut self, now: Now) {
         self.timers.heard(now.steady);
+        self.cx.commands.reserve(self.last_batch);
         if self.input.len() >= self.read_size {
             self.read_size = (self.read_size * 4).min(LARGEST_READ);
         }
@@ -171,6 +175,7 @@ impl Connection {
 
     pub fn take_commands(&mut self) -> Vec<Command> {
         self.handled = 0;
+        self.last_batch = self.cx.commands.len();
         std::mem::take(&mut self.cx.commands)
     }
 
@@ -239,7 +244,7 @@ impl Connection {
             self.close(Ending::Failed, Some(fault));
         }
         if self.timers.take_trim(now) {
-            self.read_size = SMALLEST_READ;
+            (self.read_size, self.last_batch) = (SMALLEST_READ, 0);
             self.input.shrink_to(self.input.len() + SMALLEST_READ);
             self.cx.trim();
             self.sessions.values_mut().for_each(Session::trim);
