@@ -1,0 +1,80 @@
+//! What a consumer's disposition asks of the broker.
+
+use super::codec::DecodeError;
+use super::context::Context;
+use super::fault::Fault;
+use super::outcome::{Outcome, State};
+use super::performative::Disposition;
+use crate::broker::api::{self, TransactionId};
+use crate::message::wire::{Reader, Value};
+use crate::message::{Condition, MAX_ERROR_LEN, retry_time};
+
+/// Read once for a whole range of deliveries, and small however large its frame was.
+pub struct Settlement {
+    /// `None` leaves it to each link's default.
+    pub outcome: Option<api::Outcome>,
+    pub transaction: Option<TransactionId>,
+    /// What to settle with once the outcome is synced, if the peer left that to us.
+    pub confirmation: Option<Outcome<'static>>,
+}
+
+impl Settlement {
+    #[inline]
+    pub fn read(disposition: &Disposition, cx: &Context) -> Result<Self, Fault> {
+        let State {
+            transaction,
+            outcome,
+        } = &disposition.state;
+        Ok(Self {
+            outcome: outcome.as_ref().map(|it| meaning(it, cx)).transpose()?,
+            transaction: transaction.map(|name| cx.transaction(name)).transpose()?,
+            confirmation: outcome.as_ref().filter(|_| !disposition.settled).map(bare),
+        })
+    }
+}
+
+#[inline]
+fn meaning(outcome: &Outcome, cx: &Context) -> Result<api::Outcome, Fault> {
+    Ok(match outcome {
+        Outcome::Accepted => api::Outcome::Accepted,
+        Outcome::Released => api::Outcome::Released,
+        Outcome::Rejected(error) => api::Outcome::Rejected(error.as_ref().map(|error| {
+            let text = error.description.as_ref().unwrap_or(&error.condition);
+            text.chars().take(MAX_ERROR_LEN).collect()
+        })),
+        Outcome::Modified {
+            failed,
+            undeliverable_here,
+            annotations,
+        } => api::Outcome::Modified {
+            failed: *failed,
+            undeliverable_here: *undeliverable_here,
+            retry_at: match annotations.as_deref().map(|map| Reader::new(map).read()) {
+                None => None,
+                Some(Ok(Value::Map(map))) => retry_time(map, cx.now.wall, cx.limits.max_delay)?,
+                Some(_) => return Err(DecodeError::Field("message-annotations").into()),
+            },
+        },
+        Outcome::Declared(_) => {
+            let text = "declared is not an outcome for a message";
+            return Err(Fault::of(Condition::InvalidField, text));
+        }
+    })
+}
+
+/// The same outcome without its error or annotations, so that it fits any frame.
+fn bare(outcome: &Outcome) -> Outcome<'static> {
+    match *outcome {
+        Outcome::Rejected(_) => Outcome::Rejected(None),
+        Outcome::Modified {
+            failed,
+            undeliverable_here,
+            ..
+        } => Outcome::Modified {
+            failed,
+            undeliverable_here,
+            annotations: None,
+        },
+        _ => outcome.to_static(),
+    }
+}
