@@ -50,7 +50,6 @@ impl Producer {
         cx.commands.push(Command::Send {
             link: port.link,
             ticket: self.next_ticket,
-            presettled: arrival.terms.presettled,
             transaction: arrival.terms.transaction,
             content,
         });

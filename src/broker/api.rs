@@ -37,7 +37,6 @@ pub enum Command {
     Send {
         link: LinkId,
         ticket: u64,
-        presettled: bool,
         transaction: Option<TransactionId>,
         content: Result<(Message, Request), Refusal>,
     },

@@ -163,8 +163,9 @@ impl Broker {
         };
         connection.links.remove(&key.link);
         let temporary = connection.temporary.remove(&key.link);
-        self.remove_sender(key);
-        let error = self.remove_receiver(key, ending)?;
+        let error = self
+            .remove_sender(key)
+            .or(self.remove_receiver(key, ending)?);
         self.wake_for_room(key.connection);
         temporary.map_or(Ok(()), |id| self.delete_address(id))?;
         Ok(error)

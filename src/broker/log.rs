@@ -63,7 +63,7 @@ impl Log {
             released: store.load_set(address.0, SpanKind::Released)?,
             unwanted: PlaceSet::default(),
             released_time: totals.released_time,
-            next_expiry: store.journal.next_expiry(address)?.map(|(at, _)| at),
+            next_expiry: (totals.ready > 0).then_some(0),
             needs_sync: true,
         };
         log.review(&log.released.clone());

@@ -19,6 +19,8 @@ mod schedule;
 mod senders;
 mod store;
 mod subscription;
+#[cfg(test)]
+mod tests;
 mod time;
 mod transaction;
 mod turn;

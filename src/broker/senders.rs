@@ -125,10 +125,9 @@ impl Broker {
         Ok(holder.map_or(Ok(()), |holder| self.end_link(holder.link, stolen()))?)
     }
 
-    pub(super) fn remove_sender(&mut self, link: LinkKey) {
-        let Some(sender) = self.senders.remove(&link) else {
-            return;
-        };
+    /// Gives an error if that drops sends, since presettled ones get no other answer.
+    pub(super) fn remove_sender(&mut self, link: LinkKey) -> Option<Refusal> {
+        let sender = self.senders.remove(&link)?;
         if let Some(address) = sender.address.and_then(|id| self.directory.touch(id)) {
             address.senders -= 1;
             address.mark_used(&self.cx);
@@ -144,9 +143,16 @@ impl Broker {
                 address.producers.claims.remove(&*name);
             }
         }
+        let dropped: usize = sender.blocked.values().sum();
         sender
             .blocked
             .into_keys()
             .for_each(|id| self.drop_blocked(id, link));
+        (dropped > 0).then(|| {
+            Refusal::new(
+                Condition::ResourceLimitExceeded,
+                format!("{dropped} sends were still waiting for room, and are not stored"),
+            )
+        })
     }
 }

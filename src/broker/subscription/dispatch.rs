@@ -91,6 +91,10 @@ impl Subscription {
             .consumers
             .get_mut(&id)
             .filter(|c| c.has_credit() && c.has_room(&cx.outbox))?;
+        let is_sequential = self.settings.processing_mode == ProcessingMode::Sequential;
+        if is_sequential && !consumer.browses && (self.in_flight > 0 || !self.waiting.is_empty()) {
+            return None;
+        }
         while let Some(place) = consumer.revisit.first()
             && (self.delivered.contains(place) || self.waiting.contains(place))
         {
@@ -107,12 +111,6 @@ impl Subscription {
         });
         let place = scanned.into_iter().chain(consumer.revisit.first()).min()?;
 
-        if self.settings.processing_mode == ProcessingMode::Sequential && !consumer.browses {
-            let behind_retry = |first| first < place || !self.with_history.contains(place);
-            if self.in_flight > 0 || self.waiting.first().is_some_and(behind_retry) {
-                return None;
-            }
-        }
         consumer.revisit.remove(place);
         if scanned == Some(place) {
             consumer.scan_past(place);

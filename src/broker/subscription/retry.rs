@@ -103,7 +103,23 @@ impl Subscription {
                 self.delivered.remove(place);
                 let history = counted(self.history(store, place)?, false);
                 self.write_history(store, place, history)?;
+                self.watch_expiry(store, place)?;
             }
+        }
+        Ok(())
+    }
+
+    /// The sweep for expired messages passes over those with a consumer, so it must come again.
+    fn watch_expiry(&self, store: &mut Store, place: Place) -> Result<()> {
+        let address = self.row.address;
+        let block = store.ready(address, place)?;
+        let (first, expires) = (block.first, self.expiry_of(block.get(place)?).is_some());
+        if expires {
+            store.write(Change::NextExpiry {
+                address,
+                first,
+                next_expiry: Some(0),
+            })?;
         }
         Ok(())
     }

@@ -16,7 +16,7 @@ use super::{Condition, Intake, Message, Millis, Record, Refusal, Request};
 
 /// 2027-01-15T08:00:00Z
 pub const NOW: Millis = 1_800_000_000_000;
-const DAY: Millis = 86_400_000;
+pub const DAY: Millis = 86_400_000;
 const MAX_DELAY: Millis = 36_525 * DAY;
 
 /// A message that a test is about to send.
@@ -56,6 +56,10 @@ impl Draft {
         self
     }
 
+    pub fn text(self, text: &str) -> Self {
+        self.body(&[section(Section::Value, text)])
+    }
+
     /// Replaces the body with encoded sections.
     fn body(mut self, sections: &[Vec<u8>]) -> Self {
         self.body = Some(sections.concat());
@@ -87,7 +91,7 @@ impl Draft {
         .concat()
     }
 
-    fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self) -> Vec<u8> {
         let annotations = map(Section::MessageAnnotations, &self.annotations);
         [
             list(Section::Header, &self.header),
@@ -165,33 +169,22 @@ fn read(payload: &[u8]) -> Result<(Message, Request), Refusal> {
 
 fn record(message: Message) -> Record {
     Record {
-        id: 7_000,
         sequence: 3,
-        enqueued_at: NOW,
-        due_at: None,
-        expires_at: None,
-        priority: 4,
-        order_key: None,
-        tick: 0,
-        named: false,
-        delivery_limit: None,
-        repeats: false,
-        origin: None,
-        message,
+        ..Record::new(7_000, NOW, message)
     }
 }
 
 /// The payload that a consumer gets a second after [`NOW`].
-fn deliver(record: &Record, delivery_count: u32) -> Vec<u8> {
+pub fn deliver(record: &Record, delivery_count: u32) -> Vec<u8> {
     let mut head = BytesMut::new();
     let rest = record.write_head_at(delivery_count, || NOW + 1_000, &mut head);
     [&head, rest].concat()
 }
 
-type Decoded = messaging::Message<Body<Value>>;
+pub type Decoded = messaging::Message<Body<Value>>;
 
 #[track_caller]
-fn decode(payload: &[u8]) -> Decoded {
+pub fn decode(payload: &[u8]) -> Decoded {
     serde_amqp::from_slice::<Deserializable<Decoded>>(payload)
         .unwrap()
         .0

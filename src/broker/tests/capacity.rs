@@ -1,0 +1,111 @@
+//! `max_size`, its policies, and `max_message_size`.
+
+use super::*;
+
+fn limited(overflow: &str) -> (Simulation, Link) {
+    let mut sim = Simulation::with_queue(&format!("max_size = 2\noverflow = '{overflow}'"));
+    let sender = sim.sender("q");
+    sim.send(sender, [text("ready"), named("pending", DAY, "id")]);
+    (sim, sender)
+}
+
+#[test]
+fn a_full_queue_rejects_but_lets_replacements_and_cancels_in() {
+    let (mut sim, sender) = limited("reject");
+    assert_eq!(
+        condition(sim.try_send(sender, text("extra"))),
+        Condition::ResourceLimitExceeded
+    );
+    sim.send(
+        sender,
+        [named("replacement", DAY, "id"), cancel("id"), text("fits")],
+    );
+    assert_eq!(bodies(&sim.empty("q")), ["ready", "fits"]);
+}
+
+#[test]
+fn blocked_sends_go_in_order_as_room_comes_or_time_out() {
+    let (mut sim, _) = limited("block");
+    let relay = sim.try_sender(None, None).unwrap();
+    let to = |draft: Draft, address| draft.field(property::TO, address);
+    for body in ["first", "second"] {
+        assert_eq!(sim.offer(relay, to(text(body), "q"), None), None);
+    }
+    sim.send(
+        relay,
+        [to(text("elsewhere"), "other"), to(cancel("id"), "q")],
+    );
+    assert_eq!(sim.inbox(relay).answers.remove(&0), Some(Ok(())));
+    sim.wait(30_000);
+    assert!(sim.inbox(relay).answers.is_empty());
+    sim.wait(1);
+    assert_eq!(
+        condition(sim.inbox(relay).answers[&1].clone()),
+        Condition::ResourceLimitExceeded
+    );
+    assert_eq!(bodies(&sim.empty("q")), ["ready", "first"]);
+}
+
+#[test]
+fn a_blocked_send_goes_with_its_link() {
+    let (mut sim, sender) = limited("block");
+    assert_eq!(sim.offer(sender, text("abandoned"), None), None);
+    sim.detach(sender, Ending::Closed);
+    assert_eq!(sim.ending(sender), Condition::ResourceLimitExceeded);
+    assert_eq!(bodies(&sim.empty("q")), ["ready"]);
+}
+
+#[test]
+fn discarding_drops_the_newest_or_the_oldest() {
+    let (mut sim, sender) = limited("discard_newest");
+    sim.send(sender, [text("extra")]);
+    assert_eq!(
+        sim.query("SELECT body FROM messages ORDER BY id"),
+        ["ready", "pending"]
+    );
+
+    let (mut sim, sender) = limited("discard_oldest");
+    sim.send(sender, [text("third").header(header::PRIORITY, 9u8)]);
+    assert_eq!(
+        sim.query("SELECT body FROM messages ORDER BY id"),
+        ["pending", "third"]
+    );
+    sim.send(sender, [text("fourth"), text("fifth")]);
+    assert_eq!(
+        sim.query("SELECT body FROM messages ORDER BY id"),
+        ["fourth", "fifth"]
+    );
+}
+
+#[test]
+fn a_full_dead_letter_queue_loses_nothing() {
+    for overflow in ["reject", "block", "discard_oldest", "discard_newest"] {
+        for name in ["#", "q.dlq"] {
+            let mut sim = Simulation::new(&format!(
+                "[[queue]]\nname = '{name}'\nmax_size = 1\noverflow = '{overflow}'"
+            ));
+            let consumer = sim.receiver("q");
+            for tag in 0..3 {
+                sim.put("q", [text("bad")]);
+                sim.settle_in(consumer, tag..=tag, Outcome::Rejected(None), None);
+            }
+            let asked_to_discard = name == "q.dlq" && overflow.starts_with("discard");
+            assert_eq!(
+                sim.counts("q.dlq").1,
+                if asked_to_discard { 1 } else { 3 },
+                "{name} {overflow}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_message_over_the_queues_size_limit_is_refused() {
+    let mut sim = Simulation::with_queue("max_message_size = '1KiB'");
+    let sender = sim.sender("q");
+    assert_eq!(
+        condition(sim.try_send(sender, text(&"x".repeat(1024)))),
+        Condition::MessageSizeExceeded
+    );
+    sim.send(sender, [text(&"x".repeat(1000))]);
+}

@@ -1,0 +1,131 @@
+//! Duplicates by sequence and by id, and receipts.
+
+use super::*;
+
+fn sequenced(id: u64) -> Draft {
+    text(&id.to_string()).annotation("x-opt-sequence-id", id)
+}
+
+fn receipts(sim: &mut Simulation) -> Vec<(Option<Value>, Option<Value>)> {
+    let read = |receipt: &Delivery| {
+        let properties = decoded(receipt).application_properties.unwrap();
+        let get = |name| properties.get(name).cloned().map(Value::from);
+        (get("x_opt_journal_id"), get("x_opt_duplicate"))
+    };
+    sim.empty("receipts").iter().map(read).collect()
+}
+
+#[test]
+fn a_sequence_with_holes_is_deduplicated_across_a_crash() {
+    let mut sim = Simulation::new("");
+    let sender = sim.try_sender(node("q"), Some("till")).unwrap();
+    assert_eq!(sim.attachment(sender).last_sequence_id, None);
+    sim.send(sender, [0, 5, 5, 3].map(sequenced));
+    sim.restart_after(0);
+    let sender = sim.try_sender(node("q"), Some("till")).unwrap();
+    assert_eq!(sim.attachment(sender).last_sequence_id, Some(5));
+    sim.send(
+        sender,
+        [
+            sequenced(5),
+            sequenced(6),
+            sequenced(1).annotation("x-opt-producer-name", "other"),
+        ],
+    );
+    assert_eq!(bodies(&sim.empty("q")), ["0", "5", "6", "1"]);
+    sim.detach(sender, Ending::Closed);
+    sim.wait(30 * DAY);
+    assert_eq!(
+        sim.counts("q"),
+        (0, 0),
+        "a queue that knows a producer is kept"
+    );
+}
+
+#[test]
+fn a_rejected_sequenced_send_ends_its_link_so_that_its_resend_is_stored() {
+    let mut sim = Simulation::with_queue("max_message_size = 200");
+    let sender = sim.try_sender(node("q"), Some("till")).unwrap();
+    let drafts = [
+        sequenced(1),
+        sequenced(2).text(&"x".repeat(300)),
+        sequenced(3),
+    ];
+    let transfers = drafts
+        .iter()
+        .map(|draft| sim.transfer(sender, draft, None))
+        .collect();
+    sim.run(transfers);
+    assert_eq!(sim.ending(sender), Condition::MessageSizeExceeded);
+    let sender = sim.try_sender(node("q"), Some("till")).unwrap();
+    sim.send(sender, [2, 3].map(sequenced));
+    assert_eq!(bodies(&sim.empty("q")), ["1", "2", "3"]);
+}
+
+#[test]
+fn a_sequenced_replacement_does_not_pass_a_blocked_send() {
+    let mut sim = Simulation::with_queue("max_size = 2\noverflow = 'block'");
+    let sender = sim.try_sender(node("q"), Some("till")).unwrap();
+    let reminder = |id| {
+        sequenced(id)
+            .annotation("x-opt-schedule-id", "r")
+            .annotation("x-delay", 1000)
+    };
+    sim.send(sender, [sequenced(1), reminder(2)]);
+    assert_eq!(
+        (
+            sim.offer(sender, sequenced(3), None),
+            sim.offer(sender, reminder(4), None)
+        ),
+        (None, None)
+    );
+    assert_eq!(bodies(&sim.empty("q")), ["1", "3"]);
+    sim.wait(1000);
+    assert_eq!(bodies(&sim.empty("q")), ["4"]);
+}
+
+#[test]
+fn the_newest_link_has_a_producer_name() {
+    let mut sim = Simulation::new("");
+    let oldest = sim.sender("q");
+    let [old, new] = [(); 2].map(|()| sim.try_sender(node("q"), Some("till")).unwrap());
+    assert_eq!(sim.ending(old), Condition::LinkStolen);
+    let by_annotation = sequenced(9).annotation("x-opt-producer-name", "till");
+    assert_eq!(
+        condition(sim.try_send(oldest, by_annotation)),
+        Condition::LinkStolen
+    );
+    sim.send(new, [sequenced(1)]);
+    assert_eq!(bodies(&sim.empty("q")), ["1"]);
+    let nameless = sim.sender("q");
+    assert_eq!(
+        condition(sim.try_send(nameless, sequenced(1))),
+        Condition::InvalidField
+    );
+}
+
+#[test]
+fn an_id_is_remembered_for_its_window_and_its_receipt_names_the_original() {
+    let mut sim = Simulation::new("");
+    let order = text("order")
+        .property("_AMQ_DUPL_ID", "42")
+        .annotation("x-opt-receipt-to", "receipts");
+    sim.put("q", [order.clone()]);
+    let id = Value::Long(sim.empty("q")[0].record.id.cast_signed());
+    sim.restart_after(3_599_999);
+    sim.put("q", [order.clone()]);
+    assert_eq!(sim.counts("q"), (0, 0));
+    assert_eq!(
+        receipts(&mut sim),
+        [
+            (Some(id.clone()), Some(false.into())),
+            (Some(id), Some(true.into()))
+        ]
+    );
+
+    sim.wait(1);
+    sim.put("q", [order]);
+    assert_eq!(sim.counts("q"), (0, 1));
+    sim.wait(3_610_000);
+    assert_eq!(sim.query("SELECT count(*) FROM seen_ids"), ["0"]);
+}

@@ -1,0 +1,306 @@
+//! Due times, named schedules, repeats and the wall clock.
+
+use std::collections::BTreeSet;
+
+use super::*;
+
+const HOUR: Millis = 3_600_000;
+
+fn every(period: Millis, repeat: i64) -> Draft {
+    named("tick", period, "job")
+        .annotation("x-opt-delivery-period", period)
+        .annotation("x-opt-delivery-repeat", repeat)
+}
+
+fn ticks(deliveries: &[Delivery]) -> Vec<u64> {
+    deliveries
+        .iter()
+        .map(|delivery| delivery.record.tick)
+        .collect()
+}
+
+#[test]
+fn delays_from_a_millisecond_to_decades_are_exact_and_nothing_polls() {
+    let mut sim = Simulation::new("");
+    let delays = [1, 1000, DAY, 30 * 365 * DAY];
+    sim.put(
+        "q",
+        delays
+            .iter()
+            .rev()
+            .map(|&delay| after(&delay.to_string(), delay)),
+    );
+    let (consumer, turns) = (sim.receiver("q"), sim.turns);
+    for delay in delays {
+        sim.wait(NOW + delay - 1 - sim.now.wall);
+        assert_eq!(sim.bodies(consumer), NOTHING);
+        sim.wait(1);
+        assert_eq!(sim.bodies(consumer), [delay.to_string()]);
+    }
+    assert!(sim.turns - turns < 20, "{} turns", sim.turns - turns);
+}
+
+#[test]
+fn equal_times_keep_arrival_order_and_a_new_message_does_not_overtake_a_burst() {
+    let mut sim = Simulation::new("");
+    sim.put(
+        "q",
+        (0..6000).map(|number| after(&number.to_string(), 1000)),
+    );
+    let sender = sim.sender("q");
+    sim.now.wall += 1001;
+    sim.send(sender, [text("6000")]);
+    assert!(
+        bodies(&sim.empty("q"))
+            .into_iter()
+            .eq((0..=6000).map(|number| number.to_string()))
+    );
+}
+
+#[test]
+fn a_queues_delay_applies_unless_the_message_names_a_time() {
+    let mut sim = Simulation::with_queue("delay = '1m'");
+    sim.put(
+        "q",
+        [text("default"), after("now", 0), after("sooner", 1000)],
+    );
+    let sender = sim.sender("q");
+    let doomed = text("doomed").field(
+        property::ABSOLUTE_EXPIRY_TIME,
+        Value::Timestamp((NOW + 5000).into()),
+    );
+    assert_eq!(
+        condition(sim.try_send(sender, doomed)),
+        Condition::InvalidField
+    );
+    sim.restart_after(59_999);
+    assert_eq!(bodies(&sim.empty("q")), ["now", "sooner"]);
+    sim.wait(1);
+    assert_eq!(bodies(&sim.empty("q")), ["default"]);
+}
+
+#[test]
+fn an_id_replaces_and_cancels_within_its_own_address() {
+    let mut sim = Simulation::new("");
+    sim.put("other", [named("untouched", 1000, "a")]);
+    sim.put(
+        "q",
+        [
+            named("old", 1000, "a"),
+            named("new", 2000, "a"),
+            named("gone", 1000, "b"),
+        ],
+    );
+    sim.restart_after(0);
+    let sender = sim.sender("q");
+    sim.send(sender, [cancel("b")]);
+    assert_eq!(
+        condition(sim.try_send(sender, cancel("b"))),
+        Condition::NotFound
+    );
+    sim.restart_after(2000);
+    let sender = sim.sender("q");
+    assert_eq!(
+        condition(sim.try_send(sender, cancel("a"))),
+        Condition::NotFound
+    );
+    assert_eq!(bodies(&sim.empty("q")), ["new"]);
+    assert_eq!(bodies(&sim.empty("other")), ["untouched"]);
+}
+
+#[test]
+fn of_100_000_cancels_that_race_their_due_time_each_wins_or_loses() {
+    const COUNT: usize = 100_000;
+    let mut random = fastrand::Rng::with_seed(3);
+    let mut sim = Simulation::new("");
+    let due = |number: usize| 1 + (number * 7919 % COUNT / 1000) as Millis;
+    sim.put(
+        "q",
+        (0..COUNT).map(|number| named("", due(number), &number.to_string())),
+    );
+    let sender = sim.sender("q");
+    let mut numbers: Vec<_> = (0..COUNT).collect();
+    numbers.sort_by_cached_key(|&number| due(number) + random.i64(-2..=2));
+    for batch in numbers.chunks(1000) {
+        sim.now.wall += 1;
+        let cancels = batch
+            .iter()
+            .map(|number| sim.transfer(sender, &cancel(&number.to_string()), None))
+            .collect();
+        sim.turn(cancels);
+    }
+    sim.restart_after(1000);
+
+    let answers = std::mem::take(&mut sim.inbox(sender).answers);
+    let too_late = numbers
+        .iter()
+        .zip(answers.values())
+        .filter(|(_, answer)| answer.is_err());
+    let too_late: BTreeSet<_> = too_late.map(|(number, _)| number.to_string()).collect();
+    let delivered = sim.empty("q");
+    assert_eq!((answers.len(), delivered.len()), (COUNT, too_late.len()));
+    assert!(
+        delivered
+            .iter()
+            .map(|d| d.record.message.schedule_id().unwrap())
+            .collect::<BTreeSet<_>>()
+            == too_late
+    );
+    assert!((COUNT / 4..COUNT * 3 / 4).contains(&too_late.len()));
+    assert_eq!(
+        sim.query("SELECT scheduled, ready, bytes, next_due_at FROM addresses"),
+        ["0|0|0|"]
+    );
+    assert_eq!(
+        sim.query("SELECT (SELECT count(*) FROM schedule_ids), count(*) FROM blocks"),
+        ["0|0"]
+    );
+}
+
+#[test]
+fn a_schedule_larger_than_memory_comes_out_in_order_across_crashes() {
+    let mut random = fastrand::Rng::with_seed(5);
+    let mut sim = Simulation::new("");
+    let padding = "x".repeat(8000);
+    let mut expected = Vec::new();
+    for round in 0..8 {
+        let sender = sim.sender("q");
+        let dues: Vec<_> = (0..1000).map(|_| random.i64(1..DAY)).collect();
+        let transfers = dues
+            .iter()
+            .map(|&due| sim.transfer(sender, &after(&padding, due), None))
+            .collect();
+        expected.extend(dues.iter().map(|due| NOW + due));
+        // A single turn leaves a merge half done.
+        sim.turn(transfers);
+        if round % 3 == 2 {
+            sim.restart_after(0);
+        }
+    }
+    assert_ne!(
+        sim.query("SELECT count(*) FROM scheduled_blocks WHERE merged"),
+        ["0"]
+    );
+    sim.restart_after(DAY / 2);
+    sim.restart_after(DAY / 2);
+    expected.sort_unstable();
+    assert!(
+        sim.empty("q")
+            .iter()
+            .map(|delivery| delivery.record.due_at.unwrap())
+            .eq(expected)
+    );
+}
+
+#[test]
+fn a_repeat_counts_from_due_time_to_due_time() {
+    let mut sim = Simulation::new("");
+    sim.put("q", [every(1000, 2)]);
+    sim.restart_after(1700);
+    sim.wait(DAY);
+    let fired = sim.empty("q");
+    assert_eq!(ticks(&fired), [1, 2, 3]);
+    assert!(
+        fired
+            .iter()
+            .map(|tick| tick.record.due_at.unwrap() - NOW)
+            .eq([1000, 2000, 3000])
+    );
+    assert_eq!(
+        fired
+            .iter()
+            .map(|tick| tick.record.id)
+            .collect::<BTreeSet<_>>()
+            .len(),
+        3
+    );
+}
+
+#[test]
+fn ticks_missed_in_downtime_fire_once_and_alive_until_the_repeat_is_cancelled() {
+    let mut sim = Simulation::new("");
+    sim.put("q", [every(HOUR, -1).header(header::TTL, 1000u32)]);
+    sim.restart_after(10 * HOUR + 5000);
+    assert_eq!(ticks(&sim.empty("q")), [10]);
+    sim.wait(HOUR - 5000 + 999);
+    assert_eq!(sim.counts("q"), (1, 1));
+    sim.wait(1);
+    assert_eq!(sim.counts("q"), (1, 0));
+    sim.put("q", [cancel("job")]);
+    assert_eq!(sim.counts("q"), (0, 0));
+}
+
+#[test]
+fn cron_keeps_local_time_across_a_daylight_saving_change() {
+    let mut sim = Simulation::new("");
+    sim.restart_after(
+        "2027-03-26T12:00:00Z"
+            .parse::<jiff::Timestamp>()
+            .unwrap()
+            .as_millisecond()
+            - NOW,
+    );
+    let cron = text("daily")
+        .annotation("x-opt-delivery-cron", "30 2 * * *")
+        .annotation("x-opt-delivery-timezone", "Europe/Berlin");
+    sim.put("q", [cron.annotation("x-opt-schedule-id", "report")]);
+    sim.wait(DAY);
+    sim.restart_after(0);
+    sim.wait(2 * DAY);
+    assert_eq!(
+        sim.query("SELECT due_at FROM messages WHERE state = 'ready'"),
+        [
+            "2027-03-27T01:30:00.000Z",
+            "2027-03-28T01:00:00.000Z",
+            "2027-03-29T00:30:00.000Z"
+        ]
+    );
+}
+
+#[test]
+fn a_tick_that_is_copied_to_another_schedule_does_not_repeat_there() {
+    let mut sim = Simulation::with_queue(
+        "dead_letter_queue = 'slow'\n[[queue]]\nname = 'slow'\ndelay = '1s'",
+    );
+    sim.put("q", [every(HOUR, -1)]);
+    let consumer = sim.receiver("q");
+    sim.wait(HOUR);
+    sim.settle_in(consumer, 0..=0, Outcome::Rejected(None), None);
+    sim.wait(5 * HOUR);
+    assert_eq!(sim.counts("slow"), (0, 1));
+}
+
+#[test]
+fn steps_of_the_wall_clock_make_nothing_early_repeated_or_stranded() {
+    let mut sim = Simulation::new("");
+    sim.put("q", [every(HOUR, -1), after("once", 90 * 60_000)]);
+    let consumer = sim.receiver("q");
+    sim.wait(HOUR);
+    assert_eq!(sim.bodies(consumer), ["tick"]);
+
+    sim.step_wall_clock(-2 * HOUR);
+    sim.put("q", [text("now")]);
+    sim.wait(2 * HOUR + 30 * 60_000 - 1);
+    assert_eq!(sim.bodies(consumer), ["now"]);
+
+    // As on waking from a suspend.
+    sim.step_wall_clock(DAY);
+    let woken = sim.take(consumer);
+    assert_eq!(
+        (bodies(&woken), ticks(&woken)),
+        (vec!["once".into(), "tick".into()], vec![0, 25])
+    );
+}
+
+#[test]
+fn a_burst_at_a_full_address_delays_no_other() {
+    let mut sim = Simulation::with_queue("max_size = 10000\noverflow = 'block'");
+    sim.put("q", std::iter::repeat_n(after("burst", 1000), 10_000));
+    sim.put("other", [after("on time", 1000)]);
+    let (sender, consumer) = (sim.sender("q"), sim.receiver("other"));
+    assert_eq!(sim.offer(sender, text("blocked"), None), None);
+    sim.now.wall += 1000;
+    sim.turn(Vec::new());
+    assert_eq!(sim.bodies(consumer), ["on time"]);
+    assert!(sim.counts("q").0 > 0);
+}

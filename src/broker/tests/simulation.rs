@@ -1,0 +1,443 @@
+//! Plays the engine and the connections. A turn is taken only for a command or a deadline.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rusqlite::types::Value as Sql;
+use rusqlite::{Connection, OpenFlags};
+
+use super::*;
+use crate::broker::{Broker, Deadline, Now};
+use crate::config::Config;
+use crate::journal::sqlite;
+use crate::message::Intake;
+
+pub type Link = (ConnectionId, LinkId);
+pub type Answer = Result<(), Refusal>;
+
+/// What a link has been told.
+#[derive(Default)]
+pub struct Inbox {
+    pub attachment: Option<Result<Attachment, Refusal>>,
+    pub deliveries: Vec<Delivery>,
+    pub answers: BTreeMap<u64, Answer>,
+    pub drained: Vec<u64>,
+    pub detached: Option<Option<Refusal>>,
+    /// Its connection reports nothing as written.
+    pub stalled: bool,
+    tickets: u64,
+}
+
+pub struct Simulation {
+    broker: Option<Broker>,
+    config: Arc<Config>,
+    pub now: Now,
+    pub next: Deadline,
+    /// The connection that new links belong to.
+    pub connection: ConnectionId,
+    ids: u64,
+    inboxes: BTreeMap<Link, Inbox>,
+    last_answer: Option<Answer>,
+    pub turns: u64,
+    pub syncs: u64,
+    /// If set, each turn's time and deliveries.
+    pub trace: Option<Vec<(Now, Vec<Delivery>)>>,
+    folder: tempfile::TempDir,
+}
+
+impl Simulation {
+    pub fn new(toml: &str) -> Self {
+        let mut simulation = Self {
+            broker: None,
+            config: Arc::new(Config::from_toml(toml).unwrap()),
+            now: Now {
+                wall: NOW,
+                steady: 0,
+            },
+            next: Deadline::default(),
+            connection: ConnectionId(0),
+            ids: 0,
+            inboxes: BTreeMap::new(),
+            last_answer: None,
+            turns: 0,
+            syncs: 0,
+            trace: None,
+            folder: tempfile::tempdir().unwrap(),
+        };
+        simulation.restart_after(0);
+        simulation
+    }
+
+    /// With a `[[queue]]` called `q` that has these settings.
+    pub fn with_queue(settings: &str) -> Self {
+        Self::new(&format!("[[queue]]\nname = 'q'\n{settings}"))
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.folder.path().join("journal.db")
+    }
+
+    /// The broker gets no chance to save anything.
+    pub fn restart_after(&mut self, downtime: Millis) {
+        self.broker = None;
+        self.now.wall += downtime;
+        let (journal, _) = sqlite::open(&self.path()).unwrap();
+        self.broker =
+            Some(Broker::open(self.config.clone(), Box::new(journal), self.now, 1).unwrap());
+        self.connect("client").unwrap();
+    }
+
+    pub fn run(&mut self, mut commands: Vec<(ConnectionId, Command)>) {
+        for _ in 0..100_000 {
+            commands = self.turn(commands);
+            if commands.is_empty() && !self.next.has_come(self.now) {
+                return;
+            }
+        }
+        panic!("the broker never comes to rest");
+    }
+
+    /// Gives the commands that connections would answer with.
+    pub fn turn(&mut self, commands: Vec<(ConnectionId, Command)>) -> Vec<(ConnectionId, Command)> {
+        let broker = self.broker.as_mut().unwrap();
+        broker.begin_turn(self.now).unwrap();
+        for (connection, command) in commands {
+            broker.handle(connection, command).unwrap();
+        }
+        let turn = broker.end_turn().unwrap();
+        (self.next, self.turns) = (turn.next, self.turns + 1);
+        self.syncs += u64::from(turn.must_sync);
+        self.trace
+            .iter_mut()
+            .for_each(|trace| trace.push((self.now, Vec::new())));
+        let outputs = turn
+            .outputs
+            .into_iter()
+            .flat_map(|(id, outputs)| outputs.into_iter().map(move |output| (id, output)));
+        outputs
+            .filter_map(|(id, output)| Some((id, self.file(id, output)?)))
+            .collect()
+    }
+
+    fn file(&mut self, connection: ConnectionId, output: Output) -> Option<Command> {
+        match output {
+            Output::Opened(result)
+            | Output::Declared { result, .. }
+            | Output::Discharged { result, .. } => self.last_answer = Some(result),
+            Output::Attached { link, node } => {
+                self.inbox((connection, link)).attachment = Some(Ok(*node))
+            }
+            Output::Refused { link, refusal } => {
+                self.inbox((connection, link)).attachment = Some(Err(refusal))
+            }
+            Output::Sent {
+                link,
+                tickets,
+                result,
+            } => {
+                for ticket in tickets {
+                    assert_eq!(
+                        self.inbox((connection, link))
+                            .answers
+                            .insert(ticket, result.clone()),
+                        None
+                    );
+                }
+            }
+            Output::Drained { link, limit } => self.inbox((connection, link)).drained.push(limit),
+            Output::Detached { link, error } => {
+                self.inbox((connection, link)).detached = Some(error)
+            }
+            Output::Confirmed { .. } => {}
+            Output::Deliver(delivery) => {
+                if let Some((_, deliveries)) =
+                    self.trace.as_mut().and_then(|trace| trace.last_mut())
+                {
+                    deliveries.push(delivery.clone());
+                }
+                let written = Command::Written {
+                    link: delivery.link,
+                    weight: delivery.weight(),
+                };
+                let inbox = self.inbox((connection, delivery.link));
+                inbox.deliveries.push(delivery);
+                return (!inbox.stalled).then_some(written);
+            }
+        }
+        None
+    }
+
+    pub fn inbox(&mut self, link: Link) -> &mut Inbox {
+        self.inboxes.entry(link).or_default()
+    }
+
+    pub fn command(&mut self, connection: ConnectionId, command: Command) {
+        self.run(vec![(connection, command)]);
+    }
+
+    /// Lets time pass on both clocks.
+    pub fn wait(&mut self, time: Millis) {
+        let end = self.now.steady + time;
+        while self.now.steady < end {
+            let wall = self.next.wall.map(|at| at - self.now.wall);
+            let steady = self.next.steady.map(|at| at - self.now.steady);
+            let sleep = wall
+                .into_iter()
+                .chain(steady)
+                .fold(end - self.now.steady, Millis::min)
+                .max(0);
+            self.now.steady += sleep;
+            self.step_wall_clock(sleep);
+        }
+    }
+
+    pub fn step_wall_clock(&mut self, by: Millis) {
+        self.now.wall += by;
+        if self.next.has_come(self.now) {
+            self.run(Vec::new());
+        }
+    }
+
+    fn id(&mut self) -> u64 {
+        self.ids += 1;
+        self.ids
+    }
+
+    fn ask(&mut self, command: Command) -> Answer {
+        self.command(self.connection, command);
+        self.last_answer.take().unwrap()
+    }
+
+    pub fn connect(&mut self, container_id: &str) -> Result<ConnectionId, Refusal> {
+        self.connection = ConnectionId(self.id());
+        self.ask(Command::Open {
+            container_id: container_id.into(),
+            sole: true,
+        })
+        .map(|()| self.connection)
+    }
+
+    fn attach(&mut self, command: impl FnOnce(LinkId) -> Command) -> Result<Link, Refusal> {
+        let link = (self.connection, LinkId(self.id()));
+        self.command(link.0, command(link.1));
+        self.inbox(link).attachment.clone().unwrap().map(|_| link)
+    }
+
+    pub fn attachment(&mut self, link: Link) -> Attachment {
+        self.inbox(link).attachment.clone().unwrap().unwrap()
+    }
+
+    /// The error that a link has ended with.
+    #[track_caller]
+    pub fn ending(&mut self, link: Link) -> Condition {
+        self.inbox(link)
+            .detached
+            .clone()
+            .flatten()
+            .unwrap()
+            .condition
+    }
+
+    pub fn try_sender(&mut self, node: Option<Node>, name: Option<&str>) -> Result<Link, Refusal> {
+        let target = Box::new(Target {
+            node,
+            producer_name: name.map(Into::into),
+        });
+        self.attach(|link| Command::AttachProducer { link, target })
+    }
+
+    pub fn sender(&mut self, address: &str) -> Link {
+        self.try_sender(node(address), None).unwrap()
+    }
+
+    pub fn try_receiver(&mut self, source: Source, credit: u64) -> Result<Link, Refusal> {
+        let link = self.attach(|link| Command::AttachConsumer {
+            link,
+            source: Box::new(source),
+        })?;
+        self.credit(link, credit, false);
+        Ok(link)
+    }
+
+    /// With credit that does not run out.
+    pub fn receiver(&mut self, address: &str) -> Link {
+        self.try_receiver(source(address), u64::MAX).unwrap()
+    }
+
+    pub fn credit(&mut self, (connection, link): Link, limit: u64, drain: bool) {
+        self.command(connection, Command::Credit { link, limit, drain });
+    }
+
+    pub fn detach(&mut self, (connection, link): Link, ending: Ending) {
+        self.command(connection, Command::Detach { link, ending });
+    }
+
+    pub fn transfer(
+        &mut self,
+        link: Link,
+        draft: &Draft,
+        transaction: Option<TransactionId>,
+    ) -> (ConnectionId, Command) {
+        let content =
+            Intake::new(self.config.limits.max_delay).read(&draft.encode(), self.now.wall, true);
+        let tickets = &mut self.inbox(link).tickets;
+        let ticket = std::mem::replace(tickets, *tickets + 1);
+        (
+            link.0,
+            Command::Send {
+                link: link.1,
+                ticket,
+                transaction,
+                content,
+            },
+        )
+    }
+
+    /// `None` while the send has no answer.
+    pub fn offer(
+        &mut self,
+        link: Link,
+        draft: Draft,
+        transaction: Option<TransactionId>,
+    ) -> Option<Answer> {
+        let ticket = self.inbox(link).tickets;
+        let transfer = self.transfer(link, &draft, transaction);
+        self.run(vec![transfer]);
+        self.inbox(link).answers.get(&ticket).cloned()
+    }
+
+    #[track_caller]
+    pub fn try_send(&mut self, link: Link, draft: Draft) -> Answer {
+        self.offer(link, draft, None).unwrap()
+    }
+
+    /// Sends in large turns, and expects all to be accepted.
+    #[track_caller]
+    pub fn send(&mut self, link: Link, drafts: impl IntoIterator<Item = Draft>) {
+        let mut drafts = drafts.into_iter().peekable();
+        while drafts.peek().is_some() {
+            let first = self.inbox(link).tickets;
+            let transfers = drafts
+                .by_ref()
+                .take(2000)
+                .map(|draft| self.transfer(link, &draft, None))
+                .collect();
+            self.run(transfers);
+            let inbox = self.inbox(link);
+            (first..inbox.tickets)
+                .for_each(|ticket| assert_eq!(inbox.answers.remove(&ticket), Some(Ok(()))));
+        }
+    }
+
+    /// Sends on a link of its own.
+    #[track_caller]
+    pub fn put(&mut self, address: &str, drafts: impl IntoIterator<Item = Draft>) {
+        let sender = self.sender(address);
+        self.send(sender, drafts);
+        self.detach(sender, Ending::Closed);
+    }
+
+    /// The deliveries since the last call.
+    pub fn take(&mut self, link: Link) -> Vec<Delivery> {
+        std::mem::take(&mut self.inbox(link).deliveries)
+    }
+
+    pub fn bodies(&mut self, link: Link) -> Vec<String> {
+        bodies(&self.take(link))
+    }
+
+    #[track_caller]
+    pub fn one(&mut self, link: Link) -> Delivery {
+        let [only] = self
+            .take(link)
+            .try_into()
+            .unwrap_or_else(|all: Vec<_>| panic!("got {:?}", bodies(&all)));
+        only
+    }
+
+    pub fn settle_in(
+        &mut self,
+        (connection, link): Link,
+        tags: std::ops::RangeInclusive<u64>,
+        outcome: Outcome,
+        transaction: Option<TransactionId>,
+    ) {
+        self.command(
+            connection,
+            Command::Settle {
+                link,
+                tags,
+                outcome,
+                transaction,
+                confirm: false,
+            },
+        );
+    }
+
+    pub fn settle(&mut self, link: Link, delivery: &Delivery, outcome: Outcome) {
+        self.settle_in(link, delivery.tag..=delivery.tag, outcome, None);
+    }
+
+    /// Receives and accepts all that an address has ready.
+    pub fn empty(&mut self, address: &str) -> Vec<Delivery> {
+        let link = self
+            .try_receiver(
+                Source {
+                    presettled: true,
+                    ..source(address)
+                },
+                u64::MAX,
+            )
+            .unwrap();
+        self.detach(link, Ending::Closed);
+        self.take(link)
+    }
+
+    pub fn begin(&mut self) -> TransactionId {
+        let transaction = TransactionId(self.id());
+        self.ask(Command::Declare { transaction }).unwrap();
+        transaction
+    }
+
+    pub fn discharge(&mut self, transaction: TransactionId, commit: bool) -> Answer {
+        self.ask(Command::Discharge {
+            transaction,
+            commit,
+        })
+    }
+
+    /// Each row as the `sqlite3` shell would print it.
+    pub fn query(&self, sql: &str) -> Vec<String> {
+        let db =
+            Connection::open_with_flags(self.path(), OpenFlags::SQLITE_OPEN_READ_ONLY).unwrap();
+        let mut statement = db.prepare(sql).unwrap();
+        let columns = statement.column_count();
+        let cell = |value| match value {
+            Sql::Null => String::new(),
+            Sql::Integer(number) => number.to_string(),
+            Sql::Text(text) => text,
+            other => format!("{other:?}"),
+        };
+        let rows = statement.query_map([], |row| {
+            (0..columns)
+                .map(|column| row.get(column).map(cell))
+                .collect()
+        });
+        rows.unwrap()
+            .map(|cells: rusqlite::Result<Vec<_>>| cells.unwrap().join("|"))
+            .collect()
+    }
+
+    /// An address's scheduled and ready messages, by the `addresses` view.
+    #[track_caller]
+    pub fn counts(&self, address: &str) -> (usize, usize) {
+        let row = self
+            .query(&format!(
+                "SELECT scheduled, ready FROM addresses WHERE name = '{address}'"
+            ))
+            .concat();
+        let (scheduled, ready) = row.split_once('|').unwrap();
+        (scheduled.parse().unwrap(), ready.parse().unwrap())
+    }
+}

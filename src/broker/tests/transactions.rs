@@ -1,0 +1,158 @@
+//! All or nothing.
+
+use super::*;
+
+fn stage(
+    sim: &mut Simulation,
+    sends: impl IntoIterator<Item = (&'static str, Draft)>,
+) -> TransactionId {
+    let (relay, transaction) = (sim.try_sender(None, None).unwrap(), sim.begin());
+    for (to, draft) in sends {
+        assert_eq!(
+            sim.offer(relay, draft.field(property::TO, to), Some(transaction)),
+            Some(Ok(()))
+        );
+    }
+    transaction
+}
+
+#[test]
+fn sends_cancels_and_settlements_take_effect_in_one_commit_or_not_at_all() {
+    let endings: [(fn(&mut Simulation, TransactionId), _); 4] = [
+        (
+            |sim, id| sim.discharge(id, true).unwrap(),
+            ["now|0", "later|0"],
+        ),
+        (
+            |sim, id| sim.discharge(id, false).unwrap(),
+            ["request|1", "timeout|0"],
+        ),
+        (
+            |sim, _| sim.command(sim.connection, Command::Disconnect { lost: true }),
+            ["request|1", "timeout|0"],
+        ),
+        (|sim, _| sim.restart_after(0), ["request|1", "timeout|0"]),
+    ];
+    for (end, expected) in endings {
+        let mut sim = Simulation::new("[[queue]]\nname = 'a'\n[[queue]]\nname = 'b'");
+        sim.put("in", [text("request"), named("timeout", DAY, "t")]);
+        let consumer = sim.try_receiver(source("in"), 1).unwrap();
+        let transaction = stage(
+            &mut sim,
+            [
+                ("a", text("now")),
+                ("b", after("later", DAY)),
+                ("in", cancel("t")),
+            ],
+        );
+        sim.settle_in(consumer, 0..=0, Outcome::Accepted, Some(transaction));
+        assert_eq!(
+            sim.query("SELECT body FROM messages ORDER BY id"),
+            ["request", "timeout"]
+        );
+        let syncs = sim.syncs;
+        end(&mut sim, transaction);
+        assert_eq!(sim.syncs, syncs + 1);
+        assert_eq!(
+            sim.query("SELECT body, delivery_count FROM messages ORDER BY id"),
+            expected
+        );
+    }
+}
+
+#[test]
+fn a_cancel_that_comes_too_late_rolls_back() {
+    let mut sim = Simulation::new("");
+    sim.put("q", [named("timeout", 1000, "t")]);
+    let transaction = stage(&mut sim, [("out", text("paid")), ("q", cancel("t"))]);
+    sim.wait(1000);
+    assert_eq!(
+        condition(sim.discharge(transaction, true)),
+        Condition::TransactionRollback
+    );
+    assert_eq!(sim.query("SELECT body FROM messages"), ["timeout"]);
+    assert_eq!(
+        condition(sim.discharge(transaction, true)),
+        Condition::UnknownTransaction
+    );
+
+    let own = stage(
+        &mut sim,
+        [("q", named("brief", 1000, "b")), ("q", cancel("b"))],
+    );
+    sim.discharge(own, true).unwrap();
+    assert_eq!(sim.counts("q"), (0, 1));
+}
+
+#[test]
+fn a_batch_is_contiguous_and_whole_under_every_overflow_policy() {
+    for overflow in ["reject", "block", "discard_newest", "discard_oldest"] {
+        let mut sim = Simulation::new(&format!(
+            "[[topic]]\nname = 't'\nmax_size = 3\noverflow = '{overflow}'"
+        ));
+        sim.empty("t::s");
+        let too_large = stage(&mut sim, ["w", "x", "y", "z"].map(|body| ("t", text(body))));
+        assert_eq!(
+            condition(sim.discharge(too_large, true)),
+            Condition::TransactionRollback
+        );
+
+        let (sender, batch) = (sim.sender("t"), sim.begin());
+        sim.offer(sender, text("a"), Some(batch));
+        sim.send(sender, [text("alone")]);
+        sim.offer(sender, text("b"), Some(batch));
+        sim.discharge(batch, true).unwrap();
+        assert_eq!(bodies(&sim.empty("t::s")), ["alone", "a", "b"]);
+    }
+}
+
+#[test]
+fn what_a_transaction_consumes_makes_room_for_what_it_sends() {
+    let mut sim = Simulation::with_queue("max_size = 1");
+    sim.put("q", [text("old")]);
+    let consumer = sim.receiver("q");
+    let transaction = stage(&mut sim, [("q", text("new"))]);
+    sim.settle_in(consumer, 0..=0, Outcome::Accepted, Some(transaction));
+    sim.discharge(transaction, true).unwrap();
+    assert_eq!(sim.bodies(consumer), ["old", "new"]);
+}
+
+#[test]
+fn a_transaction_over_the_size_limit_can_only_roll_back() {
+    let mut sim = Simulation::new("[limits]\nmax_transaction_size = '64KiB'");
+    let (sender, large) = (sim.sender("q"), text(&"x".repeat(40_000)));
+    let transaction = sim.begin();
+    assert_eq!(
+        sim.offer(sender, large.clone(), Some(transaction)),
+        Some(Ok(()))
+    );
+    assert_eq!(
+        condition(sim.offer(sender, large.clone(), Some(transaction)).unwrap()),
+        Condition::ResourceLimitExceeded
+    );
+    assert_eq!(
+        condition(sim.discharge(transaction, true)),
+        Condition::TransactionRollback
+    );
+    let next = stage(&mut sim, [("q", large)]);
+    sim.discharge(next, true).unwrap();
+    assert_eq!(sim.counts("q"), (0, 1));
+}
+
+#[test]
+fn of_two_transactions_that_hold_one_message_only_the_first_commits() {
+    let mut sim = Simulation::with_queue("visibility = '1s'");
+    sim.put("q", [text("payment")]);
+    let consumers = [(); 2].map(|()| sim.try_receiver(source("q"), 1).unwrap());
+    sim.wait(1001);
+    let transactions = consumers.map(|consumer| {
+        let transaction = stage(&mut sim, [("paid", text("once"))]);
+        sim.settle_in(consumer, 0..=0, Outcome::Accepted, Some(transaction));
+        transaction
+    });
+    assert_eq!(
+        transactions.map(|transaction| sim.discharge(transaction, true).is_ok()),
+        [true, false]
+    );
+    assert_eq!((sim.counts("q"), sim.counts("paid")), ((0, 0), (0, 1)));
+}
