@@ -103,7 +103,7 @@ SCENARIOS = [
         [
             send_and_receive(PLAIN, PLAIN_MEMORY, ""),
             Step(fill_and_drain, (INTAKE, DRAIN)),
-            transactions(1, duemq=10_000, peers=5_000),
+            transactions(1, duemq=10_000, peers=3_000),
             transactions(100, duemq=500_000, peers=100_000),
             feature("keys", "100,000 keys over 8 consumers", KEYS, (DUEMQ, ARTEMIS)),
             feature("priorities", "Ten priorities, mixed", "--priorities 10", ALL),
