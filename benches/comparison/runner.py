@@ -39,14 +39,18 @@ class Runner:
             self._fail(steps, str(error))
 
     def _run_on_a_fill(self, scenario: Scenario, steps: list[Step]) -> None:
+        """A failed step can leave messages, so those after it get a new fill."""
         fill = scenario.steps[0]
         later = [step for step in steps if step is not fill]
-        with self._started(scenario) as trial:
-            if not self._measure(fill, trial):
-                self._fail(later, "the fill before it failed")
+        while True:
+            with self._started(scenario) as trial:
+                if not self._measure(fill, trial):
+                    self._fail(later, "the fill before it failed")
+                    return
+                while later and self._measure(later.pop(0), trial):
+                    pass
+            if not later:
                 return
-            for step in later:
-                self._measure(step, trial)
 
     def _run_each_afresh(self, scenario: Scenario, steps: list[Step]) -> None:
         """Peak memory is only a step's own in a new process."""
