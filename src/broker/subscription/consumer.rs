@@ -192,7 +192,7 @@ impl Consumer {
         let live = self.live.extract_if(tags.clone(), |_, _| true);
         let flights: Vec<_> = lapsed.chain(live).map(|(_, flight)| flight).collect();
         self.transacted |= transacted;
-        if self.visibility.is_some() && !flights.is_empty() {
+        if self.visibility.is_some() {
             self.stalled = false;
             if let Some((_, next)) = self.live.range_mut(tags.end()..).next() {
                 next.since = steady;

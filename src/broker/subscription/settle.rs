@@ -193,8 +193,8 @@ impl Subscription {
     pub fn take_back_lapsed(&mut self, cx: &mut Context) -> Result<()> {
         let mut lapsed = Vec::new();
         for consumer in self.consumers.values_mut() {
-            while consumer.next_lapse().is_some_and(|at| at <= cx.now.steady) {
-                let oldest = consumer.oldest_message(&self.settled);
+            let oldest = consumer.oldest_message(&self.settled);
+while consumer.next_lapse().is_some_and(|at| at <= cx.now.steady) {
                 lapsed.extend(
                     consumer
                         .lapse_oldest()

@@ -18,7 +18,8 @@ fn stage(
 
 #[test]
 fn sends_cancels_and_settlements_take_effect_in_one_commit_or_not_at_all() {
-    let endings: [(fn(&mut Simulation, TransactionId), _); 4] = [
+    type End = fn(&mut Simulation, TransactionId);
+let endings: [(End, _); 4] = [
         (
             |sim, id| sim.discharge(id, true).unwrap(),
             ["now|0", "later|0"],

@@ -258,14 +258,11 @@ impl Reference {
 
     pub fn settle(&mut self, link: LinkId, tag: u64, outcome: &Outcome) {
         let now = self.now;
-        let is_known =
-            self.settings.visibility == 0 || self.consumers[&link].unsettled[&tag].1.is_some();
+
         let consumer = self.consumers.get_mut(&link).unwrap();
         let (label, clock) = consumer.unsettled.remove(&tag).unwrap();
-        if is_known || self.held.contains_key(&label) {
-            for (_, (_, later)) in consumer.unsettled.range_mut(tag..) {
-                *later = later.and(Some(now.steady));
-            }
+        for (_, (_, later)) in consumer.unsettled.range_mut(tag..) {
+            *later = later.and(Some(now.steady));
         }
         let (failed, retry_at) = match *outcome {
             Outcome::Accepted => return drop(self.held.remove(&label)),
