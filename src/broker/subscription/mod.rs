@@ -41,6 +41,8 @@ pub struct Subscription {
     /// All but the available messages.
     taken: PlaceSet,
     waiting: PlaceSet,
+    /// Messages that expired while with a consumer. They stay expired if the clock steps back.
+    expired: PlaceSet,
     /// Messages that have a [`crate::journal::History`] in the journal.
     with_history: PlaceSet,
     /// Settled since the address last looked.
@@ -113,6 +115,7 @@ impl Subscription {
             delivered,
             taken,
             waiting: PlaceSet::default(),
+            expired: PlaceSet::default(),
             with_history: PlaceSet::default(),
             newly_settled: PlaceSet::default(),
             keys: FxHashMap::default(),

@@ -139,7 +139,9 @@ impl Subscription {
     }
 
     fn put_back(&mut self, cx: &mut Context, flight: &Flight, mut history: History) -> Result<()> {
-        if flight.expires_at.is_some_and(|at| at <= cx.now.wall) {
+        if flight.expires_at.is_some_and(|at| at <= cx.now.wall)
+            || self.expired.contains(flight.place)
+        {
             return self.give_up_flight(cx, flight, DeadLetterReason::Expired, None);
         }
         if !self.settled.contains(flight.place) {
@@ -194,7 +196,7 @@ impl Subscription {
         let mut lapsed = Vec::new();
         for consumer in self.consumers.values_mut() {
             let oldest = consumer.oldest_message(&self.settled);
-while consumer.next_lapse().is_some_and(|at| at <= cx.now.steady) {
+            while consumer.next_lapse().is_some_and(|at| at <= cx.now.steady) {
                 lapsed.extend(
                     consumer
                         .lapse_oldest()
@@ -218,7 +220,9 @@ while consumer.next_lapse().is_some_and(|at| at <= cx.now.steady) {
                 .filter(|_| !self.settled.contains(place));
             if expires_at.is_none_or(|at| at > cx.now.wall) {
                 next = earliest(next, expires_at);
-            } else if !self.delivered.contains(place) {
+            } else if self.delivered.contains(place) {
+                self.expired.insert(place);
+            } else {
                 self.give_up(
                     cx,
                     place,
@@ -320,6 +324,7 @@ while consumer.next_lapse().is_some_and(|at| at <= cx.now.steady) {
     fn mark_settled(&mut self, store: &mut Store, place: Place) -> Result<()> {
         self.settled.insert(place);
         self.newly_settled.insert(place);
+        self.expired.remove(place);
         if self.with_history.remove(place) {
             store.write(Change::History(self.row.id, place, None))?;
         }

@@ -19,7 +19,7 @@ fn stage(
 #[test]
 fn sends_cancels_and_settlements_take_effect_in_one_commit_or_not_at_all() {
     type End = fn(&mut Simulation, TransactionId);
-let endings: [(End, _); 4] = [
+    let endings: [(End, _); 4] = [
         (
             |sim, id| sim.discharge(id, true).unwrap(),
             ["now|0", "later|0"],

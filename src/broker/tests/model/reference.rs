@@ -53,6 +53,7 @@ struct Held {
     attempts: u32,
     releases: u32,
     has_history: bool,
+    expired_in_flight: bool,
 }
 
 #[derive(Debug, Default)]
@@ -133,6 +134,7 @@ impl Reference {
             attempts: 0,
             releases: 0,
             has_history: false,
+            expired_in_flight: false,
         };
         self.held.insert(label, held);
         true
@@ -185,6 +187,9 @@ impl Reference {
                 {
                     self.bury(label, "expired")
                 }
+                State::With(_) => {
+                    held.expired_in_flight |= held.expires_at.is_some_and(|at| at <= now.wall)
+                }
                 State::Waiting(at) if at <= now.wall => held.state = State::Ready,
                 _ => {}
             }
@@ -234,7 +239,7 @@ impl Reference {
         let until = until.filter(|at| *at > self.now.wall);
         held.state = until.map_or(State::Ready, State::Waiting);
         held.has_history |= until.is_some() || held.count + held.releases > 0;
-        if held.expires_at.is_some_and(|at| at <= self.now.wall) {
+        if held.expired_in_flight || held.expires_at.is_some_and(|at| at <= self.now.wall) {
             self.bury(label, "expired");
         }
     }
@@ -265,7 +270,10 @@ impl Reference {
             *later = later.and(Some(now.steady));
         }
         let (failed, retry_at) = match *outcome {
-            Outcome::Accepted => return drop(self.held.remove(&label)),
+            Outcome::Accepted => {
+                self.held.remove(&label);
+                return;
+            }
             _ if clock.is_none() => return,
             Outcome::Rejected(_) if self.settings.on_reject == "dead_letter" => {
                 return self.bury(label, "rejected");
@@ -317,6 +325,9 @@ impl Reference {
     }
 
     pub fn crash(&mut self) {
+        self.held
+            .values_mut()
+            .for_each(|held| held.expired_in_flight = false);
         for (label, _) in self.in_flight().collect::<Vec<_>>() {
             self.count_and_return(label, false, None);
         }
