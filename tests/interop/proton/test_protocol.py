@@ -7,8 +7,8 @@ from collections.abc import Callable
 import pytest
 from client import Client, Configure, unique
 from proton import Link, Message, Timeout, symbol, ulong
-from proton.reactor import AtMostOnce, Copy, Selector
-from proton.utils import LinkDetached
+from proton.reactor import AtMostOnce, Copy, DurableSubscription, Selector
+from proton.utils import BlockingReceiver, LinkDetached
 
 
 @pytest.mark.parametrize(
@@ -169,3 +169,20 @@ def test_a_dynamic_source_ends_with_its_link(client: Client) -> None:
 def test_a_queue_can_limit_the_message_size(client: Client) -> None:
     refusal = client.refusal(None, address=unique("small"), body=bytes(2000))
     assert refusal == "amqp:link:message-size-exceeded"
+
+
+def test_a_durable_subscription_lasts_until_its_link_closes(client: Client) -> None:
+    topic = "topic://" + unique("topic")
+
+    def subscribe() -> BlockingReceiver:
+        return client.connection.create_receiver(topic, name="mine", options=DurableSubscription())
+
+    subscribe().link.detach()
+    client.send(topic, "kept")
+    subscriber = subscribe()
+    assert subscriber.receive().body == "kept"
+    subscriber.close()
+    client.send(topic, "unheard")
+    subscriber = subscribe()
+    client.send(topic, "new")
+    assert subscriber.receive().body == "new"

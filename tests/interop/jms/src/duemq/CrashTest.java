@@ -1,5 +1,6 @@
 package duemq;
 
+import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
@@ -7,6 +8,7 @@ import jakarta.jms.*;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.atomic.AtomicInteger;
+import org.apache.qpid.jms.JmsTopic;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.parallel.Execution;
 import org.junit.jupiter.api.parallel.ExecutionMode;
@@ -144,5 +146,87 @@ class CrashTest extends JmsTest {
         expectOnly(queue, "moved up");
         String sql = "SELECT scheduled, ready FROM addresses WHERE name = '%s'".formatted(queue.getQueueName());
         eventually("0|0", () -> Broker.query(sql));
+    }
+
+    @Test
+    @DiffersFromArtemis(sometimes = true)
+    void failuresAreStillCountedAfterwards() throws Exception {
+        send(queue, "a");
+        Session work = transacted(NO_PREFETCH);
+        MessageConsumer consumer = work.createConsumer(queue);
+        for (int attempt = 0; attempt < 2; attempt++) {
+            expect(consumer, "a");
+            work.rollback();
+        }
+        send(queue("later"), "synced after the rollbacks");
+        crash();
+        assertEquals(3, deliveryCount(expect(session.createConsumer(queue), "a")));
+    }
+
+    @Test
+    void aSubscriptionKeepsItsPatternAndSelector() throws Exception {
+        Topic pattern = new JmsTopic(unique + ".*");
+        connect(clientId()).createSession().createDurableConsumer(pattern, "name", "n > 0", false);
+        send(new JmsTopic(unique + ".eu"), "before", Map.of("n", 1));
+        crash();
+        send(new JmsTopic(unique + ".us"), "filtered", Map.of("n", 0));
+        send(new JmsTopic(unique + ".us"), "after", Map.of("n", 1));
+        Session owner = connect(clientId()).createSession();
+        expectOnly(owner.createDurableConsumer(pattern, "name", "n > 0", false), "before", "after");
+    }
+
+    @Test
+    @DiffersFromArtemis
+    void aRepeatCarriesOnAndRepeatsNoTick() throws Exception {
+        send(queue, "tick", Map.of("AMQ_SCHEDULED_PERIOD", 200, "AMQ_SCHEDULED_REPEAT", -1, "x_opt_schedule_id", "clock"));
+        eventually(true, () -> browse(queue, null).size() >= 2);
+        crash();
+        int ticks = browse(queue, null).size() + 2;
+        MessageConsumer consumer = session.createConsumer(queue);
+        long previous = 0;
+        for (int tick = 0; tick < ticks; tick++) {
+            long due = receive(consumer).getJMSDeliveryTime();
+            assertTrue(previous < due && due <= now(), "tick " + tick);
+            previous = due;
+        }
+        send(queue, "", Map.of("x_opt_schedule_cancel", "clock"));
+    }
+
+    @Test
+    void workersMoveEachMessageExactlyOnceThroughRollbacksAndACrash() throws Exception {
+        Session filler = transacted();
+        for (String body : numbers(600)) {
+            send(filler, queue, body, Map.of("JMSXGroupID", "group" + Integer.parseInt(body) % 7));
+        }
+        filler.commit();
+        AtomicInteger commits = new AtomicInteger();
+        for (int worker = 0; worker < 3; worker++) {
+            Session work = connectWithFailover().createSession(Session.SESSION_TRANSACTED);
+            MessageProducer producer = work.createProducer(queue("done"));
+            work.createConsumer(queue).setMessageListener(message -> {
+                try {
+                    producer.send(work.createTextMessage(text(message)));
+                    if (text(message).endsWith("13") && deliveryCount(message) == 1) {
+                        work.rollback();
+                    } else {
+                        work.commit();
+                        commits.incrementAndGet();
+                    }
+                } catch (JMSException interrupted) {
+                    // The broker has rolled the transaction back, or committed it whole.
+                }
+            });
+        }
+        eventually(true, () -> commits.get() >= 50);
+        crash();
+
+        MessageConsumer done = session.createConsumer(queue("done"));
+        int[] nextInGroup = {0, 1, 2, 3, 4, 5, 6};
+        for (int moved = 0; moved < 600; moved++) {
+            int number = Integer.parseInt(text(receive(done)));
+            assertEquals(nextInGroup[number % 7], number);
+            nextInGroup[number % 7] += 7;
+        }
+        expectOnly(done);
     }
 }

@@ -157,4 +157,36 @@ class QueueTest extends JmsTest {
             assertEquals("simple", context.createConsumer(queue).receiveBody(String.class, patience));
         }
     }
+
+    @Test
+    void aBrowserSeesPriorityOrder() throws Exception {
+        MessageProducer producer = session.createProducer(queue);
+        for (int priority : new int[] {1, 8, 4}) {
+            producer.send(session.createTextMessage("p" + priority), DeliveryMode.PERSISTENT, priority, 0);
+        }
+        eventually(List.of("p8", "p4", "p1"), () -> browse(queue, null));
+    }
+
+    @Test
+    void aNameMayHoldAnyText() throws Exception {
+        Queue odd = queue("żółć; DROP 'it' 100%/a+b");
+        send(odd, "a");
+        assertEquals(odd, expect(session.createConsumer(odd), "a").getJMSDestination());
+    }
+
+    @Test
+    void aStoppedConnectionHoldsOnlyItsPrefetch() throws Exception {
+        Connection stopped = connect("jms.prefetchPolicy.all=2");
+        MessageConsumer idle = stopped.createSession(Session.CLIENT_ACKNOWLEDGE).createConsumer(queue);
+        send(queue, numbers(50));
+        expect(idle, "0");
+        stopped.stop();
+        MessageConsumer busy = session.createConsumer(queue);
+        String body;
+        do {
+            body = text(receive(busy));
+        } while (!body.equals("49"));
+        stopped.close();
+        expect(busy, "0");
+    }
 }

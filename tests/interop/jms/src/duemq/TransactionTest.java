@@ -207,4 +207,40 @@ class TransactionTest extends JmsTest {
         work.commit();
         expectOnly(queue, "first", "new");
     }
+
+    @Test
+    void aRollbackAfterTheConsumerClosedRedelivers() throws Exception {
+        send(queue, "a", "b");
+        Session work = transacted(NO_PREFETCH);
+        try (MessageConsumer consumer = work.createConsumer(queue)) {
+            expect(consumer, "a");
+        }
+        expectOnly(queue, "b");
+        work.rollback();
+        assertEquals(2, deliveryCount(expect(session.createConsumer(queue), "a")));
+    }
+
+    @Test
+    void aDurableSubscriberMayCloseBeforeTheCommit() throws Exception {
+        try (Connection connection = connect(clientId())) {
+            Session work = connection.createSession(Session.SESSION_TRANSACTED);
+            try (MessageConsumer subscriber = work.createDurableConsumer(topic, "name")) {
+                send(topic, "a", "b");
+                expect(subscriber, "a");
+            }
+            work.commit();
+        }
+        expectOnly(transacted(clientId()).createDurableConsumer(topic, "name"), "b");
+    }
+
+    @Test
+    void aTransactionReachesATemporaryQueue() throws Exception {
+        Queue temporary = session.createTemporaryQueue();
+        Session work = transacted();
+        send(work, temporary, "reply");
+        send(work, queue, "record");
+        work.commit();
+        expectOnly(temporary, "reply");
+        expectOnly(queue, "record");
+    }
 }
