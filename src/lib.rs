@@ -1,6 +1,7 @@
 //! DueMQ: an AMQP 1.0 broker that delivers messages on time.
 
 pub mod amqp;
+pub mod api;
 pub mod bench;
 pub mod broker;
 pub mod cli;

@@ -1,5 +1,6 @@
 //! Runs the broker and its journal on a thread of their own, a turn for each batch of commands.
 
+mod call;
 mod clock;
 mod syncer;
 
@@ -15,6 +16,7 @@ use crate::broker::api::{Command, ConnectionId, Output};
 use crate::broker::{Broker, Deadline};
 use crate::config::Config;
 use crate::journal::{JournalError, Result, sqlite};
+pub use call::Stopped;
 use clock::Clock;
 use syncer::{Release, Syncer};
 
@@ -27,6 +29,7 @@ enum Event {
     Connected(ConnectionId, UnboundedSender<Vec<Output>>),
     /// The permit is held until the commands are in the journal.
     Commands(ConnectionId, Vec<Command>, Option<OwnedSemaphorePermit>),
+    Call(call::Call),
     Wake,
     Stop,
 }
@@ -147,8 +150,11 @@ impl Driver {
             let mut events = Vec::from_iter(first);
             let mut commands = 0;
             while let Some(last) = events.last() {
-                if let Event::Commands(_, batch, _) = last {
-                    commands += batch.len();
+                match last {
+                    Event::Commands(_, batch, _) => commands += batch.len(),
+                    // A call can be a slice of long work.
+                    Event::Call(_) => commands += COMMANDS_PER_TURN / 2,
+                    _ => {}
                 }
                 next = self.inbox.try_recv().ok();
                 match next
@@ -176,7 +182,7 @@ impl Driver {
 
     fn take_turn(&mut self, events: Vec<Event>) -> Result<(Release, Deadline)> {
         self.broker.begin_turn(self.clock.now())?;
-        let mut permits = Vec::new();
+        let (mut permits, mut answers) = (Vec::new(), Vec::new());
         for event in events {
             match event {
                 Event::Connected(id, sender) => drop(self.connections.insert(id, sender)),
@@ -189,6 +195,7 @@ impl Driver {
                         self.broker.handle(id, command)?;
                     }
                 }
+                Event::Call(call) => answers.push(call(&mut self.broker)?),
                 Event::Wake | Event::Stop => {}
             }
         }
@@ -199,6 +206,7 @@ impl Driver {
             Release {
                 must_sync: turn.must_sync,
                 outputs,
+                answers,
             },
             turn.next,
         ))

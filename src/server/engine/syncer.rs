@@ -7,6 +7,7 @@ use std::thread::{self, JoinHandle};
 
 use tokio::sync::mpsc::UnboundedSender;
 
+use super::call::Answer;
 use crate::broker::api::Output;
 use crate::journal::{Flusher, Result};
 
@@ -16,6 +17,7 @@ const MAX_WAITING: usize = 8;
 pub struct Release {
     pub must_sync: bool,
     pub outputs: Vec<(UnboundedSender<Vec<Output>>, Vec<Output>)>,
+    pub answers: Vec<Answer>,
 }
 
 struct Shared {
@@ -38,6 +40,7 @@ impl Shared {
                 // The connection may have ended meanwhile.
                 let _ = connection.send(outputs);
             }
+            release.answers.into_iter().for_each(|answer| answer());
         }
         Ok(())
     }
@@ -101,6 +104,7 @@ impl Syncer {
             Release {
                 must_sync: true,
                 outputs: Vec::new(),
+                answers: Vec::new(),
             },
             true,
         )?;
@@ -137,6 +141,7 @@ mod tests {
         Release {
             must_sync,
             outputs: vec![(to.clone(), vec![Output::Opened(Ok(())); length])],
+            answers: Vec::new(),
         }
     }
 

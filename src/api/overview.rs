@@ -1,0 +1,56 @@
+//! The broker as a whole.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Time;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Overview {
+    pub version: String,
+    /// The broker's clock. A rate is the change in a counter over the change in this.
+    pub now: Time,
+    pub started_at: Time,
+    pub queues: u64,
+    pub topics: u64,
+    pub subscriptions: u64,
+    pub connections: u64,
+    pub producers: u64,
+    pub consumers: u64,
+    /// Messages that are due and still held, `unsettled` and `dead_letters` among them.
+    pub ready: u64,
+    pub unsettled: u64,
+    pub scheduled: u64,
+    /// Messages in dead-letter and expiry queues.
+    pub dead_letters: u64,
+    pub bytes: u64,
+    pub next_due_at: Option<Time>,
+    pub counters: Counters,
+}
+
+/// Messages since the broker started.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Counters {
+    /// Sends that were stored.
+    pub published: u64,
+    /// Sends that were refused.
+    pub refused: u64,
+    /// Scheduled messages that fell due.
+    pub fired: u64,
+    /// Deliveries to consumers, redeliveries among them.
+    pub delivered: u64,
+    /// Deliveries that consumers accepted.
+    pub accepted: u64,
+    /// Messages that were rejected, or reached their delivery limit.
+    pub dead_lettered: u64,
+    pub expired: u64,
+    /// Scheduled messages that a sender or an operator cancelled.
+    pub cancelled: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Health {
+    pub healthy: bool,
+    /// Why it is not.
+    pub error: Option<String>,
+}

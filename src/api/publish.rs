@@ -1,0 +1,74 @@
+//! Sending messages over HTTP.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Object, Span, Time};
+
+/// The most messages in one request.
+pub const MAX_BATCH: usize = 1000;
+
+/// A message has at most one of `text`, `json` and `base64`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct NewMessage {
+    /// A body that is sent as an AMQP string.
+    pub text: Option<String>,
+    /// A body that is sent as JSON text, with the content type `application/json`.
+    pub json: Option<serde_json::Value>,
+    /// A body that is sent as bytes.
+    pub base64: Option<String>,
+    pub content_type: Option<String>,
+    pub message_id: Option<String>,
+    pub correlation_id: Option<String>,
+    pub subject: Option<String>,
+    pub reply_to: Option<String>,
+    /// Application properties: strings, numbers, booleans or nulls.
+    pub properties: Object,
+    pub key: Option<String>,
+    pub ordering_key: Option<String>,
+    /// From 0 to 9; 4 unless it is given.
+    pub priority: Option<u8>,
+    pub event_time: Option<Time>,
+
+    /// Delivers at this time.
+    pub at: Option<Time>,
+    /// Delivers after this long.
+    pub after: Option<Span>,
+    /// Replaces the message that is pending under this id, if there is one.
+    pub schedule_id: Option<String>,
+    /// The time between the deliveries of a repeat.
+    pub period: Option<Span>,
+    /// How many further deliveries; -1 for no end.
+    pub repeat: Option<i64>,
+    pub cron: Option<String>,
+    /// The zone of `cron`, such as `Europe/Paris`.
+    pub timezone: Option<String>,
+
+    /// Counted from the due time.
+    pub time_to_live: Option<Span>,
+    pub expires_at: Option<Time>,
+    pub delivery_limit: Option<u32>,
+    pub deduplication_id: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Batch {
+    pub messages: Vec<NewMessage>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Published {
+    /// The broker's id; for a duplicate, the original's. Null if a full address discarded the message.
+    pub id: Option<u64>,
+    /// Null unless the message was stored.
+    pub due_at: Option<Time>,
+    pub duplicate: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct PublishedBatch {
+    /// In the order of the request.
+    pub published: Vec<Published>,
+}

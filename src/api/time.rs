@@ -1,0 +1,87 @@
+//! Instants and lengths of time in JSON and in query strings.
+
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use utoipa::ToSchema;
+
+use crate::config::parse_duration;
+use crate::message::{Millis, parse_instant};
+
+/// An RFC 3339 time, such as `2030-01-31T09:00:00.000Z`. Requests may give epoch milliseconds.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, ToSchema)]
+#[schema(value_type = String, format = DateTime)]
+pub struct Time(pub Millis);
+
+impl Time {
+    /// The nearest instant that a calendar can show.
+    pub fn timestamp(self) -> Timestamp {
+        Timestamp::from_millisecond(self.0).unwrap_or(match self.0 {
+            ..0 => Timestamp::MIN,
+            _ => Timestamp::MAX,
+        })
+    }
+}
+
+impl fmt::Display for Time {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:.3}", self.timestamp())
+    }
+}
+
+impl FromStr for Time {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let instant = parse_instant(text);
+        instant.map(Self).map_err(|refusal| refusal.description)
+    }
+}
+
+impl Serialize for Time {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Time {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        parse_text_or_number(deserializer)
+    }
+}
+
+/// Milliseconds. Requests may give a duration such as `"2h 30m"`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
+#[schema(value_type = i64)]
+pub struct Span(pub Millis);
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse() {
+            Ok(millis @ 0..) => Ok(Self(millis)),
+            _ => parse_duration(text)
+                .map(Self)
+                .map_err(|error| error.to_string()),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        parse_text_or_number(deserializer)
+    }
+}
+
+fn parse_text_or_number<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    let parsed = match serde_json::Value::deserialize(deserializer)? {
+        serde_json::Value::String(text) => text.parse(),
+        other => other.to_string().parse(),
+    };
+    parsed.map_err(de::Error::custom)
+}
