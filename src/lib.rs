@@ -1,5 +1,6 @@
 //! DueMQ: an AMQP 1.0 broker that delivers messages on time.
 
+pub mod access;
 pub mod amqp;
 pub mod api;
 pub mod bench;

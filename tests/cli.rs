@@ -98,7 +98,10 @@ fn duemq(arguments: &str) -> Exit {
 }
 
 fn serve(folder: &Path, listen: &str) -> Process {
-    Process::start(folder, &format!("serve --listen {listen}"))
+    Process::start(
+        folder,
+        &format!("serve --listen {listen} --http-listen {ANY_PORT}"),
+    )
 }
 
 struct Broker {
@@ -227,7 +230,7 @@ fn a_file_that_is_no_journal_is_refused_and_left_alone() {
     let folder = tempdir().unwrap();
     let (path, text) = (folder.path().join("notes"), "buy milk\n".repeat(100));
     fs::write(&path, &text).unwrap();
-    let arguments = format!("serve --listen {ANY_PORT} --journal notes");
+    let arguments = format!("serve --listen {ANY_PORT} --http-listen off --journal notes");
     let exit = Process::start(folder.path(), &arguments).wait();
     exit.fails_with("is not a DueMQ journal");
     assert_eq!(fs::read_to_string(&path).unwrap(), text);

@@ -19,6 +19,9 @@ pub struct Arguments {
     /// The host and port for AMQP, in place of the setting amqp.listen
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
+    /// The host and port for HTTP, or "off", in place of the setting http.listen
+    #[arg(long, value_name = "ADDR")]
+    http_listen: Option<String>,
     /// The journal's file, in place of the setting journal.path
     #[arg(long, value_name = "PATH")]
     journal: Option<PathBuf>,
@@ -37,6 +40,7 @@ pub enum ServeError {
 pub fn run(arguments: Arguments) -> Result<(), ServeError> {
     let overrides = Overrides {
         listen: arguments.listen,
+        http_listen: arguments.http_listen,
         journal: arguments.journal,
     };
     let config = Config::load(arguments.config.as_deref(), overrides)?;
@@ -65,6 +69,9 @@ async fn serve(config: Config) -> Result<(), ServeError> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     tracing::info!("listening on amqp://{}", server.local_addr());
+    if let Some(address) = server.http_addr() {
+        tracing::info!("listening on http://{address}");
+    }
     let signalled = async {
         tokio::select! {
             _ = terminate.recv() => {}

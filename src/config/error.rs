@@ -25,7 +25,7 @@ pub enum ConfigError {
     #[error("`dead_letter_queue` and `expiry_queue` must not form a loop, as in {}", chain.join(" -> "))]
     Loop { chain: Vec<String> },
     #[error(
-        "`amqp.listen` is {0}, where anyone on the network could send and receive; \
+        "`listen` is {0}, where anyone on the network could send and receive; \
          use a loopback address, or set allow_anonymous = true"
     )]
     OpenToAnyone(SocketAddr),

@@ -18,6 +18,8 @@ const DEFAULT_FILE: &str = "broker.toml";
 pub struct Overrides {
     /// A host and port.
     pub listen: Option<String>,
+    /// A host and port, or "off".
+    pub http_listen: Option<String>,
     pub journal: Option<PathBuf>,
 }
 
@@ -68,6 +70,7 @@ impl Config {
             value::boolean,
         )?;
         config.read_amqp(top.section("amqp")?, overrides.listen)?;
+        config.read_http(top.section("http")?, overrides.http_listen)?;
         config.read_journal(top.section("journal")?, folder, overrides.journal)?;
         config.limits = Limits::read(top.section("limits")?)?;
         config.queues = Entries::read(&mut top, "queue", |table, name| {
@@ -98,6 +101,20 @@ impl Config {
         table.finish()
     }
 
+    fn read_http(&mut self, mut table: Table, flag: Option<String>) -> Result<(), ConfigError> {
+        let listen = &mut self.http.listen;
+        if let Some(flag) = flag {
+            table.take("listen", |_| Ok(()))?;
+            *listen = value::listener(&Value::from(flag)).map_err(|problem| {
+                let key = "--http-listen".into();
+                ConfigError::BadValue { key, problem }
+            })?;
+        } else {
+            table.set("listen", listen, value::listener)?;
+        }
+        table.finish()
+    }
+
     fn read_journal(
         &mut self,
         mut table: Table,
@@ -115,9 +132,10 @@ impl Config {
 
     /// Finds what is wrong only in combination.
     fn check(&self) -> Result<(), ConfigError> {
-        let listen = self.amqp.listen;
-        if !self.allow_anonymous && !listen.ip().to_canonical().is_loopback() {
-            return Err(ConfigError::OpenToAnyone(listen));
+        for listen in self.http.listen.into_iter().chain([self.amqp.listen]) {
+            if !self.allow_anonymous && !listen.ip().to_canonical().is_loopback() {
+                return Err(ConfigError::OpenToAnyone(listen));
+            }
         }
         for name in self.declared_queues() {
             let queue = self.queue(name, self.is_dead_letter_queue(name));

@@ -39,6 +39,7 @@ pub struct Config {
     /// Whether a listener that other machines can reach may let anyone in.
     pub allow_anonymous: bool,
     pub amqp: Amqp,
+    pub http: Http,
     pub journal: Journal,
     pub limits: Limits,
     queues: Entries<queue::QueueEntry>,
@@ -54,6 +55,12 @@ pub struct Amqp {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Http {
+    /// `None` is off.
+    pub listen: Option<SocketAddr>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Journal {
     pub path: PathBuf,
 }
@@ -65,6 +72,9 @@ impl Default for Config {
             allow_anonymous: false,
             amqp: Amqp {
                 listen: (Ipv4Addr::LOCALHOST, 5672).into(),
+            },
+            http: Http {
+                listen: Some((Ipv4Addr::LOCALHOST, 8672).into()),
             },
             journal: Journal {
                 path: "data/journal.db".into(),

@@ -159,6 +159,14 @@ pub(super) fn socket_address(value: &Value) -> Parsed<SocketAddr> {
         .ok_or_else(expected)
 }
 
+/// A host and port, or "off".
+pub(super) fn listener(value: &Value) -> Parsed<Option<SocketAddr>> {
+    match text(value) {
+        Ok("off") => Ok(None),
+        _ => socket_address(value).map(Some),
+    }
+}
+
 /// The name of an address, or a pattern.
 pub(super) fn name(value: &Value) -> Parsed<String> {
     const KIND_PREFIXES: [&str; 3] = ["queue:", "topic:", "/queues/"];

@@ -1,7 +1,9 @@
 //! Sockets, threads and clocks: this drives the protocol and the broker.
 
 pub mod engine;
+mod http;
 mod peer;
+mod routes;
 
 use std::io;
 use std::net::SocketAddr;
@@ -37,6 +39,14 @@ pub enum ServerError {
         address: SocketAddr,
         cause: io::Error,
     },
+    #[error(
+        "cannot listen for HTTP on {address}: {cause}; \
+         choose another port with --http-listen, or none with --http-listen off"
+    )]
+    ListenForHttp {
+        address: SocketAddr,
+        cause: io::Error,
+    },
     #[error(transparent)]
     Journal(#[from] JournalError),
     #[error("the broker failed: {0}")]
@@ -47,6 +57,7 @@ pub enum ServerError {
 pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
+    http: Option<(TcpListener, SocketAddr)>,
     engine: Engine,
     limits: Limits,
 }
@@ -57,10 +68,15 @@ impl Server {
         let (address, limits) = (config.amqp.listen, config.limits);
         let (listener, address) =
             listen(address).map_err(|cause| ServerError::Listen { address, cause })?;
+        let http = config.http.listen.map(|address| {
+            listen(address).map_err(|cause| ServerError::ListenForHttp { address, cause })
+        });
+        let http = http.transpose()?;
         let engine = spawn_blocking(|| Engine::start(Arc::new(config))).await??;
         Ok(Self {
             listener,
             address,
+            http,
             engine,
             limits,
         })
@@ -70,12 +86,17 @@ impl Server {
         self.address
     }
 
+    pub fn http_addr(&self) -> Option<SocketAddr> {
+        self.http.as_ref().map(|(_, address)| *address)
+    }
+
     /// Serves until `shutdown` or a failure of the journal. Then it answers what it
     /// has been sent, closes every connection and syncs the journal.
     pub async fn run_until(mut self, shutdown: impl Future) -> Result<(), ServerError> {
         let (stop, stopping) = watch::channel(());
         let backlog = Arc::new(Semaphore::new(BACKLOG_BYTES));
         let (mut served, mut refused) = (JoinSet::new(), JoinSet::new());
+        let router = http::guard(self.routes());
         let mut shutdown = pin!(shutdown);
         loop {
             // Biased, so that connections that have ended do not count against the limit.
@@ -86,6 +107,10 @@ impl Server {
                 Some(_) = served.join_next() => continue,
                 Some(_) = refused.join_next() => continue,
                 accepted = accept(&self.listener) => accepted,
+                Some((stream, _)) = async { Some(accept(&self.http.as_ref()?.0).await) } => {
+                    tokio::spawn(http::serve(stream, router.clone(), stopping.clone()));
+                    continue;
+                }
             };
             let limit = self.limits.max_connections;
             let is_welcome = served.len() < limit;
@@ -106,7 +131,7 @@ impl Server {
             let span = tracing::info_span!("connection", %from);
             tasks.spawn(peer.serve(stream, stopping.clone()).instrument(span));
         }
-        drop((self.listener, stop));
+        drop((self.listener, self.http, stop));
         while served.join_next().await.is_some() || refused.join_next().await.is_some() {}
         Ok(spawn_blocking(|| self.engine.stop()).await??)
     }

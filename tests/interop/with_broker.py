@@ -29,6 +29,7 @@ class DueMQUnderTest(DueMQ):
     def launch(self) -> None:
         config = Path(__file__).resolve().with_name("broker.toml")
         options = [f"--config={config}", f"--listen={self.address}", f"--journal={self.journal}"]
+        options.append("--http-listen=127.0.0.1:0")
         self.url = f"amqp://{self.address}"
         self.spawn([self.binary, "serve", *options]).wait_for(f"listening on {self.url}")
 

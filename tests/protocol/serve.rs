@@ -25,7 +25,9 @@ impl Process {
         let mut command = Command::new("sh");
         command
             .arg("-c")
-            .arg(format!("{setup} exec \"$@\" --listen 127.0.0.1:0"))
+            .arg(format!(
+                "{setup} exec \"$@\" --listen 127.0.0.1:0 --http-listen off"
+            ))
             .arg("sh")
             .args(SERVE);
         command
@@ -105,7 +107,7 @@ fn what_keeps_it_from_starting_gets_one_sentence() {
         let mut command = Command::new(SERVE[0]);
         command
             .args(&SERVE[1..])
-            .args(["--listen", listen])
+            .args(["--listen", listen, "--http-listen", "off"])
             .current_dir(folder.path());
         let output = command.output().unwrap();
         let stderr = String::from_utf8(output.stderr).unwrap();

@@ -22,6 +22,7 @@ type Thread = JoinHandle<Result<(), ServerError>>;
 pub struct TestBroker {
     config: Config,
     address: SocketAddr,
+    http_address: SocketAddr,
     running: Option<(oneshot::Sender<()>, Thread)>,
     _folder: TempDir,
 }
@@ -32,9 +33,11 @@ impl TestBroker {
         let folder = tempfile::tempdir().unwrap();
         let mut config = Config::from_toml(toml).unwrap();
         config.amqp.listen = ([127, 0, 0, 1], 0).into();
+        config.http.listen = Some(config.amqp.listen);
         config.journal.path = folder.path().join("journal.db");
         let mut broker = Self {
             address: config.amqp.listen,
+            http_address: config.amqp.listen,
             config,
             running: None,
             _folder: folder,
@@ -49,6 +52,14 @@ impl TestBroker {
 
     pub fn url(&self) -> String {
         format!("amqp://{}", self.address)
+    }
+
+    pub fn http_address(&self) -> SocketAddr {
+        self.http_address
+    }
+
+    pub fn http_url(&self) -> String {
+        format!("http://{}", self.http_address)
     }
 
     pub fn journal_path(&self) -> PathBuf {
@@ -75,11 +86,13 @@ impl TestBroker {
                 .build();
             runtime.unwrap().block_on(async {
                 let server = Server::start(config).await.unwrap();
-                bound.send(server.local_addr()).unwrap();
+                bound
+                    .send((server.local_addr(), server.http_addr().unwrap()))
+                    .unwrap();
                 server.run_until(stopped).await
             })
         });
-        self.address = address.recv().expect("the broker did not start");
+        (self.address, self.http_address) = address.recv().expect("the broker did not start");
         self.running = Some((stop, thread));
     }
 }

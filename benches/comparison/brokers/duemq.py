@@ -26,5 +26,6 @@ class DueMQ(Broker):
 
     def launch(self) -> None:
         options = ["--config", "broker.toml", "--listen", f"{LOOPBACK}:0"]
+        options += ["--http-listen", f"{LOOPBACK}:0"]
         server = self.spawn([self.binary, "serve", *options, "--journal", self.journal])
         self.url = server.wait_for(r"listening on (amqp://[\d.]+:\d+)\D")[1]

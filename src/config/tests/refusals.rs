@@ -15,7 +15,7 @@ fn unknown_keys() {
     for (text, key) in [
         ("autocreate = true", "`autocreate`;"),
         ("Auto_Create = true", "`Auto_Create`;"),
-        ("[http]", "`http`;"),
+        ("[htp]", "`htp`;"),
         ("[[user]]\nname = 'a'", "`user`;"),
         (
             "[amqp]\nport = 1",

@@ -30,7 +30,7 @@ impl Folder {
 fn listen_flag(address: &str) -> Overrides {
     Overrides {
         listen: Some(address.into()),
-        journal: None,
+        ..Overrides::default()
     }
 }
 
