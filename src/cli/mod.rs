@@ -2,6 +2,11 @@
 
 mod bench;
 mod client;
+mod consent;
+mod failure;
+mod journal;
+mod output;
+mod progress;
 mod receive;
 mod send;
 mod serve;
@@ -12,7 +17,10 @@ use std::error::Error;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
+
+use failure::Failure;
 
 /// An AMQP 1.0 broker that delivers messages on time.
 #[derive(Parser)]
@@ -32,6 +40,15 @@ enum Command {
     Receive(receive::Arguments),
     /// Put load on any AMQP 1.0 broker, check what comes back, and report rates
     Bench(bench::Arguments),
+    /// Copy the journal to one file, whether or not its broker is running
+    Backup(journal::Backup),
+    /// Make a backup the journal of a stopped broker, and keep the old one beside it
+    Restore(journal::Restore),
+    /// Check the settings and the journal, without changing them
+    Check(journal::Check),
+    /// Print a script that completes these commands in a shell
+    #[command(after_help = "Example:\n  source <(duemq completions bash)")]
+    Completions { shell: Shell },
 }
 
 /// Runs the command in the process's arguments.
@@ -39,10 +56,13 @@ pub fn main() -> ExitCode {
     match run(Arguments::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            // An error can quote a remote peer, and there is nowhere to report a failed write.
-            let sentence = terminal::escape(&error.to_string());
-            let _ = writeln!(io::stderr(), "error: {sentence}");
-            ExitCode::FAILURE
+            let status = error.downcast_ref().map_or(1, Failure::status);
+            if status != 0 {
+                // An error can quote a remote peer, and there is nowhere to report a failed write.
+                let sentence = terminal::escape(&error.to_string());
+                let _ = writeln!(io::stderr(), "error: {sentence}");
+            }
+            status.into()
         }
     }
 }
@@ -53,6 +73,17 @@ fn run(command: Command) -> Result<(), Box<dyn Error>> {
         Command::Send(arguments) => send::run(arguments)?,
         Command::Receive(arguments) => receive::run(arguments)?,
         Command::Bench(arguments) => bench::run(arguments)?,
+        Command::Backup(command) => command.run()?,
+        Command::Restore(command) => command.run()?,
+        Command::Check(command) => command.run()?,
+        Command::Completions { shell } => print_completions(shell)?,
     }
     Ok(())
+}
+
+fn print_completions(shell: Shell) -> Result<(), Failure> {
+    // The generator panics if a write fails, as one to a closed pipe does.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "duemq", &mut script);
+    output::print(String::from_utf8_lossy(&script).trim_end())
 }

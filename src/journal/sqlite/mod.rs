@@ -1,5 +1,7 @@
 //! The journal as one SQLite file in WAL mode.
 
+pub mod backup;
+pub mod check;
 mod open;
 mod tidy;
 mod wal;
@@ -98,6 +100,18 @@ fn subscription(row: &Row<'_>) -> rusqlite::Result<SubscriptionRow> {
         selector: row.get(6)?,
         no_local: row.get::<_, Option<i64>>(7)?.map(i64::cast_unsigned),
         overrun: row.get(8)?,
+    })
+}
+
+/// `None` if it fails its checksum.
+fn read_block(db: &Connection, id: u64) -> rusqlite::Result<Option<Block>> {
+    let sql = "SELECT checksum, entries, data FROM blocks WHERE id = ?";
+    db.prepare_cached(sql)?.query_row([id], |row| {
+        Ok(Block::decode(
+            bits_at(row, 0)?,
+            row.get_ref(1)?.as_str()?,
+            row.get_ref(2)?.as_blob()?,
+        ))
     })
 }
 
@@ -204,17 +218,7 @@ impl Journal for SqliteJournal {
     }
 
     fn block(&mut self, id: BlockId) -> Result<Block> {
-        let block = self.row(
-            "SELECT checksum, entries, data FROM blocks WHERE id = ?",
-            [id.0],
-            |row| {
-                Ok(Block::decode(
-                    bits_at(row, 0)?,
-                    row.get_ref(1)?.as_str()?,
-                    row.get_ref(2)?.as_blob()?,
-                ))
-            },
-        )?;
+        let block = read_block(&self.db, id.0)?;
         block.ok_or_else(|| JournalError::Damaged(format!("block {} fails its checksum", id.0)))
     }
 

@@ -5,7 +5,7 @@ use std::fs::{self, File, OpenOptions, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rusqlite::{Connection, ErrorCode};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 use rusqlite_migration::{M, Migrations};
 
 use super::wal::{Checkpointer, WalFlusher};
@@ -22,11 +22,39 @@ pub(super) const LOCK_PATIENCE: Duration = Duration::from_secs(600);
 pub fn open(path: &Path) -> Result<(SqliteJournal, WalFlusher)> {
     try_open(path).map_err(|error| match error.downcast::<JournalError>() {
         Ok(error) => *error,
-        Err(cause) => JournalError::Open {
-            path: path.into(),
-            cause: cause.to_string(),
-        },
+        Err(cause) => cannot_open(path, cause),
     })
+}
+
+/// Opens a journal for reading, as it is at this instant, whatever its broker writes later.
+pub(super) fn snapshot(path: &Path) -> Result<Connection> {
+    // This says why a file is out of reach, as SQLite does not, and is never taken for a URI.
+    let real = fs::canonicalize(path).map_err(|cause| cannot_open(path, cause))?;
+    let db = Connection::open_with_flags(real, OpenFlags::SQLITE_OPEN_READ_ONLY)
+        .map_err(|cause| cannot_open(path, cause))?;
+    db.execute_batch("BEGIN")?;
+    if is_blank(&db, path)? {
+        return Err(JournalError::Foreign(path.into()));
+    }
+    Ok(db)
+}
+
+/// Keeps brokers away from the journal at `path` for as long as the file is open.
+pub(super) fn lock(path: &Path, given: &Path) -> Result<File> {
+    let file = private_file(&with_suffix(path, "-lock"));
+    let file = file.map_err(|cause| cannot_open(given, cause))?;
+    file.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => JournalError::Locked(given.into()),
+        TryLockError::Error(cause) => cannot_open(given, cause),
+    })?;
+    Ok(file)
+}
+
+fn cannot_open(path: &Path, cause: impl ToString) -> JournalError {
+    JournalError::Open {
+        path: path.into(),
+        cause: cause.to_string(),
+    }
 }
 
 fn try_open(given: &Path) -> std::result::Result<(SqliteJournal, WalFlusher), Box<dyn Error>> {
@@ -45,11 +73,7 @@ fn try_open(given: &Path) -> std::result::Result<(SqliteJournal, WalFlusher), Bo
         private_file(&absolute)?;
     }
     let path = fs::canonicalize(absolute)?;
-    let lock = private_file(&with_suffix(&path, "-lock"))?;
-    lock.try_lock().map_err(|error| match error {
-        TryLockError::WouldBlock => Box::<dyn Error>::from(JournalError::Locked(given.into())),
-        TryLockError::Error(error) => error.into(),
-    })?;
+    let lock = lock(&path, given)?;
     let file = private_file(&path)?;
 
     let mut db = connect(&path, given)?;
@@ -78,27 +102,13 @@ fn connect(path: &Path, given: &Path) -> Result<Connection> {
     let db = Connection::open(path)?;
     db.busy_timeout(LOCK_PATIENCE)?;
     db.set_prepared_statement_cache_capacity(64);
-    let identity = db.query_row(
-        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
-         FROM pragma_application_id, pragma_user_version",
-        [],
-        |row| <(i32, u32, u32)>::try_from(row),
-    );
-    match identity {
-        Ok((APPLICATION_ID, version, _)) if version as usize > MIGRATIONS.len() => {
-            return Err(JournalError::Newer(given.into()));
-        }
-        Ok((APPLICATION_ID, ..)) => {}
+    if is_blank(&db, given)? {
         // The first two cannot be set once the file has a page.
-        Ok((0, 0, 0)) => db.execute_batch(&format!(
+        db.execute_batch(&format!(
             "PRAGMA page_size = {PAGE_SIZE};
              PRAGMA auto_vacuum = INCREMENTAL;
              PRAGMA application_id = {APPLICATION_ID};"
-        ))?,
-        Err(error) if error.sqlite_error_code() != Some(ErrorCode::NotADatabase) => {
-            return Err(error.into());
-        }
-        _ => return Err(JournalError::Foreign(given.into())),
+        ))?;
     }
     // NORMAL differs from FULL only in not syncing the WAL after a commit. `WalFlusher` does that.
     db.execute_batch(
@@ -113,6 +123,27 @@ fn connect(path: &Path, given: &Path) -> Result<Connection> {
     Ok(db)
 }
 
+/// Fails unless the database is empty, or a journal that this version can read.
+fn is_blank(db: &Connection, given: &Path) -> Result<bool> {
+    let identity = db.query_row(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+         FROM pragma_application_id, pragma_user_version",
+        [],
+        |row| <(i32, u32, u32)>::try_from(row),
+    );
+    match identity {
+        Ok((APPLICATION_ID, version, _)) if version as usize > MIGRATIONS.len() => {
+            Err(JournalError::Newer(given.into()))
+        }
+        Ok((APPLICATION_ID, ..)) => Ok(false),
+        Ok((0, 0, 0)) => Ok(true),
+        Err(error) if error.sqlite_error_code() != Some(ErrorCode::NotADatabase) => {
+            Err(error.into())
+        }
+        _ => Err(JournalError::Foreign(given.into())),
+    }
+}
+
 /// SQLite gives the WAL the database's permissions.
 fn private_file(path: &Path) -> std::io::Result<File> {
     let mut options = OpenOptions::new();
@@ -121,7 +152,7 @@ fn private_file(path: &Path) -> std::io::Result<File> {
     options.write(true).create(true).truncate(false).open(path)
 }
 
-fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+pub(super) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()

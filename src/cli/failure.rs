@@ -1,0 +1,40 @@
+//! How an operator's command can fail, and the exit status that tells a script which way.
+
+use std::io;
+use std::path::PathBuf;
+
+use crate::config::ConfigError;
+use crate::journal::JournalError;
+use crate::journal::sqlite::backup::BackupError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Journal(#[from] JournalError),
+    #[error(transparent)]
+    Backup(#[from] BackupError),
+    #[error("{0:?} is damaged")]
+    Damaged(PathBuf),
+    #[error("there is no terminal to ask on, so add --yes to answer this: {0}")]
+    CannotAsk(String),
+    #[error("nothing was changed")]
+    Declined,
+    /// Whoever reads the output, `head` for one, has had enough.
+    #[error("the output was closed")]
+    OutputClosed,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl Failure {
+    pub fn status(&self) -> u8 {
+        match self {
+            Self::OutputClosed => 0,
+            Self::Damaged(_) => 3,
+            Self::Backup(BackupError::Stopped) => 130,
+            _ => 1,
+        }
+    }
+}
