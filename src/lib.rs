@@ -6,6 +6,7 @@ pub mod api;
 pub mod bench;
 pub mod broker;
 pub mod cli;
+pub mod client;
 pub mod config;
 pub mod journal;
 pub mod message;

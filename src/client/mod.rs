@@ -1,0 +1,3 @@
+//! Rust clients of a broker.
+
+pub mod admin;
