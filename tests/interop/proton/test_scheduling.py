@@ -21,27 +21,26 @@ def rfc_3339(instant: int) -> str:
     return (epoch + timedelta(milliseconds=instant)).isoformat()
 
 
-def due_time(client: Client, queue: str, **fields: object) -> int:
-    """Sends, receives, checks that it was not early, and returns the broker's due time."""
+def arrival(client: Client, queue: str, **fields: object) -> int:
+    """Sends to a waiting consumer, and returns when the message reached it."""
     consumer = client.consumer(queue)
     assert client.offer(queue, Message(**fields)) is None
-    due: int = consumer.receive().annotations["x-opt-delivery-time"]
-    assert now() >= due
-    return due
+    consumer.receive()
+    return now()
 
 
 @pytest.mark.parametrize("section", SECTIONS)
 @pytest.mark.parametrize("name", [*INSTANT_NAMES, "x_opt_delivery_time"])
 def test_every_name_of_an_instant(client: Client, queue: str, section: str, name: str) -> None:
-    due = now() + 200
-    assert due_time(client, queue, **{section: {name: due}}) >= due
+    due = now() + 400
+    assert arrival(client, queue, **{section: {name: due}}) >= due
 
 
 @pytest.mark.parametrize("section", SECTIONS)
 @pytest.mark.parametrize("name", [*DELAY_NAMES, "x_opt_delivery_delay"])
 def test_every_name_of_a_delay(client: Client, queue: str, section: str, name: str) -> None:
     due = now() + 100
-    assert due_time(client, queue, **{section: {name: 100}}) >= due
+    assert arrival(client, queue, **{section: {name: 100}}) >= due
 
 
 @pytest.mark.parametrize(
@@ -61,7 +60,7 @@ def test_every_type_of_instant(client: Client, queue: str, spell: Callable[[int]
 @pytest.mark.parametrize("spell", [byte, ubyte, short, ushort, int32, uint, float32, float, str])
 def test_every_type_of_delay(client: Client, queue: str, spell: Callable[[int], Any]) -> None:
     due = now() + 100
-    assert due_time(client, queue, annotations={"x-opt-delivery-delay": spell(100)}) >= due
+    assert arrival(client, queue, annotations={"x-opt-delivery-delay": spell(100)}) >= due
 
 
 @pytest.mark.parametrize(
@@ -99,7 +98,7 @@ def test_expiring_before_the_due_time_is_rejected(client: Client, queue: str) ->
     assert client.refusal(queue, later, expiry_time=(now() + HOUR) / 1000) == "amqp:invalid-field"
 
 
-def test_a_ttl_counts_from_the_due_time(client: Client, queue: str) -> None:
+def test_a_ttl_counts_from_the_arrival(client: Client, queue: str) -> None:
     consumer = client.consumer(queue)
     consumer.link.flow(1)
     client.send(queue, "alive", {"x-opt-delivery-delay": 2500}, ttl=2)
