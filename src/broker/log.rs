@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::outbox::Mark;
 use super::place_set::{PlaceSet, bits_below, places_in};
 use super::store::{Draft, ReadyBlock, Store};
 use super::time::earliest;
@@ -127,6 +128,11 @@ impl Log {
     }
 
     pub fn get<'a>(&'a self, store: &'a mut Store, place: Place) -> Result<&'a Record> {
+        self.locate(store, place).map(|(record, _)| record)
+    }
+
+    /// Also says how far the journal must be synced before the message is given to anyone.
+    pub fn locate<'a>(&'a self, store: &'a mut Store, place: Place) -> Result<(&'a Record, Mark)> {
         let lane = lane_of(place);
         let from_end = self.lane_end(lane).saturating_sub(place + 1) as usize;
         match self
@@ -134,8 +140,11 @@ impl Log {
             .get(&lane)
             .and_then(|tail| tail.draft.records.iter().nth_back(from_end))
         {
-            Some(record) => Ok(record),
-            None => store.ready(self.address, place)?.get(place),
+            Some(record) => Ok((record, Mark::THIS_TURN)),
+            None => {
+                let block = store.ready(self.address, place)?;
+                Ok((block.get(place)?, Mark(block.id.0)))
+            }
         }
     }
 

@@ -31,6 +31,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+pub use outbox::{Mail, Mark};
 pub use time::{Deadline, Now};
 pub use turn::Turn;
 

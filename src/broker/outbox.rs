@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
-use super::api::{ConnectionId, LinkId, Output};
+use super::api::{ConnectionId, Delivery, LinkId, Output};
 use crate::journal::{AddressId, SubscriptionId};
 use crate::message::Refusal;
 
@@ -18,9 +18,26 @@ pub struct LinkKey {
     pub link: LinkId,
 }
 
+/// A point in the journal's history. Later commits have greater marks.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Mark(pub u64);
+
+impl Mark {
+    pub const THIS_TURN: Self = Self(u64::MAX);
+}
+
+/// One turn's outputs for one connection.
+pub struct Mail {
+    pub connection: ConnectionId,
+    pub outputs: Vec<Output>,
+    /// They may be passed on, in order, once the journal is synced this far.
+    pub needs: Mark,
+}
+
 #[derive(Default)]
 struct Mailbox {
     outputs: Vec<Output>,
+    needs: Mark,
     unwritten: usize,
     /// How many links have a part in `unwritten`.
     writers: usize,
@@ -36,12 +53,18 @@ pub struct Outbox {
 
 impl Outbox {
     pub fn push(&mut self, connection: ConnectionId, output: Output) {
-        self.outputs(connection).push(output);
+        self.outputs(connection, Mark::THIS_TURN).push(output);
+    }
+
+    /// A message that was stored long ago need not wait for what others have written since.
+    pub fn deliver(&mut self, connection: ConnectionId, delivery: Delivery, stored: Mark) {
+        self.outputs(connection, stored)
+            .push(Output::Deliver(delivery));
     }
 
     /// Accepted sends that follow each other share one output.
     pub fn sent(&mut self, key: LinkKey, ticket: u64, result: Result<(), Refusal>) {
-        let outputs = self.outputs(key.connection);
+        let outputs = self.outputs(key.connection, Mark::THIS_TURN);
         if let Some(Output::Sent {
             link,
             tickets,
@@ -60,12 +83,13 @@ impl Outbox {
         }
     }
 
-    fn outputs(&mut self, connection: ConnectionId) -> &mut Vec<Output> {
-        let outputs = &mut self.mailboxes.entry(connection).or_default().outputs;
-        if outputs.is_empty() {
+    fn outputs(&mut self, connection: ConnectionId, needs: Mark) -> &mut Vec<Output> {
+        let mailbox = self.mailboxes.entry(connection).or_default();
+        if mailbox.outputs.is_empty() {
             self.filled.push(connection);
         }
-        outputs
+        mailbox.needs = mailbox.needs.max(needs);
+        &mut mailbox.outputs
     }
 
     /// Whether a link with this much unwritten may be given another delivery.
@@ -106,10 +130,14 @@ impl Outbox {
         self.mailboxes.remove(&connection);
     }
 
-    pub fn take(&mut self) -> Vec<(ConnectionId, Vec<Output>)> {
+    pub fn take(&mut self) -> Vec<Mail> {
         let emptied = |connection| {
             let mailbox = self.mailboxes.get_mut(&connection)?;
-            Some((connection, std::mem::take(&mut mailbox.outputs)))
+            Some(Mail {
+                connection,
+                outputs: std::mem::take(&mut mailbox.outputs),
+                needs: std::mem::take(&mut mailbox.needs),
+            })
         };
         self.filled.drain(..).filter_map(emptied).collect()
     }

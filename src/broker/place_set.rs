@@ -115,6 +115,15 @@ impl PlaceSet {
             self.fill(word, word);
             return true;
         }
+        if bits != 0
+            && old != FULL
+            && let Some(span) = self.spans.get_mut(&word)
+        {
+            span.bits = bits;
+            self.len = self.len + u64::from(bits.count_ones()) - u64::from(old.count_ones());
+            self.note_change(word, true);
+            return true;
+        }
         if let Some((first, span)) = around {
             if first < word {
                 self.put(
@@ -225,8 +234,16 @@ impl PlaceSet {
         };
         self.len += span.map_or(0, |span| span_len(first, span));
         self.len -= old.map_or(0, |old| span_len(first, old));
-        if let Some(changes) = &mut self.changes {
-            changes.entry(first).or_insert(old.is_some());
+        self.note_change(first, old.is_some());
+    }
+
+    fn note_change(&mut self, first: u64, existed: bool) {
+        if let Some(changes) = &mut self.changes
+            && changes
+                .last_key_value()
+                .is_none_or(|(last, _)| *last != first)
+        {
+            changes.entry(first).or_insert(existed);
         }
     }
 }

@@ -1,8 +1,8 @@
 //! A turn: fire what is due, take commands, serve the addresses that these touched, and commit once.
 
 use super::Broker;
-use super::api::{ConnectionId, Output};
 use super::context::Budget;
+use super::outbox::{Mail, Mark};
 use super::receivers::position_lost;
 use super::time::{Deadline, Now, earliest};
 use crate::journal::{AddressId, Result};
@@ -17,9 +17,11 @@ const MAX_UNMERGED: usize = 16 << 20;
 
 /// What a turn leaves for its caller to do.
 pub struct Turn {
-    /// Whether the journal must be synced before these outputs, or any later ones, are passed on.
+    /// Above all that this turn has written.
+    pub mark: Mark,
+    /// Whether reaching `mark` takes a sync, beyond those that earlier turns asked for.
     pub must_sync: bool,
-    pub outputs: Vec<(ConnectionId, Vec<Output>)>,
+    pub mail: Vec<Mail>,
     /// When the next turn is needed, even if no command comes.
     pub next: Deadline,
 }
@@ -40,6 +42,7 @@ impl Broker {
         self.directory.rest();
 
         let tidy_at = self.cx.store.journal.tidy(self.cx.now.wall)?;
+        let mark = Mark(self.cx.store.next_id());
         let must_sync = self.cx.store.commit()?;
         let has_work = !self.directory.busy().is_empty() || self.needs_merging().is_some();
         let timers = self.directory.timers.next();
@@ -48,8 +51,9 @@ impl Broker {
             steady: earliest(timers.steady, has_work.then_some(self.cx.now.steady)),
         };
         Ok(Turn {
+            mark,
             must_sync,
-            outputs: self.cx.outbox.take(),
+            mail: self.cx.outbox.take(),
             next,
         })
     }

@@ -6,9 +6,10 @@ use std::collections::binary_heap::PeekMut;
 
 use super::Subscription;
 use super::consumer::{Consumer, ConsumerId, Flight};
-use crate::broker::api::{Delivery, Output};
+use crate::broker::api::Delivery;
 use crate::broker::context::{Budget, Context};
 use crate::broker::log::Log;
+use crate::broker::outbox::Mark;
 use crate::broker::time::earliest;
 use crate::config::{Consumers, ProcessingMode};
 use crate::journal::{History, Place, Result};
@@ -40,10 +41,11 @@ impl Subscription {
                     PeekMut::pop(first);
                     continue;
                 };
-                let record = log.get(&mut cx.store, place)?.clone();
+                let (record, stored) = log.locate(&mut cx.store, place)?;
+                let record = record.clone();
                 budget.spend(record.message.size());
                 match (
-                    self.consider(cx, id, place, record)?,
+                    self.consider(cx, id, place, record, stored)?,
                     self.consumers.get(&id),
                 ) {
                     (true, Some(consumer)) => *first = Reverse(consumer.rank()),
@@ -125,6 +127,7 @@ impl Subscription {
         id: ConsumerId,
         place: Place,
         record: Record,
+        stored: Mark,
     ) -> Result<bool> {
         let expires_at = self.expiry_of(&record);
         if expires_at.is_some_and(|at| at <= cx.now.wall) {
@@ -177,10 +180,16 @@ impl Subscription {
             since: cx.now.steady,
             lapsed: false,
         };
-        self.deliver(cx, flight, record).map(|()| true)
+        self.deliver(cx, flight, record, stored).map(|()| true)
     }
 
-    fn deliver(&mut self, cx: &mut Context, flight: Flight, record: Record) -> Result<()> {
+    fn deliver(
+        &mut self,
+        cx: &mut Context,
+        flight: Flight,
+        record: Record,
+        stored: Mark,
+    ) -> Result<()> {
         let Some(consumer) = self.consumers.get_mut(&flight.consumer) else {
             return Ok(());
         };
@@ -194,7 +203,7 @@ impl Subscription {
         let unwritten = consumer.unwritten + delivery.weight();
         cx.outbox
             .account(link.connection, &mut consumer.unwritten, unwritten);
-        cx.outbox.push(link.connection, Output::Deliver(delivery));
+        cx.outbox.deliver(link.connection, delivery, stored);
         consumer.next_tag += 1;
         consumer.last_served = self.servings;
         if consumer.browses {

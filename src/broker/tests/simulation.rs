@@ -8,7 +8,7 @@ use rusqlite::types::Value as Sql;
 use rusqlite::{Connection, OpenFlags};
 
 use super::*;
-use crate::broker::{Broker, Deadline, Now};
+use crate::broker::{Broker, Deadline, Mark, Now};
 use crate::config::Config;
 use crate::journal::sqlite;
 use crate::message::Intake;
@@ -41,6 +41,9 @@ pub struct Simulation {
     last_answer: Option<Answer>,
     pub turns: u64,
     pub syncs: u64,
+    mark: Mark,
+    /// How often outputs depended on earlier turns alone.
+    pub mail_ahead_of_its_turn: usize,
     /// If set, each turn's time and deliveries.
     pub trace: Option<Vec<(Now, Vec<Delivery>)>>,
     folder: tempfile::TempDir,
@@ -62,6 +65,8 @@ impl Simulation {
             last_answer: None,
             turns: 0,
             syncs: 0,
+            mark: Mark::default(),
+            mail_ahead_of_its_turn: 0,
             trace: None,
             folder: tempfile::tempdir().unwrap(),
         };
@@ -108,13 +113,20 @@ impl Simulation {
         let turn = broker.end_turn().unwrap();
         (self.next, self.turns) = (turn.next, self.turns + 1);
         self.syncs += u64::from(turn.must_sync);
+        self.mail_ahead_of_its_turn += turn
+            .mail
+            .iter()
+            .filter(|mail| mail.needs < self.mark)
+            .count();
+        self.mark = turn.mark;
         self.trace
             .iter_mut()
             .for_each(|trace| trace.push((self.now, Vec::new())));
-        let outputs = turn
-            .outputs
-            .into_iter()
-            .flat_map(|(id, outputs)| outputs.into_iter().map(move |output| (id, output)));
+        let outputs = turn.mail.into_iter().flat_map(|mail| {
+            mail.outputs
+                .into_iter()
+                .map(move |output| (mail.connection, output))
+        });
         outputs
             .filter_map(|(id, output)| Some((id, self.file(id, output)?)))
             .collect()

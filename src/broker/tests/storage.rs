@@ -107,3 +107,22 @@ fn far_off_messages_pin_no_churn_and_the_file_shrinks() {
     sim.restart_after(365 * DAY);
     assert_eq!(sim.empty("q").len(), 15);
 }
+
+#[test]
+fn only_messages_that_an_earlier_turn_stored_may_go_before_this_turns_sync() {
+    let mut sim = Simulation::new("");
+    let consumer = sim.try_receiver(source("q"), 400).unwrap();
+    sim.connect("producer").unwrap();
+    sim.put("q", std::iter::repeat_n(after("due", 10), 200));
+    sim.wait(10);
+    sim.put("q", std::iter::repeat_n(text("new"), 201));
+    assert_eq!(
+        (sim.take(consumer).len(), sim.mail_ahead_of_its_turn),
+        (400, 0)
+    );
+    sim.credit(consumer, 401, false);
+    assert_eq!(
+        (sim.take(consumer).len(), sim.mail_ahead_of_its_turn),
+        (1, 1)
+    );
+}

@@ -13,7 +13,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{OwnedSemaphorePermit, watch};
 
 use crate::broker::api::{Command, ConnectionId, Output};
-use crate::broker::{Broker, Deadline};
+use crate::broker::{Broker, Deadline, Mail, Mark};
 use crate::config::Config;
 use crate::journal::{JournalError, Result, sqlite};
 pub use call::Stopped;
@@ -135,7 +135,8 @@ struct Driver {
     syncer: Syncer,
     clock: Clock,
     inbox: mpsc::Receiver<Event>,
-    connections: FxHashMap<ConnectionId, UnboundedSender<Vec<Output>>>,
+    /// Each with the last turn whose outputs for it went by way of the syncer.
+    connections: FxHashMap<ConnectionId, (UnboundedSender<Vec<Output>>, Mark)>,
 }
 
 impl Driver {
@@ -180,12 +181,30 @@ impl Driver {
         }
     }
 
+    /// Passes mail on at once if it can, and else gives it for the syncer.
+    fn post(
+        &mut self,
+        mail: Mail,
+        mark: Mark,
+    ) -> Option<(UnboundedSender<Vec<Output>>, Vec<Output>)> {
+        let (sender, last_held) = self.connections.get_mut(&mail.connection)?;
+        if mail.needs.max(*last_held) <= self.syncer.released() {
+            // The connection may have ended meanwhile.
+            let _ = sender.send(mail.outputs);
+            return None;
+        }
+        *last_held = mark;
+        Some((sender.clone(), mail.outputs))
+    }
+
     fn take_turn(&mut self, events: Vec<Event>) -> Result<(Release, Deadline)> {
         self.broker.begin_turn(self.clock.now())?;
         let (mut permits, mut answers) = (Vec::new(), Vec::new());
         for event in events {
             match event {
-                Event::Connected(id, sender) => drop(self.connections.insert(id, sender)),
+                Event::Connected(id, sender) => {
+                    drop(self.connections.insert(id, (sender, Mark::default())))
+                }
                 Event::Commands(id, commands, permit) => {
                     permits.extend(permit);
                     for command in commands {
@@ -200,10 +219,14 @@ impl Driver {
             }
         }
         let turn = self.broker.end_turn()?;
-        let addressed = |(id, outputs)| Some((self.connections.get(&id)?.clone(), outputs));
-        let outputs = turn.outputs.into_iter().filter_map(addressed).collect();
+        let outputs = turn
+            .mail
+            .into_iter()
+            .filter_map(|mail| self.post(mail, turn.mark))
+            .collect();
         Ok((
             Release {
+                mark: turn.mark,
                 must_sync: turn.must_sync,
                 outputs,
                 answers,

@@ -1,20 +1,23 @@
 //! Holds each turn's outputs back until its commit is synced, while the next turn goes ahead.
 
 use std::io;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::call::Answer;
+use crate::broker::Mark;
 use crate::broker::api::Output;
 use crate::journal::{Flusher, Result};
 
 /// How many turns the broker may run ahead of a sync. They then share the next one.
 const MAX_WAITING: usize = 8;
 
+#[derive(Default)]
 pub struct Release {
+    pub mark: Mark,
     pub must_sync: bool,
     pub outputs: Vec<(UnboundedSender<Vec<Output>>, Vec<Output>)>,
     pub answers: Vec<Answer>,
@@ -24,6 +27,7 @@ struct Shared {
     flusher: Mutex<Box<dyn Flusher>>,
     /// Releases that the thread has been given and has not finished.
     unfinished: AtomicUsize,
+    released: AtomicU64,
 }
 
 impl Shared {
@@ -41,6 +45,7 @@ impl Shared {
                 let _ = connection.send(outputs);
             }
             release.answers.into_iter().for_each(|answer| answer());
+            self.released.fetch_max(release.mark.0, Ordering::Release);
         }
         Ok(())
     }
@@ -61,6 +66,7 @@ impl Syncer {
         let shared = Arc::new(Shared {
             flusher: Mutex::new(flusher),
             unfinished: AtomicUsize::new(0),
+            released: AtomicU64::new(0),
         });
         let (releases, waiting) = mpsc::sync_channel(MAX_WAITING);
         let own = shared.clone();
@@ -84,6 +90,11 @@ impl Syncer {
         })
     }
 
+    /// How far the journal is synced and outputs are passed on.
+    pub fn released(&self) -> Mark {
+        Mark(self.shared.released.load(Ordering::Acquire))
+    }
+
     /// With `may_wait`, the caller has nothing better to do than to sync by itself.
     pub fn submit(&mut self, release: Release, may_wait: bool) -> Result<()> {
         // A failed sync leaves this above zero for good, so nothing is released after it.
@@ -103,8 +114,7 @@ impl Syncer {
         self.submit(
             Release {
                 must_sync: true,
-                outputs: Vec::new(),
-                answers: Vec::new(),
+                ..Release::default()
             },
             true,
         )?;
@@ -139,6 +149,7 @@ mod tests {
 
     fn release(must_sync: bool, to: &UnboundedSender<Vec<Output>>, length: usize) -> Release {
         Release {
+            mark: Mark(length as u64),
             must_sync,
             outputs: vec![(to.clone(), vec![Output::Opened(Ok(())); length])],
             answers: Vec::new(),
@@ -153,10 +164,12 @@ mod tests {
         syncer.submit(release(true, &sender, 1), false).unwrap();
         syncer.submit(release(false, &sender, 2), true).unwrap();
         assert!(received.try_recv().is_err());
+        assert_eq!(syncer.released(), Mark(0));
 
         gate.send(Ok(())).unwrap();
         assert_eq!(received.blocking_recv().unwrap().len(), 1);
         assert_eq!(received.blocking_recv().unwrap().len(), 2);
+        assert!(syncer.released() >= Mark(1));
     }
 
     #[test]
