@@ -94,15 +94,21 @@ CREATE TABLE scheduled_blocks (
 CREATE INDEX blocks_by_due ON scheduled_blocks (node, due, message) WHERE merged;
 CREATE INDEX unmerged_blocks ON scheduled_blocks (block) WHERE NOT merged;
 
--- Where the messages in merged blocks are, by schedule id.
+-- Where the messages in merged blocks are, by a hash of their schedule id.
 CREATE TABLE schedule_ids (
     node  INTEGER NOT NULL,
-    name  TEXT NOT NULL,
+    hash  BLOB NOT NULL,
     block INTEGER NOT NULL,
     slot  INTEGER NOT NULL,
     bytes INTEGER NOT NULL,
-    PRIMARY KEY (node, name)
+    PRIMARY KEY (node, hash)
 ) WITHOUT ROWID;
+
+-- Changes to `schedule_ids`, by the lap of the sweep that applies them, and how far that has got.
+CREATE TABLE id_changes (lap INTEGER NOT NULL, changes BLOB NOT NULL);
+CREATE INDEX id_changes_by_lap ON id_changes (lap);
+CREATE TABLE id_sweep (lap INTEGER NOT NULL, node INTEGER, hash BLOB);
+INSERT INTO id_sweep VALUES (0, NULL, NULL);
 
 CREATE TABLE producers (
     node          INTEGER NOT NULL,

@@ -151,6 +151,7 @@ fn of_100_000_cancels_that_race_their_due_time_each_wins_or_loses() {
         sim.query("SELECT scheduled, ready, bytes, next_due_at FROM addresses"),
         ["0|0|0|"]
     );
+    sim.wait(5000);
     assert_eq!(
         sim.query("SELECT (SELECT count(*) FROM schedule_ids), count(*) FROM blocks"),
         ["0|0"]

@@ -3,6 +3,7 @@
 pub mod backup;
 pub mod check;
 mod open;
+mod schedule_ids;
 mod tidy;
 mod wal;
 mod write;
@@ -24,6 +25,7 @@ pub struct SqliteJournal {
     db: Connection,
     checkpointer: wal::Checkpointer,
     tidying: tidy::Tidying,
+    ids: schedule_ids::IdBuffer,
     _lock: File,
 }
 
@@ -158,6 +160,7 @@ impl Journal for SqliteJournal {
     }
 
     fn commit(&mut self) -> Result<()> {
+        self.save_ids()?;
         if self.db.is_autocommit() {
             return Ok(());
         }
@@ -170,11 +173,13 @@ impl Journal for SqliteJournal {
     }
 
     fn recover(&mut self) -> Result<Recovered> {
+        let addresses = self.rows("SELECT * FROM nodes", [], address)?;
+        self.recover_ids(&addresses.iter().map(|(row, _)| row.id).collect())?;
         Ok(Recovered {
             next_id: self.row("SELECT reserved_below FROM id_counter", [], |row| {
                 row.get(0)
             })?,
-            addresses: self.rows("SELECT * FROM nodes", [], address)?,
+            addresses,
             subscriptions: self.rows("SELECT * FROM cursors", [], subscription)?,
             unmerged_blocks: self.rows(
                 "SELECT * FROM scheduled_blocks WHERE NOT merged",
@@ -284,15 +289,7 @@ impl Journal for SqliteJournal {
     }
 
     fn schedule_id(&mut self, address: AddressId, name: &str) -> Result<Option<Slot>> {
-        let sql = "SELECT block, slot, bytes FROM schedule_ids WHERE node = ? AND name = ?";
-        let read = |row: &Row<'_>| {
-            Ok(Slot {
-                block: BlockId(row.get(0)?),
-                index: row.get(1)?,
-                bytes: row.get(2)?,
-            })
-        };
-        Ok(self.row(sql, (address.0, name), read).optional()?)
+        self.find_schedule_id(address, name)
     }
 
     fn last_sequence(&mut self, address: AddressId, producer: &str) -> Result<Option<u64>> {

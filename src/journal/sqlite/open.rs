@@ -8,6 +8,7 @@ use std::time::Duration;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use rusqlite_migration::{M, Migrations};
 
+use super::schedule_ids::IdBuffer;
 use super::wal::{Checkpointer, WalFlusher};
 use super::{PAGE_SIZE, SqliteJournal, tidy::Tidying};
 use crate::journal::{JournalError, Result};
@@ -93,6 +94,7 @@ fn try_open(given: &Path) -> std::result::Result<(SqliteJournal, WalFlusher), Bo
         db,
         checkpointer,
         tidying: Tidying::default(),
+        ids: IdBuffer::default(),
         _lock: lock,
     };
     Ok((journal, WalFlusher(wal)))

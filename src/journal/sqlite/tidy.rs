@@ -25,7 +25,7 @@ const BLOCK_SWEEPS: [&str; 2] = [
 ];
 /// Other tables: name, owner's column, and the rest of the primary key.
 const ROW_SWEEPS: [(&str, &str, &str); 5] = [
-    ("schedule_ids", "node", "name"),
+    ("schedule_ids", "node", "hash"),
     ("producers", "node", "name"),
     ("seen_ids", "node", "name"),
     ("histories", "cursor", "place"),
@@ -37,6 +37,8 @@ pub(super) struct Tidying {
     pub written: bool,
     /// Deduplication ids stored since the last slice, which must forget at least as many.
     pub new_seen_ids: i64,
+    /// Whether the broker has written nothing since a quiet spell began.
+    resting: bool,
     shrinking: bool,
     /// The database's file is only cut to size by a checkpoint.
     needs_checkpoint: bool,
@@ -49,6 +51,7 @@ impl Default for Tidying {
         Self {
             written: true,
             new_seen_ids: 0,
+            resting: false,
             shrinking: false,
             needs_checkpoint: false,
             last_look: 0,
@@ -68,11 +71,16 @@ impl SqliteJournal {
         if !clock_stepped_back && tidying.next_look.is_none_or(|at| at > now) {
             return Ok(tidying.next_look);
         }
-        let quiet = !std::mem::take(&mut tidying.written) && now >= tidying.last_look + INTERVAL;
+        let written = std::mem::take(&mut tidying.written);
+        let quiet = !written && now >= tidying.last_look + INTERVAL;
+        tidying.resting = quiet || tidying.resting && !written;
         tidying.last_look = now;
 
         let next_forgetting = self.forget_seen_ids(now)?;
-        let next_look = if self.sweep_orphan()? || self.shrink(quiet)? {
+        let next_look = if self.sweep_orphan()?
+            || self.tidying.resting && self.drain_ids()?
+            || self.shrink(self.tidying.resting)?
+        {
             Some(now)
         } else if !quiet || !self.db.is_autocommit() {
             Some(now + INTERVAL)

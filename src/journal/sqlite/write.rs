@@ -25,6 +25,7 @@ impl SqliteJournal {
                 ],
             ),
             Change::DropAddress(address) => {
+self.ids.forget(address);
                 self.execute("DELETE FROM nodes WHERE id = ?", [address.0])?;
                 self.execute("INSERT INTO orphans VALUES (?)", [address.0])
             }
@@ -81,13 +82,7 @@ impl SqliteJournal {
                 self.execute("DELETE FROM scheduled_blocks WHERE block = ?", [block.0])?;
                 self.execute("DELETE FROM blocks WHERE id = ?", [block.0])
             }
-            Change::ScheduleId(address, name, Some(slot)) => self.execute(
-                "INSERT OR REPLACE INTO schedule_ids VALUES (?, ?, ?, ?, ?)",
-                (address.0, name, slot.block.0, slot.index, slot.bytes),
-            ),
-            Change::ScheduleId(address, name, None) => {
-                self.execute("DELETE FROM schedule_ids WHERE node = ? AND name = ?", (address.0, name))
-            }
+Change::ScheduleId(address, name, slot) => { self.ids.set(address, name, slot); Ok(0) }
             Change::LastSequence(address, name, sequence) => {
                 self.execute("INSERT OR REPLACE INTO producers VALUES (?, ?, ?)", (address.0, name, bits(sequence)))
             }
