@@ -7,6 +7,6 @@ use super::Server;
 impl Server {
     /// The listener puts these behind its login.
     pub(super) fn routes(&self) -> Router {
-        Router::new()
+        Router::new().merge(crate::console::routes())
     }
 }
