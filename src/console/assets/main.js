@@ -67,7 +67,11 @@ function show({ title, section, content }) {
     link.ariaCurrent = link.getAttribute("href") === href(section ?? page) ? "page" : null;
   }
   render(main, content);
+  main.ariaBusy = null;
 }
+
+// Until the new view is there, the old one's buttons would act on the old list.
+addEventListener("hashchange", () => (main.ariaBusy = "true"));
 
 keepFresh(async (isLatest) => {
   try {

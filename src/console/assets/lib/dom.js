@@ -54,6 +54,7 @@ function update(shown, wanted) {
     if (shown.nodeValue !== wanted.nodeValue) shown.nodeValue = wanted.nodeValue;
     return;
   }
+  const valueBefore = shown.getAttribute("value");
   for (const name of shown.getAttributeNames()) {
     if (!wanted.hasAttribute(name)) shown.removeAttribute(name);
   }
@@ -61,7 +62,11 @@ function update(shown, wanted) {
     if (shown.getAttribute(name) !== value) setAttribute(shown, name, value);
   }
   for (const name of HANDLERS) Reflect.set(shown, name, Reflect.get(wanted, name));
-  if (shown instanceof HTMLInputElement && shown.type === "checkbox") shown.checked = wanted.hasAttribute("checked");
+  if (shown instanceof HTMLInputElement && wanted instanceof HTMLInputElement) {
+    shown.checked = wanted.checked;
+    // The page now wants another value than before, as after a step back in the history.
+    if (valueBefore !== wanted.getAttribute("value") && shown !== document.activeElement) shown.value = wanted.value;
+  }
   render(shown, [...wanted.childNodes]);
 }
 

@@ -1,7 +1,6 @@
 import { getAddresses, given, parseJson, post } from "../lib/api.js";
-import { h } from "../lib/dom.js";
+import { h, render } from "../lib/dom.js";
 import { dateTime, reason, timeZone } from "../lib/format.js";
-import { refresh } from "../lib/refresh.js";
 import { href, hrefWith } from "../lib/route.js";
 import { field, formValues, input } from "../parts/fields.js";
 import { afterField, atField, instant } from "../parts/when.js";
@@ -86,7 +85,8 @@ async function send(event) {
     outcome = { page, told: () => h("span", { class: "failure" }, reason(error)) };
   }
   isSending = false;
-  refresh();
+  // Not left to the next refresh, which fails too when the broker is gone.
+  for (const output of document.querySelectorAll("output")) render(output, outcome.told());
 }
 
 /** @param {string} title @param {Child} controls @param {...Child} fields */
@@ -102,7 +102,7 @@ export async function sendPage({ address, when = "now" }) {
     null,
     field("Address", input("address", { required: true, value: address, list: "addresses" }), "A queue's name, or topic://name."),
     h("datalist", { id: "addresses" }, known.map((info) => h("option", { value: info.address }))),
-    field("Body", h("textarea", { name: "text", rows: 9, spellcheck: "false" })),
+    field("Body", h("textarea", { name: "text", rows: 14, spellcheck: "false" })),
     field("Properties", h("textarea", { name: "properties", rows: 2, spellcheck: "false", placeholder: '{"region": "eu", "amount": 120}' }), "A JSON object, for selectors to match."),
   );
   const options = h(

@@ -118,7 +118,7 @@ export async function messageList({ title, note, path, scope, total, query, ways
     h(
       "button",
       { class: danger && "danger", disabled: found.length === 0, onclick: () => open(bulkTarget()) },
-      ids.size ? `${verb} ${count(ids.size)} selected` : verb.replace(/^\w+/, "$& all"),
+      verb.replace(/^\w+/, ids.size ? `$& ${count(ids.size)} selected` : "$& all"),
     ),
   );
   return card(

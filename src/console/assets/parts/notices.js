@@ -38,8 +38,8 @@ export const attempt = (action) => action.then(refresh, (error) => notify(reason
 /** @param {string} path @param {Query} query @param {object} body */
 export async function startJob(path, query, body) {
   const job = await post(path, query, body);
-  running = [...running.filter(({ id }) => id !== job.id), job];
-  showJobs([job, ...running.slice(0, -1)]);
+  running = [job, ...running.filter(({ id }) => id !== job.id)];
+  showJobs(running);
 }
 
 /** Shows every running job, whoever started it, and the outcome of those that were running. @param {Job[]} jobs */

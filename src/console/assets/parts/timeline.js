@@ -21,7 +21,10 @@ const SPANS = [
   // The middle of a bar keeps its date when the clocks change.
   { name: "Month", step: DAY, buckets: 31, tick: 3 * DAY, label: (start) => format.dayOfMonth(start + DAY / 2) },
 ];
-const COLOURS = 5;
+const COLOURS = [0, 1, 2, 3, 4];
+
+/** An address keeps its colour for as long as it is among the fullest. @type {Map<string, number>} */
+const colours = new Map();
 
 /** @param {number[]} numbers */
 const sum = (numbers) => numbers.reduce((total, n) => total + n, 0);
@@ -41,6 +44,18 @@ function axis(peak) {
   return Array.from({ length: Math.max(Math.ceil(peak / step), 1) + 1 }, (_, index) => index * step);
 }
 
+/** Returns the addresses that have a colour, in its order. @param {AddressInfo[]} known */
+function assignColours(known) {
+  const ranked = known.filter((info) => info.scheduled > 0).sort((a, b) => b.scheduled - a.scheduled);
+  const fullest = ranked.slice(0, COLOURS.length).map((info) => info.address);
+  for (const address of colours.keys()) {
+    if (!fullest.includes(address)) colours.delete(address);
+  }
+  const free = COLOURS.filter((colour) => ![...colours.values()].includes(colour));
+  fullest.filter((address) => !colours.has(address)).forEach((address, index) => colours.set(address, free[index]));
+  return [...colours].sort((a, b) => a[1] - b[1]).map(([address]) => address);
+}
+
 /**
  * A series for each of the addresses with most scheduled, and one for the rest.
  * @param {Span} span @param {number} from @param {string | undefined} address @param {AddressInfo[]} known
@@ -48,16 +63,14 @@ function axis(peak) {
 async function loadSeries({ step, buckets }, from, address, known) {
   /** @param {string | undefined} address @returns {Promise<Timeline>} */
   const load = (address) => get("api/scheduled/timeline", { address, from, step, buckets });
-  const fullest = new Set(known.toSorted((a, b) => b.scheduled - a.scheduled).slice(0, COLOURS));
-  // Colours go by name, so that they stay put while the counts change.
-  const coloured = known.filter((info) => fullest.has(info) && info.scheduled > 0).map((info) => info.address);
+  const coloured = assignColours(known);
   const named = address ? [address] : coloured;
   const [whole, ...parts] = await Promise.all([address, ...(address ? [] : coloured)].map(load));
   /** @type {Series[]} */
   const series = named.map((address, index) => ({
     address,
     name: nameOf(address),
-    look: `series-${Math.max(coloured.indexOf(address), 0)}`,
+    look: `series-${colours.get(address) ?? 0}`,
     counts: (parts[index] ?? whole).counts,
   }));
   const rest = whole.counts.map((total, index) => Math.max(total - sum(series.map(({ counts }) => counts[index])), 0));
