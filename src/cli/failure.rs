@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
+use crate::client::admin::AdminError;
 use crate::config::ConfigError;
 use crate::journal::JournalError;
 use crate::journal::sqlite::backup::BackupError;
@@ -15,6 +16,18 @@ pub enum Failure {
     Journal(#[from] JournalError),
     #[error(transparent)]
     Backup(#[from] BackupError),
+    #[error(transparent)]
+    Admin(#[from] AdminError),
+    #[error("cannot read {path:?}: {cause}")]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Job(String),
+    #[error("the job was stopped; what it had done stays done")]
+    JobStopped,
+    #[error("the job may still be running: see `duemq job list`")]
+    Abandoned,
     #[error("{0:?} is damaged")]
     Damaged(PathBuf),
     #[error("there is no terminal to ask on, so add --yes to answer this: {0}")]
@@ -33,7 +46,11 @@ impl Failure {
         match self {
             Self::OutputClosed => 0,
             Self::Damaged(_) => 3,
-            Self::Backup(BackupError::Stopped) => 130,
+            Self::NotFound(_) => 4,
+            Self::Admin(error) if error.status() == Some(404) => 4,
+            Self::Admin(AdminError::Unreachable { .. }) => 5,
+            Self::Admin(error) if matches!(error.status(), Some(401 | 403)) => 6,
+            Self::JobStopped | Self::Abandoned | Self::Backup(BackupError::Stopped) => 130,
             _ => 1,
         }
     }

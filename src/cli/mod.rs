@@ -1,5 +1,6 @@
 //! The `duemq` command.
 
+mod admin;
 mod bench;
 mod client;
 mod consent;
@@ -10,6 +11,7 @@ mod progress;
 mod receive;
 mod send;
 mod serve;
+mod table;
 mod terminal;
 mod url;
 
@@ -20,6 +22,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
+use admin::{Remote, Verbs};
 use failure::Failure;
 
 /// An AMQP 1.0 broker that delivers messages on time.
@@ -40,6 +43,18 @@ enum Command {
     Receive(receive::Arguments),
     /// Put load on any AMQP 1.0 broker, check what comes back, and report rates
     Bench(bench::Arguments),
+    /// Show a running broker's totals
+    Status(Remote<admin::status::Status>),
+    /// See and change queues and subscriptions, and their ready messages
+    Queue(Remote<Verbs<admin::queue::Verb>>),
+    /// See and change topics
+    Topic(Remote<Verbs<admin::topic::Verb>>),
+    /// See, search and change the messages that are not due yet
+    Scheduled(Remote<Verbs<admin::scheduled::Verb>>),
+    /// See and close AMQP connections
+    Connection(Remote<Verbs<admin::connection::Verb>>),
+    /// Follow and stop purges, moves and other long work
+    Job(Remote<Verbs<admin::job::Verb>>),
     /// Copy the journal to one file, whether or not its broker is running
     Backup(journal::Backup),
     /// Make a backup the journal of a stopped broker, and keep the old one beside it
@@ -73,6 +88,12 @@ fn run(command: Command) -> Result<(), Box<dyn Error>> {
         Command::Send(arguments) => send::run(arguments)?,
         Command::Receive(arguments) => receive::run(arguments)?,
         Command::Bench(arguments) => bench::run(arguments)?,
+        Command::Status(command) => command.run()?,
+        Command::Queue(command) => command.run()?,
+        Command::Topic(command) => command.run()?,
+        Command::Scheduled(command) => command.run()?,
+        Command::Connection(command) => command.run()?,
+        Command::Job(command) => command.run()?,
         Command::Backup(command) => command.run()?,
         Command::Restore(command) => command.run()?,
         Command::Check(command) => command.run()?,
@@ -86,4 +107,14 @@ fn print_completions(shell: Shell) -> Result<(), Failure> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Arguments::command(), "duemq", &mut script);
     output::print(String::from_utf8_lossy(&script).trim_end())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_is_well_defined() {
+        Arguments::command().debug_assert();
+    }
 }

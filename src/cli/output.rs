@@ -38,7 +38,7 @@ pub fn print(text: impl Display) -> Result<(), Failure> {
     })
 }
 
-fn print_json(value: &impl Serialize) -> Result<(), Failure> {
+pub fn print_json(value: &impl Serialize) -> Result<(), Failure> {
     let json = serde_json::to_string(value).map_err(io::Error::from)?;
     // JSON may hold DEL and the C1 controls as they are, and a terminal would act on them.
     let mut safe = String::with_capacity(json.len());

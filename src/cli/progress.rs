@@ -15,7 +15,16 @@ const REDRAW: Duration = Duration::from_millis(100);
 
 /// The bar is wiped when it is dropped.
 pub fn bar(label: &'static str) -> ProgressBar {
-    let style = ProgressStyle::with_template("{prefix} {wide_bar} {percent}% {elapsed} {msg}");
+    start(label, "{prefix} {wide_bar} {percent}% {elapsed} {msg}")
+}
+
+/// For work whose length is not known.
+pub fn spinner(label: &'static str) -> ProgressBar {
+    start(label, "{prefix} {spinner} {elapsed}")
+}
+
+fn start(label: &'static str, template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template);
     let bar = ProgressBar::no_length()
         .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
         .with_prefix(label)
