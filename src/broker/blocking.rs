@@ -1,9 +1,12 @@
 //! Sends that wait for room, under `overflow = "block"`.
 
+use std::collections::BTreeMap;
+
 use super::Broker;
 use super::context::{Attempt, Budget};
 use super::intake::{Arrival, Reply, Verdict};
 use super::outbox::LinkKey;
+use super::senders::Sender;
 use crate::journal::{AddressId, Result};
 use crate::message::Millis;
 
@@ -63,6 +66,18 @@ impl Broker {
         Ok(())
     }
 
+    /// Whether a send that needs no room must wait all the same: a blocked one would otherwise
+    /// undo it, by having its schedule id, or be taken for its duplicate, by a lower sequence id.
+    pub(super) fn must_not_pass_blocked(&self, arrival: &Arrival, link: LinkKey) -> bool {
+        let shares_id = |name: &str| {
+            self.blocked_ids
+                .contains_key(&(arrival.address, name.into()))
+        };
+        let has_blocked = |sender: &Sender| sender.blocked.contains_key(&arrival.address);
+        arrival.schedule_id().is_some_and(shares_id)
+            || arrival.sequence.is_some() && self.senders.get(&link).is_some_and(has_blocked)
+    }
+
     /// Forgets the blocked sends of a link that has ended.
     pub(super) fn drop_blocked(&mut self, id: AddressId, link: LinkKey) {
         let Some(address) = self.directory.touch(id) else {
@@ -90,11 +105,23 @@ impl Broker {
             connection.blocked_bytes = connection.blocked_bytes.saturating_add_signed(bytes);
         }
         if let Some(sender) = self.senders.get_mut(&reply.link) {
-            let count = sender.blocked.entry(arrival.address).or_default();
-            *count = count.saturating_add_signed(change);
-            if *count == 0 {
-                sender.blocked.remove(&arrival.address);
-            }
+            tally(&mut sender.blocked, arrival.address, change);
+        }
+        if let Some(name) = arrival.schedule_id() {
+            tally(
+                &mut self.blocked_ids,
+                (arrival.address, name.into()),
+                change,
+            );
         }
     }
+}
+
+/// Keeps only counts above zero.
+fn tally<K: Ord>(counts: &mut BTreeMap<K, usize>, key: K, change: isize) {
+    let count = counts
+        .remove(&key)
+        .unwrap_or(0)
+        .saturating_add_signed(change);
+    counts.extend((count > 0).then_some((key, count)));
 }

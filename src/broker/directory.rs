@@ -4,12 +4,12 @@ use std::collections::{BTreeSet, HashMap};
 
 use rustc_hash::FxHashMap;
 
-use super::address::{Address, is_wildcard_topic};
+use super::address::{Address, Capacity, is_wildcard_topic};
 use super::api::ConnectionId;
 use super::context::Context;
 use super::subscription::Subscription;
 use super::time::{Deadline, Timers};
-use crate::config::{Config, Pattern};
+use crate::config::{Config, Overflow, Pattern};
 use crate::journal::{
     AddressId, AddressRow, Change, Place, Result, SubscriptionId, SubscriptionRow, Totals,
 };
@@ -35,6 +35,8 @@ pub struct Directory {
     /// The addresses that this turn must serve and save, in the order that they asked.
     busy: Vec<AddressId>,
     pub timers: Timers,
+    /// The addresses at which sends wait for room.
+    blocking: BTreeSet<AddressId>,
     /// Addresses by the memory that their new scheduled messages occupy.
     unmerged: BTreeSet<(usize, AddressId)>,
     unmerged_weight: usize,
@@ -71,6 +73,21 @@ impl Directory {
         (address, id): (AddressId, SubscriptionId),
     ) -> Option<&mut Subscription> {
         self.touch(address)?.subscription(id)
+    }
+
+    /// An address, and then those that take copies of its messages.
+    pub fn with_listeners<'a>(&'a self, address: &'a Address) -> impl Iterator<Item = &'a Address> {
+        std::iter::once(address).chain(address.listeners.iter().filter_map(|id| self.get(*id)))
+    }
+
+    /// The address whose limit keeps `count` more messages out of this one, if any does.
+    /// A listener that discards does so for itself alone.
+    pub fn shortage(&self, id: AddressId, count: u64) -> Option<(&Address, Capacity)> {
+        self.with_listeners(self.get(id)?).find_map(|address| {
+            let capacity = address.shortage(count)?;
+            let holds_back = matches!(capacity.overflow, Overflow::Reject | Overflow::Block);
+            (holds_back || address.row.id == id).then_some((address, capacity))
+        })
     }
 
     pub fn busy(&self) -> &[AddressId] {
@@ -208,7 +225,9 @@ impl Directory {
     /// Files a saved address under its new deadline.
     pub fn file(&mut self, id: AddressId) {
         if let Some(address) = self.get(id) {
+            let is_blocking = !address.blocked.is_empty();
             self.refile(id, address.deadline(), address.schedule.pinned_weight());
+            self.blocking.extend(is_blocking.then_some(id));
         }
     }
 
@@ -238,6 +257,16 @@ impl Directory {
                 entry.is_busy
             })
         });
+        for id in std::mem::take(&mut self.blocking) {
+            let is_blocking = self
+                .get(id)
+                .is_some_and(|address| !address.blocked.is_empty());
+            if is_blocking && self.shortage(id, 1).is_some() {
+                self.blocking.insert(id);
+            } else if is_blocking {
+                self.touch(id);
+            }
+        }
         // Those that share a connection's window take turns at being first.
         if !self.busy.is_empty() {
             self.busy.rotate_left(1);

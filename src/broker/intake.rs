@@ -19,7 +19,7 @@ pub struct Arrival {
     /// With the address's `delay` applied.
     pub request: Request,
     /// The producer's name and the message's sequence id.
-    sequence: Option<(Arc<str>, u64)>,
+    pub sequence: Option<(Arc<str>, u64)>,
     receipt_to: Option<AddressId>,
     origin: Option<u64>,
 }
@@ -28,6 +28,14 @@ impl Arrival {
     /// Roughly the memory that it occupies.
     pub fn weight(&self) -> usize {
         self.message.stored().len() + size_of::<Self>()
+    }
+
+    /// The schedule id that it sets or cancels.
+    pub fn schedule_id(&self) -> Option<&str> {
+        self.request
+            .cancel
+            .as_deref()
+            .or(self.request.schedule_id.as_deref())
     }
 
     /// Whether it adds to the address's size, unless it replaces a message.
@@ -43,7 +51,7 @@ pub struct Reply {
     pub link: LinkKey,
     ticket: u64,
     /// A refusal ends the link, or a later sequence id would make this one's resend a duplicate.
-    sequenced: bool,
+    pub sequenced: bool,
 }
 
 pub enum Verdict {
@@ -56,9 +64,11 @@ pub enum Verdict {
 }
 
 pub fn still_there(directory: &mut Directory, id: AddressId) -> Attempt<&mut Address> {
-    directory
-        .touch(id)
-        .ok_or_else(|| Refusal::new(Condition::NotFound, "the address no longer exists").into())
+    directory.touch(id).ok_or_else(|| gone().into())
+}
+
+fn gone() -> Refusal {
+    Refusal::new(Condition::NotFound, "the address no longer exists")
 }
 
 pub fn full<T>(address: &Address) -> Attempt<T> {
@@ -84,9 +94,10 @@ impl Broker {
         transaction: Option<TransactionId>,
         content: std::result::Result<(Message, Request), Refusal>,
     ) -> Result<()> {
-        let Some(sender) = self.senders.get(&link) else {
+        let Some(sender) = self.senders.get_mut(&link) else {
             return Ok(());
         };
+        sender.has_unread_gap |= content.is_err();
         let sequenced = content.as_ref().map_or(sender.is_named(), |(_, request)| {
             request.sequence_id.is_some()
         });
@@ -100,7 +111,7 @@ impl Broker {
             .and_then(|(message, request)| self.check(link, message, request));
         let arrival = answer_to(arrival)?;
         if let Some(transaction) = transaction {
-            let result = self.stage_send(link.connection, transaction, arrival);
+            let result = self.stage_send(reply, transaction, arrival);
             return self.reply(reply, result);
         }
         let arrival = match arrival {
@@ -145,11 +156,16 @@ impl Broker {
         };
         let address = still_there(&mut self.directory, id)?;
         address.mark_used(&self.cx);
-        if let Some(limit) = address
-            .max_message_size()
-            .filter(|limit| message.size() > *limit && request.cancel.is_none())
+        let address = self.directory.get(id).ok_or_else(gone)?;
+        let limits = self
+            .directory
+            .with_listeners(address)
+            .filter_map(|each| Some((each.max_message_size()?, &each.row.name)));
+        if let Some((limit, name)) = limits
+            .min()
+            .filter(|(limit, _)| message.size() > *limit && request.cancel.is_none())
         {
-            let (size, name) = (message.size(), &address.row.name);
+            let size = message.size();
             let cause = format!(
                 "the message has {size} bytes, and the max_message_size of {name:?} is {limit}"
             );
@@ -213,8 +229,8 @@ impl Broker {
         if let Some(duplicate) = self.find_original(arrival)? {
             return Ok(duplicate);
         }
-        let address = still_there(&mut self.directory, arrival.address)?;
-        let shortage = address.shortage(1);
+        let address = self.directory.get(arrival.address).ok_or_else(gone)?;
+        let shortage = self.directory.shortage(arrival.address, 1);
         let line = address.blocked.back().filter(|_| new_on.is_some());
         if shortage.is_none() && line.is_none() {
             return Ok(Verdict::Store);
@@ -223,22 +239,18 @@ impl Broker {
             Some(name) => address.schedule.is_pending(&mut self.cx.store, name)?,
             None => false,
         };
-        // Passing a blocked send of its own link would make that one look like a duplicate.
-        let keeps_its_place = arrival.sequence.is_some()
-            && new_on
-                .and_then(|link| self.senders.get(&link))
-                .is_some_and(|sender| sender.is_blocked_on(arrival.address));
+        let keeps_its_place = new_on.is_some_and(|link| self.must_not_pass_blocked(arrival, link));
         let needs_room = !replaces && arrival.takes_room(address, self.cx.now.wall);
         match (shortage, line) {
             _ if !needs_room && !keeps_its_place => Ok(Verdict::Store),
-            (Some(capacity), _) if capacity.overflow == Overflow::Block => {
+            (Some((_, capacity)), _) if capacity.overflow == Overflow::Block => {
                 Ok(Verdict::Wait(capacity.block_timeout))
             }
             (_, Some(last)) => Ok(Verdict::Wait(last.timeout)),
-            (Some(capacity), None) if capacity.overflow == Overflow::DiscardNewest => {
+            (Some((_, capacity)), None) if capacity.overflow == Overflow::DiscardNewest => {
                 Ok(Verdict::Discard)
             }
-            _ => full(address),
+            _ => full(shortage.map_or(address, |(limited, _)| limited)),
         }
     }
 
@@ -254,7 +266,7 @@ impl Broker {
             }
         }
         let request = &arrival.request;
-        if let Some(name) = request.cancel.as_ref().or(request.schedule_id.as_ref())
+        if let Some(name) = arrival.schedule_id()
             && !address.schedule.cancel(store, name)?
             && request.cancel.is_some()
         {

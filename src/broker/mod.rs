@@ -25,7 +25,7 @@ mod time;
 mod transaction;
 mod turn;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -54,6 +54,8 @@ pub struct Broker {
     receivers: FxHashMap<LinkKey, receivers::Receiver>,
     links_attached: u64,
     blocked_bytes: usize,
+    /// How many blocked sends set or cancel each schedule id.
+    blocked_ids: BTreeMap<(AddressId, String), usize>,
     /// The address whose merge is under way.
     merging: Option<AddressId>,
     /// What this turn has added to schedules, as a budget counts it.
@@ -86,6 +88,7 @@ impl Broker {
             receivers: FxHashMap::default(),
             links_attached: 0,
             blocked_bytes: 0,
+            blocked_ids: BTreeMap::new(),
             merging: None,
             newly_scheduled: 0,
         };

@@ -18,6 +18,8 @@ pub struct Receiver {
     pub consumer: ConsumerId,
     /// It attached with no source, as JMS does to unsubscribe.
     looked_up: bool,
+    /// It attached by the subscription's JMS name, so closing it unsubscribes.
+    is_subscriber: bool,
 }
 
 impl Broker {
@@ -83,6 +85,7 @@ impl Broker {
             subscription: (id, subscription),
             consumer,
             looked_up: source.node.is_none(),
+            is_subscriber: source.subscription.is_some() && named.is_none(),
         };
         self.receivers.insert(link, receiver);
         Ok(Attachment {
@@ -258,7 +261,7 @@ impl Broker {
         };
         subscription.remove_consumer(&mut self.cx, receiver.consumer, ending == Ending::Failed)?;
 
-        let unsubscribes = ending == Ending::Closed && subscription.row.jms_key.is_some();
+        let unsubscribes = ending == Ending::Closed && receiver.is_subscriber;
         if subscription.has_consumers() {
             let cause = format!(
                 "the subscription {:?} still has consumers",

@@ -21,6 +21,8 @@ pub struct Sender {
     serial: u64,
     name: Option<Arc<str>>,
     claims: Vec<(AddressId, Arc<str>)>,
+    /// One of its messages could not be read, and so may have had a sequence id.
+    pub has_unread_gap: bool,
     /// How many of its sends are blocked at each address.
     pub blocked: BTreeMap<AddressId, usize>,
 }
@@ -28,10 +30,6 @@ pub struct Sender {
 impl Sender {
     pub fn is_named(&self) -> bool {
         self.name.is_some() || !self.claims.is_empty()
-    }
-
-    pub fn is_blocked_on(&self, address: AddressId) -> bool {
-        self.blocked.contains_key(&address)
     }
 }
 
@@ -48,6 +46,7 @@ impl Broker {
             serial: self.next_serial(),
             name: name.clone(),
             claims: Vec::new(),
+            has_unread_gap: false,
             blocked: BTreeMap::new(),
         };
         self.senders.insert(link, sender);
@@ -86,6 +85,14 @@ impl Broker {
                 "x-opt-sequence-id needs an x-opt-producer-name, or a link with a producer-name";
             return refuse(Condition::InvalidField, cause);
         };
+        if self
+            .senders
+            .get(&link)
+            .is_some_and(|sender| sender.has_unread_gap)
+        {
+            let cause = "an earlier message on this link was refused; attach again, and resend from that one";
+            return refuse(Condition::IllegalState, cause);
+        }
         self.claim(link, address, &name)?;
         Ok(name)
     }

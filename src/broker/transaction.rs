@@ -1,11 +1,12 @@
 //! Local transactions: work is held in memory, checked as a whole, and applied within one commit.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::Broker;
-use super::api::{ConnectionId, Outcome, TransactionId};
+use super::api::{ConnectionId, LinkId, Outcome, TransactionId};
 use super::context::{Attempt, Failure, refuse};
-use super::intake::{Arrival, Verdict, full, not_pending, still_there};
+use super::intake::{Arrival, Reply, Verdict, full, not_pending, still_there};
+use super::outbox::LinkKey;
 use super::subscription::Flight;
 use crate::journal::{AddressId, Result, SubscriptionId};
 use crate::message::{Condition, Kind, Refusal};
@@ -27,6 +28,8 @@ pub struct Settlement {
 pub struct Transaction {
     sends: Vec<Arrival>,
     settlements: Vec<Settlement>,
+    /// A failed commit ends these, as any refusal of a sequenced send does.
+    sequenced_links: BTreeSet<LinkId>,
     bytes: usize,
     /// Why it can only be rolled back.
     doom: Option<Refusal>,
@@ -90,12 +93,16 @@ impl Broker {
 
     pub(super) fn stage_send(
         &mut self,
-        connection: ConnectionId,
+        reply: Reply,
         id: TransactionId,
         arrival: std::result::Result<Arrival, Refusal>,
     ) -> std::result::Result<(), Refusal> {
         let bytes = arrival.as_ref().map(Arrival::weight).map_err(Clone::clone);
-        self.enlist(connection, id, bytes)?.sends.push(arrival?);
+        let transaction = self.enlist(reply.link.connection, id, bytes)?;
+        transaction.sends.push(arrival?);
+        transaction
+            .sequenced_links
+            .extend(reply.sequenced.then_some(reply.link.link));
         Ok(())
     }
 
@@ -141,12 +148,15 @@ impl Broker {
             .settlements
             .into_iter()
             .try_for_each(|settlement| self.roll_back(settlement))?;
-        obstacle.map_or(Ok(()), |cause| {
-            refuse(
-                Condition::TransactionRollback,
-                format!("the transaction was rolled back: {cause}"),
-            )
-        })
+        let Some(cause) = obstacle else { return Ok(()) };
+        let refusal = Refusal::new(
+            Condition::TransactionRollback,
+            format!("the transaction was rolled back: {cause}"),
+        );
+        for link in transaction.sequenced_links {
+            self.end_link(LinkKey { connection, link }, refusal.clone())?;
+        }
+        Err(refusal.into())
     }
 
     fn roll_back(&mut self, settlement: Settlement) -> Result<()> {
@@ -214,7 +224,7 @@ impl Broker {
             let address = still_there(&mut self.directory, arrival.address)?;
             let growth = growth.entry(arrival.address).or_default();
             *growth += i64::from(arrival.takes_room(address, now));
-            let Some(name) = request.cancel.as_deref().or(request.schedule_id.as_deref()) else {
+            let Some(name) = arrival.schedule_id() else {
                 continue;
             };
             let stays = request.cancel.is_none()
@@ -230,8 +240,9 @@ impl Broker {
         }
 
         for (id, growth) in growth {
-            let address = still_there(&mut self.directory, id)?;
-            if growth > 0 && address.shortage(growth.unsigned_abs()).is_some() {
+            if growth > 0
+                && let Some((address, _)) = self.directory.shortage(id, growth.unsigned_abs())
+            {
                 return full(address);
             }
         }

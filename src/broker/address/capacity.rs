@@ -8,7 +8,7 @@ use crate::broker::store::Store;
 use crate::broker::subscription::Subscription;
 use crate::config::Overflow;
 use crate::journal::Result;
-use crate::message::{Kind, Millis};
+use crate::message::Kind;
 
 /// The `max_size` of a capacity that discards in this way.
 fn limit_for(capacity: Option<Capacity>, overflow: Overflow) -> Option<u64> {
@@ -109,17 +109,23 @@ impl Address {
         Ok(overrun)
     }
 
-    /// Of the oldest ready message and the next scheduled one, discards the one that was sent first.
+    /// Of the oldest ready message and the oldest scheduled one, discards the one that was sent first.
     fn discard_from_queue(&mut self, store: &mut Store) -> Result<bool> {
         let Some(subscription) = self.subscriptions.first_mut() else {
             return Ok(false);
         };
-        let scheduled = self.schedule.next_id(store)?;
+        let scheduled = self.schedule.oldest(store)?;
         match subscription.oldest(store, &self.log)? {
-            Some((place, id)) if scheduled.is_none_or(|scheduled| id < scheduled) => {
+            Some((place, id))
+                if scheduled
+                    .as_ref()
+                    .is_none_or(|(_, scheduled)| id < scheduled.id) =>
+            {
                 subscription.discard(store, &self.log, place).map(|_| true)
             }
-            _ => Ok(self.schedule.pop(store, Millis::MAX)?.is_some()),
+            _ => scheduled.map_or(Ok(false), |(slot, record)| {
+                self.schedule.take(store, slot, record).map(|_| true)
+            }),
         }
     }
 }

@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 pub use producers::Claim;
-pub use rules::is_wildcard_topic;
+pub use rules::{Capacity, is_wildcard_topic};
 
 use super::api::ConnectionId;
 use super::blocking::Blocked;
@@ -120,10 +120,11 @@ impl Address {
         let index = self
             .subscriptions
             .partition_point(|other| other.row.id < row.id);
-        let subscription = match start {
+        let mut subscription = match start {
             Some(start) => Subscription::create(store, row, &name, settings, start)?,
             None => Subscription::load(store, row, &name, settings)?,
         };
+        subscription.unfiltered_below = self.log.length();
         self.subscriptions.insert(index, subscription);
         self.review_subscriptions();
         Ok(())
@@ -299,7 +300,6 @@ impl Address {
                 .subscriptions
                 .iter()
                 .any(|subscription| subscription.awake)
-            || !self.blocked.is_empty() && self.shortage(1).is_none()
     }
 
     pub fn deadline(&self) -> Deadline {

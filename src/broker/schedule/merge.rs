@@ -6,10 +6,10 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::{Schedule, name_of};
+use super::{Schedule, name_of, slot_of};
 use crate::broker::context::Budget;
 use crate::broker::store::{Draft, Store};
-use crate::journal::{BlockId, Change, Head, Result, Slot};
+use crate::journal::{BlockId, Change, Head, Result};
 
 #[derive(Default)]
 pub(super) struct Merge {
@@ -81,11 +81,7 @@ impl Schedule {
         for (index, record) in (0..).zip(block.records()) {
             if let Some(name) = name_of(record) {
                 self.new_names.remove(name.as_str());
-                let slot = Slot {
-                    block: id,
-                    index,
-                    bytes: record.message.size() as u64,
-                };
+                let slot = slot_of(id, index, record);
                 store.write(Change::ScheduleId(self.address, &name, Some(slot)))?;
             }
         }

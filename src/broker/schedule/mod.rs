@@ -61,6 +61,14 @@ fn name_of(record: &Record) -> Option<String> {
     record.named.then(|| record.message.schedule_id()).flatten()
 }
 
+fn slot_of(block: BlockId, index: u32, record: &Record) -> Slot {
+    Slot {
+        block,
+        index,
+        bytes: record.message.size() as u64,
+    }
+}
+
 fn head_of(id: BlockId, block: &Block, pending: u64) -> Result<Head> {
     let record = block
         .records()
@@ -185,22 +193,40 @@ impl Schedule {
             .zip(block.records())
             .find(|(_, record)| record.id == message);
         let (index, record) = found.ok_or_else(|| missing(id))?;
-        self.remove(
-            store,
-            Slot {
-                block: id,
-                index,
-                bytes: record.message.size() as u64,
-            },
-        )
-        .map(|()| true)
+        self.remove(store, slot_of(id, index, record))
+            .map(|()| true)
     }
 
-    /// The id of the message that is due next.
-    pub fn next_id(&mut self, store: &mut Store) -> Result<Option<u64>> {
+    /// The message that was sent first. Merged ones are older than the rest, but their order
+    /// of sending is lost, so the next due stands for them.
+    pub fn oldest(&mut self, store: &mut Store) -> Result<Option<(Slot, Record)>> {
         self.seal(store)?;
-        self.read_heads(store)?;
-        Ok(self.heads.first().map(|head| head.message))
+        if let Some(horizon) = self.horizon {
+            store
+                .journal
+                .merged_blocks(self.address, horizon, 1)?
+                .into_iter()
+                .for_each(|row| {
+                    self.admit(row);
+                });
+        }
+        if self.blocks.len() > self.pinned.len()
+            && let Some(head) = self
+                .heads
+                .iter()
+                .find(|head| !self.pinned.contains(&head.block))
+        {
+            return self.first_of(store, head.block).map(Some);
+        }
+        let Some(&id) = self.pinned.first() else {
+            return Ok(None);
+        };
+        let (pending, block) = (self.row(store, id)?.pending, self.block(store, id)?);
+        let records = (0..)
+            .zip(block.records())
+            .filter(|(index, _)| pending >> index & 1 == 1);
+        let oldest = records.min_by_key(|(_, record)| record.id);
+        Ok(oldest.map(|(index, record)| (slot_of(id, index, record), record.clone())))
     }
 
     /// Takes the next message, with its name, if it is due by `time`.
@@ -216,7 +242,17 @@ impl Schedule {
         let Some(head) = self.heads.first().filter(|head| head.due <= time) else {
             return Ok(None);
         };
-        let (slot, mut record) = self.first_of(store, head.block)?;
+        let (slot, record) = self.first_of(store, head.block)?;
+        self.take(store, slot, record).map(Some)
+    }
+
+    /// Takes a message out of its slot, and gives it with its name.
+    pub fn take(
+        &mut self,
+        store: &mut Store,
+        slot: Slot,
+        mut record: Record,
+    ) -> Result<(Record, Option<String>)> {
         let name = name_of(&record);
         if let Some(name) = &name
             && self.new_names.remove(name.as_str()).is_none()
@@ -225,7 +261,7 @@ impl Schedule {
         }
         self.remove(store, slot)?;
         record.named = false;
-        Ok(Some((record, name)))
+        Ok((record, name))
     }
 
     pub fn save(&mut self, store: &mut Store, totals: &mut Totals) -> Result<()> {
@@ -371,14 +407,7 @@ impl Schedule {
             .get(index as usize)
             .cloned()
             .ok_or_else(|| missing(id))?;
-        Ok((
-            Slot {
-                block: id,
-                index,
-                bytes: record.message.size() as u64,
-            },
-            record,
-        ))
+        Ok((slot_of(id, index, &record), record))
     }
 
     fn count_out(&mut self, bytes: u64) {

@@ -129,6 +129,10 @@ impl Subscription {
         record: Record,
         stored: Mark,
     ) -> Result<bool> {
+        if place < self.unfiltered_below && !self.wants(&record) {
+            self.remove(&mut cx.store, place, record.order_key)?;
+            return Ok(true);
+        }
         let expires_at = self.expiry_of(&record);
         if expires_at.is_some_and(|at| at <= cx.now.wall) {
             self.give_up(

@@ -33,6 +33,8 @@ pub struct Subscription {
     queue_name: Arc<str>,
     pub settings: QueueSettings,
     selector: Option<Selector>,
+    /// Messages below this place came before the subscription could filter them on arrival.
+    pub unfiltered_below: Place,
 
     /// Includes all that came before the subscription began.
     pub settled: PlaceSet,
@@ -124,6 +126,7 @@ impl Subscription {
             active: None,
             servings: 0,
             awake: false,
+            unfiltered_below: 0,
             next_retry: None,
             delayed_until: None,
             saved_backlog: None,

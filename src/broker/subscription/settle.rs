@@ -289,7 +289,13 @@ impl Subscription {
                 &self.settings.dead_letter_queue
             }
         };
-        if let Some(destination) = destination.clone() {
+        // Only an empty `dead_letter_queue` asks for deletion, and a dead-letter queue has none by default.
+        let at_own_limit =
+            self.settings.keeps_rejected && reason == DeadLetterReason::DeliveryLimit;
+        if let Some(destination) = destination
+            .clone()
+            .or_else(|| at_own_limit.then(|| format!("{}.dlq", self.queue_name)))
+        {
             let (address, queue) = (self.row.address, self.queue_name.clone());
             cx.departures.push(Departure {
                 address,

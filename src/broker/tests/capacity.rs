@@ -109,3 +109,41 @@ fn a_message_over_the_queues_size_limit_is_refused() {
     );
     sim.send(sender, [text(&"x".repeat(1000))]);
 }
+
+#[test]
+fn discarding_keeps_the_newest_even_if_it_is_due_first() {
+    let mut sim = Simulation::with_queue("max_size = 2\noverflow = 'discard_oldest'");
+    sim.put("q", [after("a", 3000), after("b", 2000), after("c", 1000)]);
+    assert_eq!(
+        sim.query("SELECT body FROM messages ORDER BY id"),
+        ["b", "c"]
+    );
+}
+
+#[test]
+fn a_cancel_does_not_pass_a_blocked_send_of_its_id() {
+    let (mut sim, sender) = limited("block");
+    assert_eq!(sim.offer(sender, named("blocked", DAY, "x"), None), None);
+    assert_eq!(sim.offer(sender, cancel("x"), None), None);
+    sim.empty("q");
+    assert!(sim.inbox(sender).answers.values().eq([&Ok(()), &Ok(())]));
+    assert_eq!(sim.query("SELECT body FROM messages"), ["pending"]);
+}
+
+#[test]
+fn a_full_subscribing_queue_holds_back_its_topic() {
+    let mut sim = Simulation::with_queue(
+        "subscribe = ['t']\nmax_size = 1\noverflow = 'block'\nmax_message_size = 200",
+    );
+    let sender = sim.sender("topic://t");
+    assert_eq!(
+        condition(sim.try_send(sender, text(&"x".repeat(300)))),
+        Condition::MessageSizeExceeded
+    );
+    sim.send(sender, [text("a")]);
+    assert_eq!(
+        (sim.offer(sender, text("b"), None), sim.counts("q")),
+        (None, (0, 1))
+    );
+    assert_eq!(bodies(&sim.empty("q")), ["a", "b"]);
+}

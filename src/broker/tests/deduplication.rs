@@ -129,3 +129,27 @@ fn an_id_is_remembered_for_its_window_and_its_receipt_names_the_original() {
     sim.wait(3_610_000);
     assert_eq!(sim.query("SELECT count(*) FROM seen_ids"), ["0"]);
 }
+
+#[test]
+fn an_unreadable_first_send_or_a_failed_commit_leaves_no_hole_for_a_resend_to_fall_into() {
+    let from_till = |id| sequenced(id).annotation("x-opt-producer-name", "till");
+    let mut sim = Simulation::new("");
+    let sender = sim.sender("q");
+    assert!(
+        sim.try_send(sender, from_till(1).annotation("x-delay", "soon"))
+            .is_err()
+    );
+    assert_eq!(
+        condition(sim.try_send(sender, from_till(2))),
+        Condition::IllegalState
+    );
+
+    let (sender, transaction) = (sim.sender("q"), sim.begin());
+    sim.offer(sender, from_till(1), Some(transaction));
+    sim.offer(sender, cancel("unknown"), Some(transaction));
+    assert!(sim.discharge(transaction, true).is_err());
+    assert_eq!(sim.ending(sender), Condition::TransactionRollback);
+
+    sim.put("q", [1, 2].map(from_till));
+    assert_eq!(bodies(&sim.empty("q")), ["1", "2"]);
+}

@@ -244,3 +244,12 @@ fn an_empty_dead_letter_queue_name_deletes() {
     sim.settle_in(consumer, 0..=u64::MAX, Outcome::Rejected(None), None);
     assert_eq!(sim.query("SELECT name, ready FROM addresses"), ["q|0"]);
 }
+
+#[test]
+fn a_dead_letter_queue_with_a_limit_of_its_own_deletes_nothing() {
+    let mut sim = Simulation::new("[[queue]]\nname = 'q.dlq'\ndelivery_limit = 1");
+    sim.put("q.dlq", [text("twice dead")]);
+    let consumer = sim.receiver("q.dlq");
+    sim.settle_in(consumer, 0..=0, FAILED, None);
+    assert_eq!(bodies(&sim.empty("q.dlq.dlq")), ["twice dead"]);
+}

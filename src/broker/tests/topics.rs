@@ -279,3 +279,33 @@ fn wildcards_and_subscribing_queues_hear_old_and_new_topics() {
         NOTHING
     );
 }
+
+#[test]
+fn a_replay_applies_the_selector() {
+    let mut sim = with_topic("retain = 9");
+    sim.put("t", (0..4).map(|n| text(&n.to_string()).property("n", n)));
+    let link = sim
+        .try_receiver(
+            Source {
+                start: Some(Start::First),
+                ..selecting("t", "n = 2")
+            },
+            9,
+        )
+        .unwrap();
+    assert_eq!(sim.bodies(link), ["2"]);
+}
+
+#[test]
+fn reading_a_jms_subscription_by_its_address_does_not_unsubscribe_it() {
+    let mut sim = with_topic("");
+    let subscriber = sim.try_receiver(jms("t", true, false), 0).unwrap();
+    sim.detach(subscriber, Ending::Suspended);
+    sim.put("t", ["a", "b"].map(text));
+    let visitor = sim.try_receiver(source("t::client.s"), 1).unwrap();
+    sim.detach(visitor, Ending::Closed);
+    assert_eq!(
+        (sim.bodies(visitor), sim.counts("t")),
+        (vec!["a".into()], (0, 2))
+    );
+}

@@ -274,7 +274,8 @@ impl Checker<'_> {
                 "schedule ids that name no pending message",
                 "SELECT count(*) FROM nodes n CROSS JOIN schedule_ids i ON i.node = n.id
                  LEFT JOIN scheduled_blocks s ON s.block = i.block AND s.node = i.node
-                 WHERE NOT coalesce((s.pending >> i.slot) & 1, 0)",
+                 WHERE NOT coalesce((s.pending >> i.slot) & 1, 0)
+                   AND NOT EXISTS (SELECT 1 FROM id_changes)",
             ),
             (
                 "subscriptions to no address",

@@ -155,7 +155,12 @@ impl Reference {
             let oldest = ready
                 .map(|(label, _)| *label)
                 .into_iter()
-                .chain(self.next_due().map(|(_, label)| label))
+                .chain(
+                    self.held
+                        .iter()
+                        .find(|(_, held)| held.sequence == 0)
+                        .map(|(label, _)| *label),
+                )
                 .min();
             self.held.remove(&oldest.unwrap());
         }
