@@ -1,96 +1,18 @@
 //! The `duemq` binary, run as a user runs it.
 
+mod support;
+
 use std::fs;
 use std::net::TcpListener;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
-use std::thread::sleep;
-use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
-use tempfile::{NamedTempFile, TempDir, tempdir};
+use support::process::{Exit, Process, wait_for};
+use tempfile::{TempDir, tempdir};
 
-const PATIENCE: Duration = Duration::from_secs(60);
 const ANY_PORT: &str = "127.0.0.1:0";
-
-/// A running `duemq`, which is killed when this is dropped.
-struct Process {
-    child: Child,
-    stdout: NamedTempFile,
-    stderr: NamedTempFile,
-}
-
-#[derive(Debug)]
-struct Exit {
-    code: Option<i32>,
-    stdout: String,
-    stderr: String,
-}
-
-fn wait_for<T>(mut check: impl FnMut() -> Option<T>) -> T {
-    let started = Instant::now();
-    loop {
-        if let Some(found) = check() {
-            return found;
-        }
-        assert!(started.elapsed() < PATIENCE, "timed out");
-        sleep(Duration::from_millis(5));
-    }
-}
-
-impl Process {
-    fn start(folder: &Path, arguments: &str) -> Self {
-        let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
-        let child = Command::new(env!("CARGO_BIN_EXE_duemq"))
-            .args(arguments.split_whitespace())
-            .current_dir(folder)
-            .env_clear()
-            .stdin(Stdio::null())
-            .stdout(stdout.reopen().unwrap())
-            .stderr(stderr.reopen().unwrap())
-            .spawn()
-            .unwrap();
-        Self {
-            child,
-            stdout,
-            stderr,
-        }
-    }
-
-    fn wait(mut self) -> Exit {
-        Exit {
-            code: wait_for(|| self.child.try_wait().unwrap()).code(),
-            stdout: fs::read_to_string(&self.stdout).unwrap(),
-            stderr: fs::read_to_string(&self.stderr).unwrap(),
-        }
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
-}
-
-impl Exit {
-    #[track_caller]
-    fn output(self) -> String {
-        assert_eq!(self.code, Some(0), "{self:?}");
-        self.stdout
-    }
-
-    /// Expects status 1, and to be told why in one last line.
-    #[track_caller]
-    fn fails_with(&self, words: &str) {
-        assert_eq!(self.code, Some(1), "{self:?}");
-        let sentence = self.stderr.lines().last().unwrap_or_default();
-        assert!(sentence.starts_with("error: "), "{self:?}");
-        assert!(sentence.contains(words), "{self:?}");
-    }
-}
 
 /// Runs a command that needs no broker.
 fn duemq(arguments: &str) -> Exit {

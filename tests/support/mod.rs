@@ -4,6 +4,7 @@
 #![allow(dead_code)]
 
 mod frames;
+pub mod process;
 pub mod raw;
 
 use std::net::SocketAddr;

@@ -1,0 +1,22 @@
+FROM rust:1-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN cargo build --release --locked
+
+FROM debian:bookworm-slim
+RUN useradd --system --uid 10001 --user-group --home-dir /var/lib/duemq duemq \
+    && install -d -o duemq -g duemq -m 700 /var/lib/duemq
+COPY --from=build /src/target/release/duemq /usr/local/bin/duemq
+COPY packaging/broker.toml /etc/duemq/broker.toml
+
+# On these addresses the broker refuses to start until the settings name a user.
+ENV DUEMQ_AMQP__LISTEN=0.0.0.0:5672 \
+    DUEMQ_HTTP__LISTEN=0.0.0.0:8672 \
+    DUEMQ_JOURNAL__PATH=/var/lib/duemq/journal.db
+USER 10001
+# Every command finds broker.toml here.
+WORKDIR /etc/duemq
+VOLUME /var/lib/duemq
+EXPOSE 5672 8672
+ENTRYPOINT ["duemq"]
+CMD ["serve"]

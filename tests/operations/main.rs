@@ -1,0 +1,12 @@
+//! The operator's commands, through the real binary, and the recipes in the manual.
+
+mod addresses;
+mod backup;
+mod check;
+mod operator;
+mod recipes;
+mod scheduled;
+mod scripting;
+#[path = "../support/mod.rs"]
+mod support;
+mod terminal;
