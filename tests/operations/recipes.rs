@@ -76,8 +76,13 @@ fn every_recipe_gives_the_right_answer() {
 
     let flags = OpenFlags::SQLITE_OPEN_READ_ONLY;
     let db = Connection::open_with_flags(operator.broker.journal_path(), flags).unwrap();
-    let dead = "SELECT ready FROM addresses WHERE name = 'orders.dlq'";
-    wait_for(|| (query(&db, dead) == ["1"]).then_some(()));
+    // The views may lag the broker a little.
+    for latest in [
+        "SELECT ready FROM addresses WHERE name = 'orders.dlq'",
+        "SELECT backlog FROM subscriptions",
+    ] {
+        wait_for(|| (query(&db, latest) == ["1"]).then_some(()));
+    }
 
     let soon = format!("{:.3}", jiff::Timestamp::from_millisecond(soon).unwrap());
     let (fine, rent) = (
