@@ -168,6 +168,23 @@ impl Directory {
         cx.store.write(Change::DropAddress(id))
     }
 
+    /// Leaves every address undeclared, and busy so that it acts on its new settings.
+    pub fn reconfigure(&mut self, config: &Config) {
+        let ids: BTreeSet<_> = self.entries.keys().copied().collect();
+        let mut listening = Vec::new();
+        for id in ids {
+            if let Some(address) = self.touch(id) {
+                address.reconfigure(config);
+                let patterns = address.rules.listens_to.iter();
+                listening.extend(patterns.map(|pattern| (pattern.clone(), id)));
+            }
+        }
+        for entry in self.entries.values_mut() {
+            connect_listeners(&listening, &mut entry.address);
+        }
+        self.listening = listening;
+    }
+
     fn reconnect_listeners(&mut self, changed: &[Pattern]) {
         for pattern in changed {
             for (_, id) in self.names[Kind::Topic as usize]

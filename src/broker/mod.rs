@@ -14,6 +14,7 @@ mod outbox;
 mod place_set;
 mod receivers;
 mod recovery;
+mod reload;
 mod routing;
 mod schedule;
 mod senders;

@@ -97,6 +97,19 @@ impl Address {
         Ok(address)
     }
 
+    pub fn reconfigure(&mut self, config: &Config) {
+        let old = std::mem::replace(&mut self.rules, rules::Rules::of(config, &self.row));
+        if old.retain != self.rules.retain {
+            self.restart_retention();
+        }
+        self.declared = false;
+        for subscription in &mut self.subscriptions {
+            let (_, settings) = rules::subscription_settings(config, &self.row, &subscription.row);
+            subscription.reconfigure(settings);
+        }
+        self.review_subscriptions();
+    }
+
     pub fn subscriptions(&self) -> &[Subscription] {
         &self.subscriptions
     }

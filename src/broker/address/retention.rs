@@ -44,6 +44,14 @@ impl Address {
         Ok(keep_from)
     }
 
+    /// Follows a change of `retain`: all that is still held is judged by the new rule.
+    pub(super) fn restart_retention(&mut self) {
+        self.keep_from = self.log.whole_from();
+        self.retention_due = None;
+        let held = self.keep_from..self.log.length();
+        self.log.unwanted.insert_range(held);
+    }
+
     /// The first place from `low` on whose message became ready at `time` or later.
     fn first_ready_at(&self, store: &mut Store, mut low: Place, time: Millis) -> Result<Place> {
         let mut high = self.log.length();

@@ -43,6 +43,7 @@ pub struct Consumer {
     pub(super) browses: bool,
     pub(super) presettled: bool,
     pub(super) loss_tolerant: bool,
+    own_visibility: Option<Millis>,
     visibility: Option<Millis>,
     priority: i32,
 
@@ -81,7 +82,8 @@ impl Consumer {
             browses,
             presettled: source.presettled,
             loss_tolerant: source.loss_tolerant,
-            visibility: source.visibility,
+            own_visibility: source.visibility,
+            visibility: None,
             priority: source.priority,
             next_tag: 0,
             limit: 0,
@@ -102,9 +104,10 @@ impl Consumer {
     /// The link's own visibility comes first, even if it is zero.
     pub(super) fn inherit_visibility(&mut self, of_queue: Option<Millis>) {
         self.visibility = self
-            .visibility
+            .own_visibility
             .or(of_queue)
             .filter(|visibility| *visibility > 0);
+        self.stalled &= self.visibility.is_some();
     }
 
     pub(super) fn rank(&self) -> Rank {

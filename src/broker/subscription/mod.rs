@@ -133,6 +133,17 @@ impl Subscription {
         })
     }
 
+    pub fn reconfigure(&mut self, settings: QueueSettings) {
+        for consumer in self.consumers.values_mut() {
+            consumer.inherit_visibility(settings.visibility);
+        }
+        if settings.consumers != Consumers::Failover {
+            self.active = None;
+        }
+        self.settings = settings;
+        self.awake = true;
+    }
+
     pub fn backlog(&self, log: &Log) -> u64 {
         log.length().saturating_sub(self.settled.len())
     }
