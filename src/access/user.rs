@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::config::Pattern;
+use crate::config::{ANONYMOUS, Right, TEMPORARY_PREFIX, UserSettings};
 
 /// Cheap to clone.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -10,17 +10,27 @@ pub struct User(Arc<Rights>);
 
 #[derive(Debug, PartialEq, Eq)]
 struct Rights {
-    name: String,
+    /// `None` on a broker that has no users.
+    name: Option<String>,
     admin: bool,
-    send: Vec<Pattern>,
-    receive: Vec<Pattern>,
+    send: Vec<Right>,
+    receive: Vec<Right>,
 }
 
 impl User {
+    pub fn new(name: &str, settings: &UserSettings) -> Self {
+        Self(Arc::new(Rights {
+            name: Some(name.into()),
+            admin: settings.admin,
+            send: settings.send.clone(),
+            receive: settings.receive.clone(),
+        }))
+    }
+
     /// Everyone, on a broker that has no users.
     pub fn unrestricted() -> Self {
         Self(Arc::new(Rights {
-            name: "anonymous".into(),
+            name: None,
             admin: true,
             send: Vec::new(),
             receive: Vec::new(),
@@ -28,7 +38,12 @@ impl User {
     }
 
     pub fn name(&self) -> &str {
-        &self.0.name
+        self.user_id().unwrap_or(ANONYMOUS)
+    }
+
+    /// The only `user-id` that its messages may have, unless the broker has no users.
+    pub fn user_id(&self) -> Option<&str> {
+        self.0.name.as_deref()
     }
 
     /// An admin may also send to and receive from every address.
@@ -36,13 +51,18 @@ impl User {
         self.0.admin
     }
 
-    /// `address` is a queue's or topic's name, with no prefix.
+    /// `address` is a queue's or topic's name, with no prefix. Anyone may reply to a temporary one.
     pub fn may_send(&self, address: &str) -> bool {
-        self.0.admin || self.0.send.iter().any(|right| right.matches(address))
+        self.0.admin || address.starts_with(TEMPORARY_PREFIX) || covers(&self.0.send, address)
     }
 
-    /// `address` is a queue's or topic's name, or `topic::subscription`, with no prefix.
+    /// `address` is a queue's or topic's name, a wildcard or `topic::subscription`, with no prefix.
+    /// No pattern reaches a temporary one, which is for the connection that made it.
     pub fn may_receive(&self, address: &str) -> bool {
-        self.0.admin || self.0.receive.iter().any(|right| right.matches(address))
+        self.0.admin || !address.starts_with(TEMPORARY_PREFIX) && covers(&self.0.receive, address)
     }
+}
+
+fn covers(rights: &[Right], address: &str) -> bool {
+    rights.iter().any(|right| right.covers(address))
 }

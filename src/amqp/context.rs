@@ -167,7 +167,7 @@ impl Context {
 
     /// Gives back the buffers that a busy spell left behind.
     pub fn trim(&mut self) {
-        self.intake = Intake::new(self.limits.max_delay);
+        self.intake.trim();
         self.head = BytesMut::new();
         self.commands.shrink_to_fit();
         if self.out.is_empty() {

@@ -25,3 +25,4 @@ mod timers;
 pub use connection::Connection;
 pub use context::Now;
 pub use fault::Fault;
+pub use handshake::Mechanisms;

@@ -6,6 +6,7 @@
 
 use std::ops::RangeInclusive;
 
+use crate::access::User;
 use crate::message::{Kind, Message, Millis, Record, Refusal, Request};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -26,7 +27,13 @@ pub struct TransactionId(pub u64);
 )]
 pub enum Command {
     /// A connection's first command. `sole` asks that no other share its container id.
-    Open { container_id: String, sole: bool },
+    Open {
+        container_id: String,
+        sole: bool,
+        user: User,
+    },
+    /// Links that the user may no longer have are ended.
+    ChangeRights { user: User },
     /// Answered by [`Output::Attached`] or [`Output::Refused`].
     AttachProducer { link: LinkId, target: Box<Target> },
     /// Answered by [`Output::Attached`] or [`Output::Refused`].

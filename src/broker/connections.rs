@@ -10,16 +10,17 @@ use super::context::{Attempt, answer_to};
 use super::intake::Verdict;
 use super::outbox::LinkKey;
 use super::transaction::Transaction;
+use crate::access::User;
 use crate::config::TEMPORARY_PREFIX;
 use crate::journal::{AddressId, Result};
 use crate::message::{Condition, Kind, Refusal};
 
-#[derive(Default)]
 pub struct Connection {
+    pub user: User,
     pub container_id: String,
     /// What no-local subscriptions know its messages by.
     pub origin: u64,
-    links: BTreeSet<LinkId>,
+    pub links: BTreeSet<LinkId>,
     temporary: BTreeMap<LinkId, AddressId>,
     pub transactions: BTreeMap<TransactionId, Transaction>,
     pub transaction_bytes: usize,
@@ -34,7 +35,13 @@ pub struct Container {
 }
 
 impl Broker {
-    pub(super) fn open_connection(&mut self, id: ConnectionId, container_id: String, sole: bool) {
+    pub(super) fn open_connection(
+        &mut self,
+        id: ConnectionId,
+        container_id: String,
+        sole: bool,
+        user: User,
+    ) {
         let container = self.containers.entry(container_id.clone()).or_default();
         let result = if container.connections > 0 && (sole || container.sole) {
             Err(Refusal::new(
@@ -52,7 +59,12 @@ impl Broker {
                 Connection {
                     container_id,
                     origin,
-                    ..Connection::default()
+                    user,
+                    links: BTreeSet::new(),
+                    temporary: BTreeMap::new(),
+                    transactions: BTreeMap::new(),
+                    transaction_bytes: 0,
+                    blocked_bytes: 0,
                 },
             );
             Ok(())

@@ -20,7 +20,7 @@ pub struct Arrival {
     pub request: Request,
     /// The producer's name and the message's sequence id.
     pub sequence: Option<(Arc<str>, u64)>,
-    receipt_to: Option<AddressId>,
+    pub receipt_to: Option<AddressId>,
     origin: Option<u64>,
 }
 
@@ -146,7 +146,7 @@ impl Broker {
             request.to.take(),
         ) {
             (Some(id), _) => id,
-            (None, Some((to, kind))) => self.destination(&to, kind)?,
+            (None, Some((to, kind))) => self.destination(link.connection, &to, kind)?,
             (None, None) => {
                 return refuse(
                     Condition::InvalidField,
@@ -196,7 +196,7 @@ impl Broker {
         let receipt_to = request
             .receipt_to
             .as_deref()
-            .map(|to| self.destination(to, None))
+            .map(|to| self.destination(link.connection, to, None))
             .transpose()?;
         Ok(Arrival {
             address: id,

@@ -15,6 +15,7 @@ mod place_set;
 mod receivers;
 mod recovery;
 mod reload;
+mod rights;
 mod routing;
 mod schedule;
 mod senders;
@@ -101,9 +102,12 @@ impl Broker {
     pub fn handle(&mut self, connection: ConnectionId, command: Command) -> Result<()> {
         let key = |link| LinkKey { connection, link };
         match command {
-            Command::Open { container_id, sole } => {
-                self.open_connection(connection, container_id, sole)
-            }
+            Command::Open {
+                container_id,
+                sole,
+                user,
+            } => self.open_connection(connection, container_id, sole, user),
+            Command::ChangeRights { user } => self.change_rights(connection, user)?,
             Command::AttachProducer { link, target } => {
                 self.attach(key(link), |broker| broker.attach_sender(key(link), *target))?
             }

@@ -6,6 +6,7 @@ use percent_encoding::percent_decode_str;
 
 use super::Broker;
 use super::address::is_wildcard_topic;
+use super::api::ConnectionId;
 use super::context::{Attempt, refuse};
 use crate::config::{Pattern, TEMPORARY_PREFIX, check_name};
 use crate::journal::AddressId;
@@ -105,9 +106,15 @@ impl Broker {
         }
     }
 
-    /// Finds or creates the address that a sender named.
-    pub(super) fn destination(&mut self, written: &str, hint: Option<Kind>) -> Attempt<AddressId> {
+    /// Finds or creates the address that a sender named, if it may send there.
+    pub(super) fn destination(
+        &mut self,
+        sender: ConnectionId,
+        written: &str,
+        hint: Option<Kind>,
+    ) -> Attempt<AddressId> {
         let (bare, prefixed) = strip_prefix(written)?;
+        self.check_send(sender, &bare)?;
         if let Some((_, id)) = self.existing(&bare, prefixed.or(hint))
             && self
                 .directory

@@ -39,6 +39,12 @@ impl Broker {
             Some(Node::Dynamic(kind)) => (self.create_temporary(link, *kind)?, None),
             Some(Node::Named { address, kind }) => {
                 let name = self.interpret(address, *kind)?;
+                let found = self.directory.find(name.kind, &name.address);
+                let owner = found.and_then(|id| self.directory.get(id)?.owner);
+                if owner != Some(link.connection) {
+                    let subscription = name.subscription.as_deref();
+                    self.check_receive(link.connection, &name.address, subscription)?;
+                }
                 (self.find_or_create(&name)?, name.subscription)
             }
         };
@@ -143,7 +149,9 @@ impl Broker {
             },
         );
         match self.directory.find_jms(&key) {
-            Some(found) => Ok(found),
+            Some(found) => self
+                .check_subscription(link.connection, found)
+                .map(|()| found),
             None => refuse(
                 Condition::NotFound,
                 format!("there is no durable subscription {:?}", wanted.name),
@@ -187,7 +195,9 @@ impl Broker {
             ..live(id)
         };
         let new = row(SubscriptionId(0));
-        if let Some(old) = self.directory.find_jms(&key)
+        let old = self.directory.find_jms(&key);
+        old.map_or(Ok(()), |old| self.check_subscription(link.connection, old))?;
+        if let Some(old) = old
             && let Some(existing) = self.directory.subscription(old)
         {
             if existing.row

@@ -37,7 +37,9 @@ impl Broker {
     pub(super) fn attach_sender(&mut self, link: LinkKey, target: Target) -> Attempt<Attachment> {
         let id = match target.node {
             None => None,
-            Some(Node::Named { address, kind }) => Some(self.destination(&address, kind)?),
+            Some(Node::Named { address, kind }) => {
+                Some(self.destination(link.connection, &address, kind)?)
+            }
             Some(Node::Dynamic(kind)) => Some(self.create_temporary(link, kind)?),
         };
         let name: Option<Arc<str>> = target.producer_name.map(Arc::from);

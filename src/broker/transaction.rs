@@ -35,6 +35,18 @@ pub struct Transaction {
     doom: Option<Refusal>,
 }
 
+impl Transaction {
+    /// Where its messages and their receipts are to go.
+    pub fn addresses(&self) -> impl Iterator<Item = AddressId> {
+        let sends = self.sends.iter();
+        sends.flat_map(|send| send.receipt_to.into_iter().chain([send.address]))
+    }
+
+    pub fn doom(&mut self, cause: Refusal) {
+        self.doom.get_or_insert(cause);
+    }
+}
+
 fn unknown() -> Refusal {
     Refusal::new(
         Condition::UnknownTransaction,
@@ -87,7 +99,7 @@ impl Broker {
             ),
             Err(refusal) => refusal,
         };
-        transaction.doom.get_or_insert_with(|| refusal.clone());
+        transaction.doom(refusal.clone());
         Err(refusal)
     }
 

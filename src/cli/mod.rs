@@ -14,6 +14,7 @@ mod serve;
 mod table;
 mod terminal;
 mod url;
+mod user;
 
 use std::error::Error;
 use std::io::{self, Write};
@@ -64,6 +65,9 @@ enum Command {
     /// Print a script that completes these commands in a shell
     #[command(after_help = "Example:\n  source <(duemq completions bash)")]
     Completions { shell: Shell },
+    /// Prepare a [[user]] entry
+    #[command(subcommand)]
+    User(user::Command),
 }
 
 /// Runs the command in the process's arguments.
@@ -98,6 +102,7 @@ fn run(command: Command) -> Result<(), Box<dyn Error>> {
         Command::Restore(command) => command.run()?,
         Command::Check(command) => command.run()?,
         Command::Completions { shell } => print_completions(shell)?,
+        Command::User(command) => user::run(command)?,
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
+use super::terminal::escape;
 use crate::config::{Config, ConfigError, Overrides};
 use crate::server::{Server, ServerError};
 
@@ -43,7 +44,10 @@ pub fn run(arguments: Arguments) -> Result<(), ServeError> {
         http_listen: arguments.http_listen,
         journal: arguments.journal,
     };
-    let config = Config::load(arguments.config.as_deref(), overrides)?;
+    // A file that is gone at a reload is an error, and no reason to drop its users.
+    let file = arguments.config.as_deref().or(Config::default_file());
+    let load = || Config::load(file, overrides.clone());
+    let config = load()?;
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,duemq=info".into());
     tracing_subscriber::fmt()
         .with_env_filter(filter)
@@ -61,21 +65,48 @@ pub fn run(arguments: Arguments) -> Result<(), ServeError> {
         .worker_threads(workers)
         .enable_all()
         .build()?
-        .block_on(serve(config))
+        .block_on(serve(config, load))
 }
 
-async fn serve(config: Config) -> Result<(), ServeError> {
+async fn serve(
+    config: Config,
+    load: impl Fn() -> Result<Config, ConfigError>,
+) -> Result<(), ServeError> {
+    // Until this is in place a SIGHUP kills, and recovering the journal can take a while.
+    let mut hangup = signal(SignalKind::hangup())?;
+    let http_scheme = if config.http.tls { "https" } else { "http" };
     let server = Server::start(config).await?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    tracing::info!("listening on amqp://{}", server.local_addr());
-    if let Some(address) = server.http_addr() {
-        tracing::info!("listening on http://{address}");
+    for (scheme, address) in [
+        ("amqp", Some(server.local_addr())),
+        ("amqps", server.tls_addr()),
+        (http_scheme, server.http_addr()),
+    ] {
+        if let Some(address) = address {
+            tracing::info!("listening on {scheme}://{address}");
+        }
     }
+    let reloader = server.reloader();
+    let reloading = async {
+        while hangup.recv().await.is_some() {
+            match async { reloader.reload(load()?).await }.await {
+                Ok(fixed) if fixed.is_empty() => tracing::info!("reloaded the settings"),
+                Ok(fixed) => tracing::warn!(
+                    "reloaded the settings, but a change to {} needs a restart",
+                    fixed.join(", ")
+                ),
+                Err(error) => {
+                    tracing::error!("kept the old settings: {}", escape(&error.to_string()))
+                }
+            }
+        }
+    };
     let signalled = async {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
+            () = reloading => {}
         }
         tracing::info!("stopping");
     };

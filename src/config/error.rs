@@ -25,8 +25,13 @@ pub enum ConfigError {
     #[error("`dead_letter_queue` and `expiry_queue` must not form a loop, as in {}", chain.join(" -> "))]
     Loop { chain: Vec<String> },
     #[error(
-        "`listen` is {0}, where anyone on the network could send and receive; \
-         use a loopback address, or set allow_anonymous = true"
+        "`{key}` is {address}, where anyone on the network could send and receive; \
+         add a [[user]], use a loopback address, or set allow_anonymous = true"
     )]
-    OpenToAnyone(SocketAddr),
+    OpenToAnyone {
+        key: &'static str,
+        address: SocketAddr,
+    },
+    #[error("no listener uses [tls]; set `tls_listen` in [amqp], or tls = true in [http]")]
+    UnusedTls,
 }

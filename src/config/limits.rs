@@ -1,5 +1,7 @@
 //! `[limits]`: what one client, or all of them, can ask of the broker.
 
+use std::time::Duration;
+
 use bytesize::{GIB, KIB, MIB};
 
 use super::error::ConfigError;
@@ -54,6 +56,14 @@ impl Default for Limits {
 }
 
 impl Limits {
+    pub fn handshake_time(&self) -> Duration {
+        Duration::from_millis(self.handshake_timeout.unsigned_abs())
+    }
+
+    pub fn idle_time(&self) -> Duration {
+        Duration::from_millis(self.idle_timeout.unsigned_abs())
+    }
+
     pub(super) fn read(mut table: Table) -> Result<Self, ConfigError> {
         let default = Self::default();
         let count = whole(1..=LARGEST_COUNT as usize);

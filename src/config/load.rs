@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use config::{Environment, File, FileFormat, Map, Source, Value};
+use config::{Environment, File, FileFormat, Map, Source};
 
 use super::entries::Entries;
 use super::queue::{QueueEntry, check_retry_cap};
-use super::table::{Place, Table, is_variable};
+use super::table::{Place, Table};
 use super::topic::TopicEntry;
-use super::{Config, ConfigError, Limits, loops, value};
+use super::{ANONYMOUS, Amqp, Config, ConfigError, Http, Limits, Tls, loops, user, value};
 
 const DEFAULT_FILE: &str = "broker.toml";
 
@@ -30,9 +30,13 @@ impl Config {
             let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
             (name.into_owned(), value.into_owned())
         });
+        Self::from_sources(file.or(Self::default_file()), variables, overrides)
+    }
+
+    /// `./broker.toml`, if there is one.
+    pub fn default_file<'a>() -> Option<&'a Path> {
         // A broken link is a file that cannot be read, and no reason to run on defaults.
-        let default = Some(Path::new(DEFAULT_FILE)).filter(|path| path.symlink_metadata().is_ok());
-        Self::from_sources(file.or(default), variables, overrides)
+        Some(Path::new(DEFAULT_FILE)).filter(|path| path.symlink_metadata().is_ok())
     }
 
     /// Reads settings from text alone.
@@ -69,8 +73,10 @@ impl Config {
             &mut config.allow_anonymous,
             value::boolean,
         )?;
-        config.read_amqp(top.section("amqp")?, overrides.listen)?;
-        config.read_http(top.section("http")?, overrides.http_listen)?;
+        config.amqp = Amqp::read(top.section("amqp")?, overrides.listen)?;
+        config.http = Http::read(top.section("http")?, overrides.http_listen)?;
+        config.tls = Tls::read(top.section("tls")?, folder)?;
+        config.users = user::read_all(&mut top)?;
         config.read_journal(top.section("journal")?, folder, overrides.journal)?;
         config.limits = Limits::read(top.section("limits")?)?;
         config.queues = Entries::read(&mut top, "queue", |table, name| {
@@ -86,57 +92,21 @@ impl Config {
         Ok(config)
     }
 
-    fn read_amqp(&mut self, mut table: Table, flag: Option<String>) -> Result<(), ConfigError> {
-        let listen = &mut self.amqp.listen;
-        if let Some(flag) = flag {
-            // The address that loses may name a host that does not resolve here.
-            table.take("listen", |_| Ok(()))?;
-            *listen = value::socket_address(&Value::from(flag)).map_err(|problem| {
-                let key = "--listen".into();
-                ConfigError::BadValue { key, problem }
-            })?;
-        } else {
-            table.set("listen", listen, value::socket_address)?;
-        }
-        table.finish()
-    }
-
-    fn read_http(&mut self, mut table: Table, flag: Option<String>) -> Result<(), ConfigError> {
-        let listen = &mut self.http.listen;
-        if let Some(flag) = flag {
-            table.take("listen", |_| Ok(()))?;
-            *listen = value::listener(&Value::from(flag)).map_err(|problem| {
-                let key = "--http-listen".into();
-                ConfigError::BadValue { key, problem }
-            })?;
-        } else {
-            table.set("listen", listen, value::listener)?;
-        }
-        table.finish()
-    }
-
     fn read_journal(
         &mut self,
         mut table: Table,
         folder: &Path,
         flag: Option<PathBuf>,
     ) -> Result<(), ConfigError> {
-        let written = table.take("path", |value| match value::path(value)? {
-            path if is_variable(value) => Ok(path),
-            path => Ok(folder.join(path)),
-        })?;
+        let written = table.take("path", value::path_from(folder))?;
         let default = folder.join(&self.journal.path);
         self.journal.path = flag.or(written).unwrap_or(default);
         table.finish()
     }
 
     /// Finds what is wrong only in combination.
-    fn check(&self) -> Result<(), ConfigError> {
-        for listen in self.http.listen.into_iter().chain([self.amqp.listen]) {
-            if !self.allow_anonymous && !listen.ip().to_canonical().is_loopback() {
-                return Err(ConfigError::OpenToAnyone(listen));
-            }
-        }
+    pub(super) fn check(&self) -> Result<(), ConfigError> {
+        self.check_access()?;
         for name in self.declared_queues() {
             let queue = self.queue(name, self.is_dead_letter_queue(name));
             let place = Place::named_entry("queue", name);
@@ -148,6 +118,40 @@ impl Config {
             return Err(Place::Section("limits").bad_value("max_addresses", problem));
         }
         loops::check(self)
+    }
+
+    fn check_access(&self) -> Result<(), ConfigError> {
+        let listeners = [
+            ("amqp.listen", Some(self.amqp.listen)),
+            ("amqp.tls_listen", self.amqp.tls_listen),
+            ("http.listen", self.http.listen),
+        ];
+        for (key, address) in listeners {
+            let reachable = address.filter(|address| !address.ip().to_canonical().is_loopback());
+            if let (Some(address), true, false) =
+                (reachable, self.users.is_empty(), self.allow_anonymous)
+            {
+                return Err(ConfigError::OpenToAnyone { key, address });
+            }
+        }
+        let anonymous = self.users.get(ANONYMOUS);
+        if anonymous.is_some_and(|user| user.password.is_some()) {
+            let problem = "cannot be set: this user stands for clients that give none";
+            return Err(Place::named_entry("user", ANONYMOUS).bad_value("password", problem));
+        }
+        if self.allow_anonymous && !self.users.is_empty() && anonymous.is_none() {
+            let problem = format!(
+                "needs a [[user]] named {ANONYMOUS:?}, which says what such clients may do"
+            );
+            return Err(Place::Top.bad_value("allow_anonymous", problem));
+        }
+        let needs_files = "needs a `certificate` and a `key` in [tls]";
+        match (&self.tls, self.amqp.tls_listen, self.http.tls) {
+            (None, Some(_), _) => Err(Place::Section("amqp").bad_value("tls_listen", needs_files)),
+            (None, _, true) => Err(Place::Section("http").bad_value("tls", needs_files)),
+            (Some(_), None, false) => Err(ConfigError::UnusedTls),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -180,8 +184,10 @@ fn without_excerpt(report: &str) -> String {
     let position = lines.next().unwrap_or_default();
     let cause = lines.next_back();
     let key = lines.find_map(|line| Some(line.split_once('|')?.1.split_once('=')?.0.trim()));
-    match (key, cause) {
-        (Some(key), Some(cause)) => format!("{position}, near `{}`: {cause}", key.escape_debug()),
+    // A line with no `=` of its own can have one in its value.
+    let is_bare = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    match (key.filter(|key| key.chars().all(is_bare)), cause) {
+        (Some(key), Some(cause)) => format!("{position}, near `{key}`: {cause}"),
         (None, Some(cause)) => format!("{position}: {cause}"),
         (_, None) => position.into(),
     }

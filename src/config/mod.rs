@@ -6,58 +6,52 @@ mod entries;
 mod error;
 mod intake;
 mod limits;
+mod listeners;
 mod load;
 mod loops;
 mod name;
 mod pattern;
 mod queue;
+mod reload;
 mod table;
 #[cfg(test)]
 mod tests;
 mod topic;
+mod user;
 mod value;
 
-use std::collections::BTreeSet;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use entries::Entries;
 pub use error::ConfigError;
 pub use intake::Overflow;
 pub use limits::Limits;
+pub use listeners::{Amqp, Http, Tls};
 pub use load::Overrides;
 pub use name::{MAX_NAME_LENGTH, NameError, TEMPORARY_PREFIX, check_name};
 pub use pattern::Pattern;
 pub use queue::{Consumers, OnReject, ProcessingMode, QueueSettings};
 pub use topic::{Retain, TopicSettings};
+pub use user::{ANONYMOUS, Password, Right, UserSettings};
 pub use value::{DurationError, parse_duration};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Config {
     /// Whether first use creates a queue or topic.
     pub auto_create: bool,
-    /// Whether a listener that other machines can reach may let anyone in.
+    /// Whether clients need no credentials, even if there are users or other machines can connect.
     pub allow_anonymous: bool,
     pub amqp: Amqp,
     pub http: Http,
+    pub tls: Option<Tls>,
+    pub users: BTreeMap<String, UserSettings>,
     pub journal: Journal,
     pub limits: Limits,
     queues: Entries<queue::QueueEntry>,
     topics: Entries<topic::TopicEntry>,
     /// Every name that an entry gives as its `dead_letter_queue` or `expiry_queue`.
     dead_letter_queues: BTreeSet<String>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Amqp {
-    /// Already resolved, so that the address that was checked is the one that is bound.
-    pub listen: SocketAddr,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Http {
-    /// `None` is off.
-    pub listen: Option<SocketAddr>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -70,12 +64,10 @@ impl Default for Config {
         Self {
             auto_create: true,
             allow_anonymous: false,
-            amqp: Amqp {
-                listen: (Ipv4Addr::LOCALHOST, 5672).into(),
-            },
-            http: Http {
-                listen: Some((Ipv4Addr::LOCALHOST, 8672).into()),
-            },
+            amqp: Amqp::default(),
+            http: Http::default(),
+            tls: None,
+            users: BTreeMap::new(),
             journal: Journal {
                 path: "data/journal.db".into(),
             },

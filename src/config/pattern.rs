@@ -31,8 +31,18 @@ impl Pattern {
         name.split('.').any(|word| matches!(word, "*" | "#"))
     }
 
-    /// Takes at worst the pattern's length times the name's.
     pub fn matches(&self, name: &str) -> bool {
+        self.matches_where(name, |_| true)
+    }
+
+    /// Whether it matches all that `other`, a name or a pattern, can match.
+    /// It errs only towards no: `*.#` is not seen to cover `#`.
+    pub fn covers(&self, other: &str) -> bool {
+        self.matches_where(other, |word| word != "#")
+    }
+
+    /// Takes at worst the pattern's length times the name's.
+    fn matches_where(&self, name: &str, is_one_word: impl Fn(&str) -> bool) -> bool {
         let mut pattern = self.words.as_slice();
         let mut words = name.split('.');
         // Only the latest `#` is ever given more words: it can take whatever an earlier one could.
@@ -45,7 +55,7 @@ impl Pattern {
             }
             match (pattern, words.next()) {
                 (_, None) => return pattern.is_empty(),
-                ([Word::One, rest @ ..], Some(_)) => pattern = rest,
+                ([Word::One, rest @ ..], Some(word)) if is_one_word(word) => pattern = rest,
                 ([Word::Literal(literal), rest @ ..], Some(word)) if **literal == *word => {
                     pattern = rest;
                 }

@@ -6,7 +6,7 @@
 use std::fmt::Display;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -16,6 +16,7 @@ use jiff::{Span, SpanRelativeTo};
 
 use super::name::{TEMPORARY_PREFIX, check_name};
 use super::pattern::Pattern;
+use super::table::is_variable;
 
 pub(super) const SECOND: i64 = 1000;
 pub(super) const HOUR: i64 = 3600 * SECOND;
@@ -140,10 +141,12 @@ pub(super) fn choice<T: Copy>(choices: &[(&str, T)], value: &Value) -> Parsed<T>
     })
 }
 
-pub(super) fn path(value: &Value) -> Parsed<PathBuf> {
-    match text(value)? {
+/// A relative path starts at `folder`, unless a variable gives it.
+pub(super) fn path_from(folder: &Path) -> impl Fn(&Value) -> Parsed<PathBuf> {
+    move |value| match text(value)? {
         "" => Err(must_be("a file's path", value)),
-        path => Ok(path.into()),
+        path if is_variable(value) => Ok(path.into()),
+        path => Ok(folder.join(path)),
     }
 }
 
@@ -157,14 +160,6 @@ pub(super) fn socket_address(value: &Value) -> Parsed<SocketAddr> {
     addresses
         .min_by_key(SocketAddr::is_ipv6)
         .ok_or_else(expected)
-}
-
-/// A host and port, or "off".
-pub(super) fn listener(value: &Value) -> Parsed<Option<SocketAddr>> {
-    match text(value) {
-        Ok("off") => Ok(None),
-        _ => socket_address(value).map(Some),
-    }
 }
 
 /// The name of an address, or a pattern.
@@ -201,12 +196,15 @@ pub(super) fn target_queue(value: &Value) -> Parsed<String> {
     }
 }
 
-pub(super) fn patterns(value: &Value) -> Parsed<Vec<Pattern>> {
+pub(super) fn list<T>(value: &Value, item: impl Fn(&Value) -> Parsed<T>) -> Parsed<Vec<T>> {
     let ValueKind::Array(items) = &value.kind else {
         return Err(must_be("a list such as [\"prices.#\"]", value));
     };
-    let pattern = |item| Ok(Pattern::new(&name(item)?));
-    items.iter().map(pattern).collect()
+    items.iter().map(item).collect()
+}
+
+pub(super) fn patterns(value: &Value) -> Parsed<Vec<Pattern>> {
+    list(value, |item| Ok(Pattern::new(&name(item)?)))
 }
 
 /// 0 stands for "none" or "no limit", and "" for "no queue".

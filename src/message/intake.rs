@@ -8,13 +8,14 @@ use super::sections::{Sections, header, lifetime, property};
 use super::time::check_delay;
 use super::wire::{self, Items, Value};
 use super::wishes::{Wish, Wishes};
-use super::{Kind, Message, Millis, Refusal, Repeat, Request};
+use super::{Condition, Kind, Message, Millis, Refusal, Repeat, Request};
 
 /// Reads the messages of one connection.
 #[derive(Debug)]
 pub struct Intake {
     max_delay: Millis,
     description: Description,
+    user_id: Option<Box<str>>,
 }
 
 impl Intake {
@@ -22,7 +23,18 @@ impl Intake {
         Self {
             max_delay,
             description: Description::default(),
+            user_id: None,
         }
+    }
+
+    /// Refuses messages that have another `user-id`. `None` lets them have any.
+    pub fn require_user_id(&mut self, name: Option<&str>) {
+        self.user_id = name.map(Box::from);
+    }
+
+    /// Gives back the memory that a large message left behind.
+    pub fn trim(&mut self) {
+        self.description = Description::default();
     }
 
     /// Reads the payload of a transfer. `want_to` also asks for the address in the message.
@@ -37,6 +49,12 @@ impl Intake {
         let body = sections.body()?;
         let (priority, time_to_live) = read_header(sections.header)?;
         let properties = Properties::read(sections.properties)?;
+        if let (false, Some(name)) = (properties.user_id.is_empty(), &self.user_id)
+            && properties.user_id != name.as_bytes()
+        {
+            let cause = format!("the message's user-id is not {name:?}, which is its sender's");
+            return Err(Refusal::new(Condition::UnauthorizedAccess, cause));
+        }
 
         let description = &mut self.description;
         description.begin();
@@ -135,6 +153,7 @@ fn wrong_type(field: &str) -> Refusal {
 #[derive(Default)]
 struct Properties<'a> {
     message_id: Value<'a>,
+    user_id: &'a [u8],
     to: Value<'a>,
     content_type: Value<'a>,
     absolute_expiry: Option<Millis>,
@@ -176,6 +195,7 @@ impl<'a> Properties<'a> {
             match position {
                 _ if !fits => return Err(wrong_type(name)),
                 property::MESSAGE_ID => properties.message_id = value,
+                property::USER_ID => properties.user_id = value.as_bytes().unwrap_or_default(),
                 property::TO => properties.to = value,
                 property::CONTENT_TYPE => properties.content_type = value,
                 property::ABSOLUTE_EXPIRY_TIME => properties.absolute_expiry = lifetime(value),

@@ -15,6 +15,7 @@ pub enum Condition {
     ResourceLimitExceeded,
     ResourceLocked,
     TransactionRollback,
+    UnauthorizedAccess,
     UnknownTransaction,
 }
 
@@ -34,6 +35,7 @@ impl Condition {
             Self::ResourceLimitExceeded => "amqp:resource-limit-exceeded",
             Self::ResourceLocked => "amqp:resource-locked",
             Self::TransactionRollback => "amqp:transaction:rollback",
+            Self::UnauthorizedAccess => "amqp:unauthorized-access",
             Self::UnknownTransaction => "amqp:transaction:unknown-id",
         }
     }

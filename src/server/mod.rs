@@ -1,33 +1,34 @@
 //! Sockets, threads and clocks: this drives the protocol and the broker.
 
+mod admittance;
 pub mod engine;
 mod http;
+mod listener;
 mod peer;
 mod routes;
+mod settings;
+pub mod tls;
 
 use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::{Semaphore, watch};
+use tokio::net::TcpStream;
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::{JoinError, JoinSet, spawn_blocking};
-use tokio::time::sleep;
 use tracing::Instrument;
 
+use crate::access::Caller;
 use crate::amqp::Fault;
-use crate::config::{Config, Limits};
+use crate::config::Config;
 use crate::journal::JournalError;
 use engine::Engine;
+use http::WebSocketStream;
+use listener::{Listener, accept};
 use peer::{BACKLOG_BYTES, Peer};
-
-/// Connections that the kernel holds for us while we are busy.
-const LISTEN_BACKLOG: u32 = 4096;
-
-/// The pause after a failed accept, which would otherwise fail again at once.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+use settings::Settings;
+pub use settings::{ReloadError, Reloader};
 
 /// How many connections over the limit are told why at one time. Further ones are dropped.
 const REFUSALS: usize = 64;
@@ -48,121 +49,183 @@ pub enum ServerError {
         cause: io::Error,
     },
     #[error(transparent)]
+    Tls(#[from] tls::TlsError),
+    #[error(transparent)]
     Journal(#[from] JournalError),
     #[error("the broker failed: {0}")]
     Crashed(#[from] JoinError),
 }
 
-/// A running broker and its listener.
+/// A running broker and its listeners.
 pub struct Server {
-    listener: TcpListener,
-    address: SocketAddr,
-    http: Option<(TcpListener, SocketAddr)>,
+    amqp: Listener,
+    amqps: Option<Listener>,
+    http: Option<Listener>,
     engine: Engine,
-    limits: Limits,
+    reloader: Reloader,
+    backlog: Arc<Semaphore>,
+}
+
+/// What an AMQP connection runs over.
+enum Transport {
+    Tcp(TcpStream),
+    /// Before its handshake.
+    Tls(TcpStream),
+    WebSocket(Box<WebSocketStream>),
+}
+
+enum Arrival {
+    Amqp(Transport, Caller),
+    Http(TcpStream, Caller),
+}
+
+/// The tasks of connections, each set with a limit of its own.
+#[derive(Default)]
+struct Tasks {
+    served: JoinSet<()>,
+    refused: JoinSet<()>,
+    http: JoinSet<()>,
+}
+
+impl Tasks {
+    /// `None` if there are none left.
+    async fn join_next(&mut self) -> Option<()> {
+        tokio::select! {
+            Some(_) = self.served.join_next() => Some(()),
+            Some(_) = self.refused.join_next() => Some(()),
+            Some(_) = self.http.join_next() => Some(()),
+            else => None,
+        }
+    }
 }
 
 impl Server {
-    /// Binds the listener and recovers the journal.
+    /// Binds the listeners and recovers the journal.
     pub async fn start(config: Config) -> Result<Self, ServerError> {
-        let (address, limits) = (config.amqp.listen, config.limits);
-        let (listener, address) =
-            listen(address).map_err(|cause| ServerError::Listen { address, cause })?;
-        let http = config.http.listen.map(|address| {
-            listen(address).map_err(|cause| ServerError::ListenForHttp { address, cause })
-        });
-        let http = http.transpose()?;
-        let engine = spawn_blocking(|| Engine::start(Arc::new(config))).await??;
+        let settings = Settings::new(config, None)?;
+        let config = settings.config.clone();
+        let for_amqp = |address| {
+            Listener::bind(address).map_err(|cause| ServerError::Listen { address, cause })
+        };
+        let for_http = |address| {
+            Listener::bind(address).map_err(|cause| ServerError::ListenForHttp { address, cause })
+        };
+        let amqp = for_amqp(config.amqp.listen)?;
+        let amqps = config.amqp.tls_listen.map(for_amqp).transpose()?;
+        let http = config.http.listen.map(for_http).transpose()?;
+        let engine = spawn_blocking(|| Engine::start(config)).await??;
         Ok(Self {
-            listener,
-            address,
+            amqp,
+            amqps,
             http,
+            reloader: Reloader {
+                settings: watch::Sender::new(settings),
+                broker: engine.handle(),
+                one_at_a_time: Arc::default(),
+            },
             engine,
-            limits,
+            backlog: Arc::new(Semaphore::new(BACKLOG_BYTES)),
         })
     }
 
     pub fn local_addr(&self) -> SocketAddr {
-        self.address
+        self.amqp.address
+    }
+
+    /// Where AMQP over TLS is served.
+    pub fn tls_addr(&self) -> Option<SocketAddr> {
+        self.amqps.as_ref().map(|listener| listener.address)
     }
 
     pub fn http_addr(&self) -> Option<SocketAddr> {
-        self.http.as_ref().map(|(_, address)| *address)
+        self.http.as_ref().map(|listener| listener.address)
+    }
+
+    pub fn reloader(&self) -> Reloader {
+        self.reloader.clone()
     }
 
     /// Serves until `shutdown` or a failure of the journal. Then it answers what it
     /// has been sent, closes every connection and syncs the journal.
     pub async fn run_until(mut self, shutdown: impl Future) -> Result<(), ServerError> {
-        let (stop, stopping) = watch::channel(());
-        let backlog = Arc::new(Semaphore::new(BACKLOG_BYTES));
-        let (mut served, mut refused) = (JoinSet::new(), JoinSet::new());
-        let router = http::guard(self.routes());
+        let settings = self.reloader.settings.clone();
+        let (upgrades, mut upgraded) = mpsc::channel(1);
+        let router = http::guard(self.routes(), settings.subscribe(), upgrades);
+        let mut tasks = Tasks::default();
         let mut shutdown = pin!(shutdown);
         loop {
+            let arrival = async {
+                tokio::select! {
+                    (stream, from) = accept(Some(&self.amqp)) => {
+                        Arrival::Amqp(Transport::Tcp(stream), Caller::at(from))
+                    }
+                    (stream, from) = accept(self.amqps.as_ref()) => {
+                        Arrival::Amqp(Transport::Tls(stream), Caller::at(from))
+                    }
+                    (stream, from) = accept(self.http.as_ref()) => {
+                        Arrival::Http(stream, Caller::at(from))
+                    }
+                    Some((stream, caller)) = upgraded.recv() => {
+                        Arrival::Amqp(Transport::WebSocket(stream), caller)
+                    }
+                }
+            };
             // Biased, so that connections that have ended do not count against the limit.
-            let (stream, from) = tokio::select! {
+            let arrival = tokio::select! {
                 biased;
                 _ = &mut shutdown => break,
                 _ = self.engine.failed() => break,
-                Some(_) = served.join_next() => continue,
-                Some(_) = refused.join_next() => continue,
-                accepted = accept(&self.listener) => accepted,
-                Some((stream, _)) = async { Some(accept(&self.http.as_ref()?.0).await) } => {
-                    tokio::spawn(http::serve(stream, router.clone(), stopping.clone()));
-                    continue;
+                Some(()) = tasks.join_next() => continue,
+                arrival = arrival => arrival,
+            };
+            match arrival {
+                Arrival::Amqp(transport, caller) => self.serve_amqp(transport, caller, &mut tasks),
+                Arrival::Http(stream, caller) => {
+                    if tasks.http.len() < settings.borrow().config.http.max_connections {
+                        let span = tracing::info_span!("http", from = %caller.address);
+                        let task =
+                            http::serve(stream, caller, router.clone(), settings.subscribe());
+                        tasks.http.spawn(task.instrument(span));
+                    }
                 }
-            };
-            let limit = self.limits.max_connections;
-            let is_welcome = served.len() < limit;
-            if !is_welcome && refused.len() >= REFUSALS {
-                continue;
             }
-            let mut peer = Peer::new(self.limits, self.engine.handle(), backlog.clone());
-            if !is_welcome {
-                peer.refuse(Fault::over_limit(format!(
-                    "the broker takes {limit} connections"
-                )));
-            }
-            let tasks = if is_welcome {
-                &mut served
-            } else {
-                &mut refused
-            };
-            let span = tracing::info_span!("connection", %from);
-            tasks.spawn(peer.serve(stream, stopping.clone()).instrument(span));
         }
-        drop((self.listener, self.http, stop));
-        while served.join_next().await.is_some() || refused.join_next().await.is_some() {}
+        drop((self.amqp, self.amqps, self.http, upgraded));
+        settings.send_modify(|settings| settings.is_stopping = true);
+        while tasks.join_next().await.is_some() {}
         Ok(spawn_blocking(|| self.engine.stop()).await??)
     }
-}
 
-fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
-    let socket = match address {
-        SocketAddr::V4(_) => TcpSocket::new_v4()?,
-        SocketAddr::V6(_) => TcpSocket::new_v6()?,
-    };
-    // A restart must not wait for the last run's connections to time out.
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    let listener = socket.listen(LISTEN_BACKLOG)?;
-    let address = listener.local_addr()?;
-    Ok((listener, address))
-}
-
-/// Waits out errors, such as having no descriptors left.
-async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
-    let mut last_error = None;
-    loop {
-        let accepted = listener.accept().await;
-        match accepted.and_then(|(stream, from)| stream.set_nodelay(true).map(|()| (stream, from)))
-        {
-            Ok(accepted) => return accepted,
-            Err(error) if last_error.replace(error.kind()) != Some(error.kind()) => {
-                tracing::warn!("cannot accept a connection: {error}");
+    fn serve_amqp(&self, transport: Transport, mut caller: Caller, tasks: &mut Tasks) {
+        let settings = self.reloader.settings.subscribe();
+        let limit = settings.borrow().config.limits.max_connections;
+        let (tasks, refusal) = if tasks.served.len() < limit {
+            (&mut tasks.served, None)
+        } else if tasks.refused.len() < REFUSALS {
+            let cause = format!("the broker takes {limit} connections");
+            (&mut tasks.refused, Some(Fault::over_limit(cause)))
+        } else {
+            return;
+        };
+        let span = tracing::info_span!("connection", from = %caller.address);
+        let (broker, backlog) = (self.engine.handle(), self.backlog.clone());
+        let peer = |caller, settings| Peer::new(caller, settings, refusal, broker, backlog);
+        // One task for all three would take the memory of the largest.
+        match transport {
+            Transport::Tcp(stream) => {
+                tasks.spawn(peer(caller, settings).serve(stream).instrument(span))
             }
-            Err(_) => {}
-        }
-        sleep(ACCEPT_PAUSE).await;
+            Transport::WebSocket(stream) => {
+                tasks.spawn(peer(caller, settings).serve(stream).instrument(span))
+            }
+            Transport::Tls(stream) => {
+                let task = async move {
+                    if let Some(stream) = tls::accept(stream, &mut caller, &settings).await {
+                        peer(caller, settings).serve(stream).await;
+                    }
+                };
+                tasks.spawn(task.instrument(span))
+            }
+        };
     }
 }

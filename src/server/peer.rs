@@ -6,28 +6,32 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use bytes::BytesMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::admittance::Admittance;
 use super::engine::Handle;
+use super::settings::Current;
+use crate::access::Caller;
 use crate::amqp::{Connection, Fault, Now};
 use crate::broker::api::{ConnectionId, Output};
-use crate::config::Limits;
 use crate::message::Millis;
 
 /// How many bytes all connections together may have submitted ahead of the broker.
 pub const BACKLOG_BYTES: usize = 16 << 20;
 
 /// How long a peer has to take our last frames and hang up.
-const FAREWELL: Duration = Duration::from_secs(2);
+pub const FAREWELL: Duration = Duration::from_secs(2);
 
 /// A place in the line for room in the backlog.
 type Admission = Pin<Box<dyn Future<Output = Result<OwnedSemaphorePermit, AcquireError>> + Send>>;
 
 pub struct Peer {
     connection: Connection,
+    admittance: Admittance,
     id: ConnectionId,
     broker: Handle,
     outputs: UnboundedReceiver<Vec<Output>>,
@@ -39,11 +43,25 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub fn new(limits: Limits, broker: Handle, backlog: Arc<Semaphore>) -> Self {
+    /// With a `refusal`, the peer is only told why it is turned away.
+    pub fn new(
+        caller: Caller,
+        settings: Current,
+        refusal: Option<Fault>,
+        broker: Handle,
+        backlog: Arc<Semaphore>,
+    ) -> Self {
         let (id, outputs) = broker.connect();
         let started = Instant::now();
+        let limits = settings.borrow().config.limits;
+        let admittance = Admittance::new(caller, settings);
+        let mut connection = Connection::new(limits, admittance.mechanisms(), now(started));
+        if let Some(fault) = refusal {
+            connection.refuse(fault);
+        }
         Self {
-            connection: Connection::new(limits, now(started)),
+            connection,
+            admittance,
             id,
             broker,
             outputs,
@@ -54,17 +72,9 @@ impl Peer {
         }
     }
 
-    pub fn refuse(&mut self, fault: Fault) {
-        self.connection.refuse(fault);
-    }
-
-    /// Runs until the connection is over, which it soon is once `stopping`'s sender is dropped.
-    pub async fn serve(
-        mut self,
-        mut stream: impl AsyncRead + AsyncWrite + Unpin,
-        stopping: watch::Receiver<()>,
-    ) {
-        let exchanged = self.exchange(&mut stream, stopping).await;
+    /// Runs until the connection is over, which it soon is once the server is stopping.
+    pub async fn serve(mut self, mut stream: impl AsyncRead + AsyncWrite + Unpin) {
+        let exchanged = self.exchange(&mut stream).await;
         match (self.connection.fault(), &exchanged) {
             // The text can quote the peer, so it is escaped.
             (Some(fault), _) if !fault.is_forced() => {
@@ -81,14 +91,9 @@ impl Peer {
         }
     }
 
-    async fn exchange(
-        &mut self,
-        stream: impl AsyncRead + AsyncWrite,
-        mut stopping: watch::Receiver<()>,
-    ) -> io::Result<()> {
+    async fn exchange(&mut self, stream: impl AsyncRead + AsyncWrite) -> io::Result<()> {
         let (mut reader, mut writer) = tokio::io::split(stream);
-        let mut stop = pin!(stopping.changed());
-        let mut stopped = false;
+        let mut is_flushed = true;
         let mut timer = pin!(sleep_until(self.started));
         let mut armed = None;
         loop {
@@ -96,6 +101,7 @@ impl Peer {
             if self.connection.is_finished() {
                 return Ok(());
             }
+            self.admittance.check(&mut self.connection);
             self.submit();
             // Most deadlines only move later, and then it is cheaper to wake once for nothing.
             if let Some(at) = self.connection.deadline()
@@ -109,12 +115,9 @@ impl Peer {
             }
             let wants_input = self.connection.wants_input();
             let (input, output) = self.connection.buffers();
+            let has_output = !output.is_empty() || !is_flushed;
             tokio::select! {
-                written = writer.write_buf(output), if !output.is_empty() => {
-                    if written? == 0 {
-                        return Err(io::ErrorKind::WriteZero.into());
-                    }
-                }
+                written = write(&mut writer, output, &mut is_flushed), if has_output => written?,
                 read = reader.read_buf(input), if wants_input => {
                     if read? == 0 {
                         return Err(io::ErrorKind::UnexpectedEof.into());
@@ -124,10 +127,7 @@ impl Peer {
                 batch = self.outputs.recv() => self.on_outputs(batch),
                 permit = admitted(&mut self.admission) => self.permit = permit,
                 () = &mut timer, if armed.is_some() => armed = None,
-                _ = &mut stop, if !stopped => {
-                    stopped = true;
-                    self.connection.shut_down(Fault::forced("the broker is stopping"));
-                }
+                news = self.admittance.news() => self.admittance.apply(news, &mut self.connection),
             }
         }
     }
@@ -180,6 +180,23 @@ async fn admitted(admission: &mut Option<Admission>) -> Option<OwnedSemaphorePer
     let permit = waiting.await.ok();
     *admission = None;
     permit
+}
+
+/// Safe to cancel. TLS and WebSocket can hold back the end of what they were given.
+async fn write(
+    writer: &mut (impl AsyncWrite + Unpin),
+    output: &mut BytesMut,
+    is_flushed: &mut bool,
+) -> io::Result<()> {
+    *is_flushed = false;
+    if !output.is_empty() && writer.write_buf(output).await? == 0 {
+        return Err(io::ErrorKind::WriteZero.into());
+    }
+    if output.is_empty() {
+        writer.flush().await?;
+        *is_flushed = true;
+    }
+    Ok(())
 }
 
 async fn say_farewell(

@@ -4,7 +4,6 @@ use super::{Connection, Phase};
 use crate::amqp::context::Context;
 use crate::amqp::fault::{Fault, condition};
 use crate::amqp::frame::{self, Frame, FrameKind, MIN_MAX_FRAME_SIZE};
-use crate::amqp::handshake::Handshake;
 use crate::amqp::link::name_of;
 use crate::amqp::open::{SOLE_CONNECTION, channel_max};
 use crate::amqp::performative::{Attach, Begin, Open, Performative};
@@ -52,11 +51,11 @@ impl Connection {
                 None => Ok(Progress::None),
             },
             Phase::Handshake(handshake) => {
-                self.phase = match handshake.step(input, limit, &mut self.cx.out)? {
-                    Some(Handshake::Done) => Phase::AwaitingOpen,
-                    Some(next) => Phase::Handshake(next),
-                    None => return Ok(Progress::None),
+                let step = handshake.step(input, self.mechanisms, &mut self.cx.out)?;
+                let Some((next, credentials)) = step else {
+                    return Ok(Progress::None);
                 };
+                (self.phase, self.credentials) = (Phase::after(next), credentials);
                 Ok(Progress::Made)
             }
             Phase::Opening | Phase::Closing { .. } | Phase::Finished => Ok(Progress::None),
@@ -140,6 +139,12 @@ impl Connection {
             let text = format!("max-frame-size must be at least {MIN_MAX_FRAME_SIZE}");
             return Err(Fault::new(condition::FRAME_SIZE_TOO_SMALL, text));
         }
+        let Some(user) = self.user.clone() else {
+            return Err(Fault::of(
+                Condition::UnauthorizedAccess,
+                "the client did not log in",
+            ));
+        };
         self.cx.peer_max_frame_size = open.max_frame_size.0;
         self.channel_max = channel_max(&self.cx.limits).min(open.channel_max.0);
         let peer_timeout = open.idle_time_out.unwrap_or(0);
@@ -149,6 +154,7 @@ impl Connection {
         self.cx.commands.push(Command::Open {
             sole: terminus::has(&open.desired_capabilities, SOLE_CONNECTION),
             container_id: open.container_id,
+            user,
         });
         Ok(())
     }

@@ -4,6 +4,7 @@
 //! [`Connection::advance`], submit the commands, then write the output.
 
 mod frames;
+mod login;
 
 use std::collections::VecDeque;
 
@@ -12,10 +13,11 @@ use rustc_hash::FxHashMap;
 
 use super::context::{Context, Now, OUTPUT_TARGET};
 use super::fault::Fault;
-use super::handshake::Handshake;
+use super::handshake::{Handshake, Mechanisms};
 use super::open::{write_close, write_open};
 use super::session::Session;
 use super::timers::Timers;
+use crate::access::{Credentials, User};
 use crate::broker::api::{Command, Ending, Output};
 use crate::config::Limits;
 use crate::message::{Condition, Millis, Refusal};
@@ -44,9 +46,22 @@ enum Phase {
     Finished,
 }
 
+impl Phase {
+    fn after(handshake: Handshake) -> Self {
+        match handshake {
+            Handshake::Done => Self::AwaitingOpen,
+            next => Self::Handshake(next),
+        }
+    }
+}
+
 pub struct Connection {
     cx: Context,
     phase: Phase,
+    mechanisms: Mechanisms,
+    /// What the driver has yet to check.
+    credentials: Option<Credentials>,
+    user: Option<User>,
     timers: Timers,
     input: Vec<u8>,
     read_size: usize,
@@ -66,9 +81,12 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(limits: Limits, now: Now) -> Self {
+    pub fn new(limits: Limits, mechanisms: Mechanisms, now: Now) -> Self {
         Self {
             phase: Phase::Handshake(Handshake::AnyHeader),
+            mechanisms,
+            credentials: None,
+            user: None,
             timers: Timers::new(now.steady.saturating_add(limits.handshake_timeout)),
             cx: Context::new(limits, now),
             input: Vec::new(),
@@ -97,8 +115,10 @@ impl Connection {
 
     /// False while the broker or the peer has yet to take what earlier input caused.
     pub fn wants_input(&self) -> bool {
-        !matches!(self.phase, Phase::Closing { .. } | Phase::Finished)
-            && !self.waits_for_broker()
+        !matches!(
+            self.phase,
+            Phase::Handshake(Handshake::Checking { .. }) | Phase::Closing { .. } | Phase::Finished
+        ) && !self.waits_for_broker()
             && self.cx.out.len() < OUTPUT_LIMIT
     }
 

@@ -226,6 +226,7 @@ impl Simulation {
         self.ask(Command::Open {
             container_id: container_id.into(),
             sole: true,
+            user: crate::access::User::unrestricted(),
         })
         .map(|()| self.connection)
     }

@@ -16,7 +16,10 @@ fn unknown_keys() {
         ("autocreate = true", "`autocreate`;"),
         ("Auto_Create = true", "`Auto_Create`;"),
         ("[htp]", "`htp`;"),
-        ("[[user]]\nname = 'a'", "`user`;"),
+        (
+            "[[user]]\nname = 'a'\nread = []",
+            "`read` in [[user]] \"a\"",
+        ),
         (
             "[amqp]\nport = 1",
             "`port` in [amqp]; the keys there are listen",

@@ -66,7 +66,10 @@ fn try_open(given: &Path) -> std::result::Result<(SqliteJournal, WalFlusher), Bo
         .take_while(|folder| !folder.exists())
         .count();
     if let Some(folder) = absolute.parent() {
-        fs::create_dir_all(folder)?;
+        let mut builder = fs::DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        builder.recursive(true).create(folder)?;
     }
     // Closing any handle to a database drops this process's SQLite locks on it,
     // so an existing file is not opened until it is known to be free.

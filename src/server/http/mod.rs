@@ -1,26 +1,66 @@
-//! The HTTP listener: what it serves, and the task for one connection.
+//! The HTTP listener: what a request passes on its way to a route.
 
-use axum::{Extension, Router};
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
-use tokio::net::TcpStream;
-use tokio::sync::watch;
+mod connection;
+mod login;
+mod origin;
+mod websocket;
 
-use crate::access::User;
+use axum::extract::DefaultBodyLimit;
+use axum::http::{HeaderValue, StatusCode};
+use axum::middleware::{from_fn_with_state, map_response};
+use axum::response::{IntoResponse, Response};
+use axum::{Json, Router};
 
-/// Puts `routes` behind the login, which adds a [`User`] to each request's extensions.
-/// Only `/healthz` is reached without one.
-pub fn guard(routes: Router) -> Router {
-    routes.layer(Extension(User::unrestricted()))
+use super::settings::Current;
+use crate::api::Problem;
+pub use connection::serve;
+pub use websocket::{Upgrades, WebSocketStream};
+
+/// Room in a request's body beside the largest message.
+const BODY_MARGIN: usize = 64 * 1024;
+
+/// A route's own value for one of these comes first.
+const SECURITY_HEADERS: [(&str, &str); 6] = [
+    (
+        "content-security-policy",
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+         connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    ),
+    ("x-content-type-options", "nosniff"),
+    ("referrer-policy", "same-origin"),
+    ("cross-origin-opener-policy", "same-origin"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("cache-control", "no-store"),
+];
+
+/// Puts `routes` behind the login, which adds an [`crate::access::User`] to each request's
+/// extensions. Only `/healthz` is reached without one. The last layer sees a request first.
+pub fn guard(routes: Router, settings: Current, upgrades: Upgrades) -> Router {
+    // Twice, since JSON or base64 makes a message larger.
+    let max_body = 2 * settings.borrow().config.limits.max_message_size + BODY_MARGIN;
+    routes
+        .layer(DefaultBodyLimit::max(max_body))
+        .layer(from_fn_with_state(settings.clone(), login::require))
+        .layer(from_fn_with_state(
+            (settings.clone(), upgrades),
+            websocket::divert,
+        ))
+        .layer(from_fn_with_state(settings, origin::check))
+        .layer(map_response(add_security_headers))
 }
 
-pub async fn serve(stream: TcpStream, router: Router, mut stopping: watch::Receiver<()>) {
-    let connection = http1::Builder::new()
-        .timer(TokioTimer::new())
-        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
-    tokio::select! {
-        _ = connection => {}
-        _ = stopping.changed() => {}
+async fn add_security_headers(mut response: Response) -> Response {
+    for (name, value) in SECURITY_HEADERS {
+        let header = response.headers_mut().entry(name);
+        header.or_insert(HeaderValue::from_static(value));
     }
+    response
+}
+
+fn refusal(status: StatusCode, cause: impl Into<String>) -> Response {
+    let problem = Problem {
+        error: cause.into(),
+        published: Vec::new(),
+    };
+    (status, Json(problem)).into_response()
 }

@@ -30,7 +30,7 @@ fn sasl(mechanism: &str, response: Option<&[u8]>) -> Sim {
     let offer: SaslMechanisms = deserialize(&sim.body().unwrap()).unwrap();
     assert_eq!(
         Some(offer.sasl_server_mechanisms),
-        symbols(&["ANONYMOUS", "PLAIN"])
+        symbols(&["PLAIN", "ANONYMOUS"])
     );
     sim
 }

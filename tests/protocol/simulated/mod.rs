@@ -7,7 +7,8 @@ mod links;
 mod producing;
 mod transactions;
 
-use duemq::amqp::{Connection, Now};
+use duemq::access::User;
+use duemq::amqp::{Connection, Mechanisms, Now};
 use duemq::broker::api::{Command, Delivery, LinkId, Output};
 use duemq::config::Limits;
 use duemq::message::{Intake, Millis, Record};
@@ -29,6 +30,10 @@ pub struct Machine {
 impl Machine {
     fn advance(&mut self) {
         self.connection.advance(self.now);
+        if self.connection.take_credentials().is_some() {
+            self.connection.on_login(Some(User::unrestricted()));
+            return self.advance();
+        }
         for command in self.connection.take_commands() {
             if self.welcomes && matches!(command, Command::Open { .. }) {
                 self.connection.on_output(Output::Opened(Ok(())));
@@ -62,7 +67,14 @@ impl Sim {
             wall: WALL,
             steady: 0,
         };
-        let connection = Connection::new(limits, now);
+        let connection = Connection::new(
+            limits,
+            Mechanisms {
+                anonymous: true,
+                external: false,
+            },
+            now,
+        );
         Self::over(Machine {
             connection,
             now,
@@ -151,6 +163,7 @@ impl Sim {
             Command::AttachProducer { .. } | Command::AttachConsumer { .. } => "attach".into(),
             Command::Declare { .. } => "declare".into(),
             Command::Open { .. } => "open".into(),
+            Command::ChangeRights { .. } => "change rights".into(),
         };
         self.commands().into_iter().map(describe).collect()
     }
