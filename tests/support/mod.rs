@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::thread::{self, JoinHandle};
 
 use duemq::config::Config;
-use duemq::server::{Server, ServerError};
+use duemq::server::{ReloadError, Reloader, Server, ServerError};
 use tempfile::TempDir;
 use tokio::sync::oneshot;
 
@@ -24,24 +24,25 @@ pub struct TestBroker {
     config: Config,
     address: SocketAddr,
     http_address: SocketAddr,
+    tls_address: Option<SocketAddr>,
+    reloader: Option<Reloader>,
     running: Option<(oneshot::Sender<()>, Thread)>,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl TestBroker {
     /// `toml` is what `broker.toml` would hold.
     pub fn start(toml: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let mut config = Config::from_toml(toml).unwrap();
-        config.amqp.listen = ([127, 0, 0, 1], 0).into();
-        config.http.listen = Some(config.amqp.listen);
-        config.journal.path = folder.path().join("journal.db");
+        let config = configure(toml, &folder);
         let mut broker = Self {
             address: config.amqp.listen,
             http_address: config.amqp.listen,
             config,
+            tls_address: None,
+            reloader: None,
             running: None,
-            _folder: folder,
+            folder,
         };
         broker.restart();
         broker
@@ -63,6 +64,19 @@ impl TestBroker {
         format!("http://{}", self.http_address)
     }
 
+    /// Where AMQP over TLS is served, if `tls_listen` is set.
+    pub fn tls_address(&self) -> SocketAddr {
+        self.tls_address.unwrap()
+    }
+
+    /// As SIGHUP does. Gives the changed keys that need a restart.
+    pub fn reload(&mut self, toml: &str) -> Result<Vec<&'static str>, ReloadError> {
+        let config = configure(toml, &self.folder);
+        let reloading = self.reloader.as_ref().unwrap().reload(config.clone());
+        let reloaded = thread::scope(|scope| scope.spawn(|| runtime().block_on(reloading)).join());
+        reloaded.unwrap().inspect(|_| self.config = config)
+    }
+
     pub fn journal_path(&self) -> PathBuf {
         self.config.journal.path.clone()
     }
@@ -82,20 +96,42 @@ impl TestBroker {
         let (stop, stopped) = oneshot::channel();
         let (bound, address) = std::sync::mpsc::channel();
         let thread = thread::spawn(move || {
-            let runtime = tokio::runtime::Builder::new_current_thread()
-                .enable_all()
-                .build();
-            runtime.unwrap().block_on(async {
+            runtime().block_on(async {
                 let server = Server::start(config).await.unwrap();
                 bound
-                    .send((server.local_addr(), server.http_addr().unwrap()))
+                    .send((
+                        server.local_addr(),
+                        server.http_addr().unwrap(),
+                        server.tls_addr(),
+                        Some(server.reloader()),
+                    ))
                     .unwrap();
                 server.run_until(stopped).await
             })
         });
-        (self.address, self.http_address) = address.recv().expect("the broker did not start");
+        (
+            self.address,
+            self.http_address,
+            self.tls_address,
+            self.reloader,
+        ) = address.recv().expect("the broker did not start");
         self.running = Some((stop, thread));
     }
+}
+
+fn configure(toml: &str, folder: &TempDir) -> Config {
+    let mut config = Config::from_toml(toml).unwrap();
+    let any_port = ([127, 0, 0, 1], 0).into();
+    config.amqp.listen = any_port;
+    config.amqp.tls_listen = config.amqp.tls_listen.map(|_| any_port);
+    config.http.listen = Some(any_port);
+    config.journal.path = folder.path().join("journal.db");
+    config
+}
+
+fn runtime() -> tokio::runtime::Runtime {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder.enable_all().build().unwrap()
 }
 
 impl Drop for TestBroker {

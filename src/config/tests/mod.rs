@@ -1,3 +1,4 @@
+mod access;
 mod refusals;
 mod settings;
 mod shipped;

@@ -21,6 +21,10 @@ fn examples() -> Vec<String> {
     examples.map(uncomment).collect()
 }
 
+fn with_examples() -> String {
+    uncomment(SHIPPED).replace("\ntls = false", "\ntls = true")
+}
+
 #[test]
 fn the_shipped_file_equals_the_defaults() {
     assert_eq!(config(SHIPPED), Config::default());
@@ -33,14 +37,14 @@ fn its_examples_work_alone_and_together() {
     for example in examples() {
         assert_ne!(config(&example), Config::default());
     }
-    let all = config(&uncomment(SHIPPED));
+    let all = config(&with_examples());
     assert_eq!(all.queue("jobs.mail", false).visibility, Some(30_000));
     assert_eq!(all.queue("prices::audit", false).delivery_limit, 3);
 }
 
 #[test]
 fn its_full_examples_show_the_defaults() {
-    let (all, default) = (config(&uncomment(SHIPPED)), Config::default());
+    let (all, default) = (config(&with_examples()), Config::default());
     assert!(all.declared_queues().any(|name| name == "orders"));
     assert!(all.declared_topics().any(|name| name == "prices"));
     assert_eq!(all.queue("orders", false), default.queue("orders", false));
@@ -50,8 +54,12 @@ fn its_full_examples_show_the_defaults() {
 #[test]
 fn every_key_is_in_the_file_and_the_manual() {
     let shipped = uncomment(SHIPPED);
-    let entries = ["[[queue]]\nname = 'a'", "[[topic]]\nname = 'a'"];
-    for place in ["", "[amqp]", "[journal]", "[limits]"]
+    let entries = [
+        "[[queue]]\nname = 'a'",
+        "[[topic]]\nname = 'a'",
+        "[[user]]\nname = 'a'",
+    ];
+    for place in ["", "[amqp]", "[http]", "[tls]", "[journal]", "[limits]"]
         .iter()
         .chain(&entries)
     {
@@ -62,7 +70,11 @@ fn every_key_is_in_the_file_and_the_manual() {
         for key in known {
             let section = format!("[{key}]");
             let is_in = |text: &str, form: String| text.contains(&form) || text.contains(&section);
-            assert!(is_in(&shipped, format!("\n{key} = ")), "{key}");
+            let starts = ["\n", "\n# "].map(|start| format!("{start}{key} = "));
+            assert!(
+                starts.into_iter().any(|form| is_in(&shipped, form)),
+                "{key}"
+            );
             assert!(is_in(MANUAL, format!("`{key}`")), "{key}");
         }
     }
