@@ -13,6 +13,8 @@ pub enum Failure {
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error(transparent)]
+    Tls(#[from] crate::server::tls::TlsError),
+    #[error(transparent)]
     Journal(#[from] JournalError),
     #[error(transparent)]
     Backup(#[from] BackupError),

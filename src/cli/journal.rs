@@ -13,6 +13,7 @@ use super::terminal::escape;
 use crate::config::{Config, Overrides};
 use crate::journal::sqlite::backup;
 use crate::journal::sqlite::check::{self, Report};
+use crate::server::tls;
 
 #[derive(clap::Args)]
 struct Files {
@@ -125,7 +126,9 @@ pub struct Check {
 
 impl Check {
     pub fn run(self) -> Result<(), Failure> {
-        let journal = self.files.load()?.journal.path;
+        let config = self.files.load()?;
+        config.tls.as_ref().map(tls::acceptor).transpose()?;
+        let journal = config.journal.path;
         if self.config_only {
             let outcome = json!({"findings": []});
             return self.format.say(&outcome, "The settings are valid.");

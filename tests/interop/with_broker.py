@@ -2,6 +2,7 @@
 
 The command finds the broker in BROKER_* variables. If it creates BROKER_CRASH_FILE, the broker
 gets SIGKILL, and the file goes once another is listening on the same port and journal.
+With BROKER_SECURE set, DueMQ has the users of secure.toml, and TLS.
 """
 
 import os
@@ -34,6 +35,35 @@ class DueMQUnderTest(DueMQ):
         self.spawn([self.binary, "serve", *options]).wait_for(f"listening on {self.url}")
 
 
+class SecureDueMQ(DueMQ):
+    """Has a user, and a certificate of its own."""
+
+    def configure(self, needs: Needs) -> None:
+        amqps, https = (f"{LOOPBACK}:{free_port()}" for _ in range(2))
+        certificate, key = self.folder / "broker.crt", self.folder / "broker.key"
+        request = "req -x509 -newkey rsa:2048 -noenc -subj /CN=broker -addext"
+        rest = [f"subjectAltName=IP:{LOOPBACK}", "-out", str(certificate), "-keyout", str(key)]
+        subprocess.run(["openssl", *request.split(), *rest], check=True, capture_output=True)
+        (self.folder / "broker.toml").write_text(
+            Path(__file__).with_name("secure.toml").read_text("utf-8")
+            + f"[amqp]\ntls_listen = '{amqps}'\n"
+            + f"[tls]\ncertificate = '{certificate.name}'\nkey = '{key.name}'\n",
+            "utf-8",
+        )
+        self.https = https
+        self.variables = {
+            "BROKER_TLS_URL": f"amqps://{amqps}",
+            "BROKER_WEBSOCKET_URL": f"wss://{https}",
+            "BROKER_CERTIFICATE": str(certificate),
+            "NODE_EXTRA_CA_CERTS": str(certificate),
+        }
+
+    def launch(self) -> None:
+        options = [f"--listen={LOOPBACK}:0", f"--http-listen={self.https}"]
+        server = self.spawn([self.binary, "serve", "--config=broker.toml", *options])
+        self.url = server.wait_for(r"listening on (amqp://[\d.]+:\d+)\D")[1]
+
+
 def read_log(broker: Broker) -> str:
     return "".join(log.read_text(errors="replace") for log in broker.folder.glob("*.log"))
 
@@ -47,6 +77,8 @@ def supervise(broker: Broker, command: tuple[str, ...]) -> int:
     }
     if isinstance(broker, DueMQ):
         variables["BROKER_JOURNAL"] = str(broker.journal)
+    if isinstance(broker, SecureDueMQ):
+        variables |= broker.variables
 
     log = ""
     with subprocess.Popen(command, env=os.environ | variables) as suite:
@@ -76,7 +108,8 @@ def main(cache_name: str, program: str, *command: str) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     cache = Path(cache_name)
     cache.mkdir(parents=True, exist_ok=True)
-    broker = Artemis(cache) if program == "artemis" else DueMQUnderTest(cache, Path(program))
+    duemq = SecureDueMQ if "BROKER_SECURE" in os.environ else DueMQUnderTest
+    broker = Artemis(cache) if program == "artemis" else duemq(cache, Path(program))
     try:
         broker.install()
         with broker.running(Needs(deduplication=True)):
