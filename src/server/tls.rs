@@ -39,6 +39,7 @@ fn blame<E: Display>(key: &'static str, path: &Path) -> impl Fn(E) -> TlsError {
 
 /// Reads the files, and checks that they belong together.
 pub fn acceptor(tls: &Tls) -> Result<TlsAcceptor, TlsError> {
+    #[expect(deprecated, reason = "the other provider needs more than a C compiler")]
     let provider = Arc::new(ring::default_provider());
     let chain = certificates("certificate", &tls.certificate)?;
     let key = PrivateKeyDer::from_pem_file(&tls.key).map_err(unreadable("key", &tls.key))?;

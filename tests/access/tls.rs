@@ -74,6 +74,7 @@ impl Authority {
     fn dial(&self, address: SocketAddr, identity: Option<(&Self, &str)>) -> Stream {
         let mut roots = RootCertStore::empty();
         roots.add(self.issuer.der().clone()).unwrap();
+        #[expect(deprecated, reason = "there is only one provider to choose")]
         let builder = ClientConfig::builder().with_root_certificates(roots);
         let config = match identity.map(|(authority, name)| authority.issue(name)) {
             None => builder.with_no_client_auth(),
