@@ -187,6 +187,16 @@ pub fn refuse(reply: &mut Attach) {
 
 pub fn grant(reply: &mut Attach, attachment: Attachment) {
     let address = attachment.address.map(|(name, _)| name);
+    if let Some(id) = attachment.last_sequence_id {
+        let name = match reply.role {
+            Role::Sender => "last-sequence-number",
+            Role::Receiver => "last-sequence-id",
+        };
+        // A long where it fits, since that is the only 64-bit type of Java.
+        let id = i64::try_from(id).map_or(Value::Ulong(id), Value::Long);
+        let properties = reply.properties.get_or_insert_default();
+        properties.insert(name.into(), id);
+    }
     if reply.role == Role::Sender {
         let source = reply.source.get_or_insert_with(|| {
             Box::new(messaging::Source {
@@ -218,13 +228,5 @@ pub fn grant(reply: &mut Attach, attachment: Attachment) {
                 TxnCapability::MultiSsnsPerTxn,
             ]));
         }
-    }
-    if let Some(id) = attachment.last_sequence_id {
-        // A long where it fits, since that is the only 64-bit type of Java.
-        let id = i64::try_from(id).map_or(Value::Ulong(id), Value::Long);
-        reply
-            .properties
-            .get_or_insert_default()
-            .insert("last-sequence-id".into(), id);
     }
 }

@@ -209,6 +209,7 @@ pub struct Attachment {
     /// The node's name and kind; `None` for the anonymous relay.
     pub address: Option<(String, Kind)>,
     /// For a named producer: the highest sequence id stored, if any.
+    /// For a topic's consumer: the sequence number of the topic's latest message.
     pub last_sequence_id: Option<u64>,
 }
 

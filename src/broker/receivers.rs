@@ -50,6 +50,7 @@ impl Broker {
         };
         let address = still_there(&mut self.directory, id)?;
         let (name, kind) = (address.row.name.clone(), address.row.kind);
+        let last_sequence_id = (kind == Kind::Topic).then(|| address.log.length());
         if address.owner.is_some_and(|owner| owner != link.connection) {
             return refuse(
                 Condition::NotAllowed,
@@ -96,7 +97,7 @@ impl Broker {
         self.receivers.insert(link, receiver);
         Ok(Attachment {
             address: Some((name, kind)),
-            last_sequence_id: None,
+            last_sequence_id,
         })
     }
 
