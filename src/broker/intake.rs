@@ -333,6 +333,10 @@ impl Broker {
         };
         let receipt = arrival.message.receipt(id, due_at, duplicate);
         let record = Record::new(self.cx.store.next_id(), self.cx.now.wall, receipt);
-        self.relay(to, record)
+        // A sender is waiting there, and a pattern's delay or lifetime was not written for it.
+        match self.directory.get(to) {
+            Some(address) if address.row.temporary => self.enqueue(to, record, None),
+            _ => self.relay(to, record),
+        }
     }
 }

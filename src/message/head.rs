@@ -32,7 +32,11 @@ impl Record {
         });
         write_header(out, sections.header, ttl, delivery_count);
 
-        let is_replaced = |key: &[u8]| self.stamps().any(|(name, _)| key == name.as_bytes());
+        // A consumer that sent the message on would answer its first sender, or be refused.
+        let is_replaced = |key: &[u8]| {
+            key == names::RECEIPT_TO.as_bytes()
+                || self.stamps().any(|(name, _)| key == name.as_bytes())
+        };
         write_annotations(out, sections.annotations, is_replaced, |added| {
             // The due time is a long, as Qpid JMS sends it and Artemis reads it.
             self.stamps().for_each(|(name, number)| match name {

@@ -6,6 +6,7 @@ pub const ENQUEUED_TIME: &str = "x-opt-enqueued-time";
 pub const DELIVERY_TIME: &str = "x-opt-delivery-time";
 pub const SCHEDULE_TICK: &str = "x-opt-schedule-tick";
 pub const TOPIC: &str = "x-opt-topic";
+pub const RECEIPT_TO: &str = "x-opt-receipt-to";
 pub const DUPLICATE: &str = "x-opt-duplicate";
 pub const ORIGINAL_ADDRESS: &str = "x-opt-ORIG-ADDRESS";
 pub const ORIGINAL_QUEUE: &str = "x-opt-ORIG-QUEUE";
