@@ -9,6 +9,7 @@ pub mod cli;
 pub mod client;
 pub mod config;
 pub mod console;
+pub mod embedded;
 pub mod journal;
 pub mod message;
 pub mod selector;

@@ -1,142 +1,97 @@
 //! The connection that `send` and `receive` work on.
 
-use std::io;
-use std::time::Duration;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+use std::{env, fs, io};
 
-use fe2o3_amqp::connection::{ConnectionHandle, OpenError};
-use fe2o3_amqp::link::{
-    DetachError, LinkStateError, ReceiverAttachError, RecvError, SendError, SenderAttachError,
-};
-use fe2o3_amqp::sasl_profile::SaslProfile;
-use fe2o3_amqp::session::SessionHandle;
-use fe2o3_amqp::{Connection, Session};
-use fe2o3_amqp_types::definitions;
-use tokio::net::TcpStream;
-
-use super::url::{UrlError, UrlOption};
-use crate::bench::Endpoint;
-
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+use super::url::UrlOption;
+use crate::client::endpoint::Endpoint;
+use crate::client::{self, Client, Tls};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
     #[error(transparent)]
-    Url(#[from] UrlError),
-    #[error("cannot connect to {authority}: {cause}")]
-    Connect { authority: String, cause: String },
-    #[error("the broker refused: {0}")]
-    Refused(String),
-    #[error("the exchange with the broker failed: {0}")]
-    Exchange(String),
-    #[error("--after is too far in the future")]
-    TooLate,
+    Client(#[from] client::Error),
+    #[error("cannot read {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("no message is pending under the schedule id {0:?}")]
+    NotPending(String),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
 
 impl ClientError {
-    pub fn exchange(cause: impl ToString) -> Self {
-        Self::Exchange(cause.to_string())
-    }
-}
-
-impl From<definitions::Error> for ClientError {
-    fn from(error: definitions::Error) -> Self {
-        let condition = error.condition;
-        Self::Refused(error.description.unwrap_or(format!("{condition:?}")))
-    }
-}
-
-impl From<SenderAttachError> for ClientError {
-    fn from(error: SenderAttachError) -> Self {
-        match error {
-            SenderAttachError::RemoteClosedWithError(error) => error.into(),
-            other => Self::exchange(other),
+    pub fn unreadable(path: &Path) -> impl Fn(io::Error) -> Self {
+        |cause| Self::Unreadable {
+            path: path.into(),
+            cause,
         }
     }
 }
 
-impl From<ReceiverAttachError> for ClientError {
-    fn from(error: ReceiverAttachError) -> Self {
-        match error {
-            ReceiverAttachError::RemoteClosedWithError(error) => error.into(),
-            other => Self::exchange(other),
+#[derive(clap::Args)]
+pub struct BrokerOptions {
+    #[command(flatten)]
+    url: UrlOption,
+    /// With amqps:// in the URL, trust these certificates (PEM) in place of the system's
+    #[arg(long, help_heading = "Broker", value_name = "FILE", env = "DUEMQ_CA")]
+    ca: Option<PathBuf>,
+    /// Log in with this client certificate (PEM)
+    #[arg(
+        long,
+        help_heading = "Broker",
+        value_name = "FILE",
+        requires = "cert_key"
+    )]
+    cert: Option<PathBuf>,
+    /// The certificate's private key (PEM)
+    #[arg(long, help_heading = "Broker", value_name = "FILE", requires = "cert")]
+    cert_key: Option<PathBuf>,
+}
+
+impl BrokerOptions {
+    /// Connects, does the work, and closes. The work may block: the client has its own thread.
+    pub fn with_client(
+        &self,
+        work: impl AsyncFnOnce(&Client) -> Result<(), ClientError>,
+    ) -> Result<(), ClientError> {
+        let endpoint: Endpoint = self.url.url.parse()?;
+        let mut builder = Client::builder(&self.url.url);
+        if let (None, Ok(user)) = (endpoint.login, env::var("DUEMQ_USER")) {
+            builder = builder.login(user, env::var("DUEMQ_PASSWORD").unwrap_or_default());
         }
+        // DUEMQ_CA may be set for the admin API alone.
+        if endpoint.tls || self.cert.is_some() {
+            builder = builder.tls(self.tls()?);
+        }
+        let mut runtime = tokio::runtime::Builder::new_multi_thread();
+        runtime
+            .worker_threads(1)
+            .enable_all()
+            .build()?
+            .block_on(async {
+                let client = builder.connect().await?;
+                let result = work(&client).await;
+                client.close().await;
+                result
+            })
+    }
+
+    fn tls(&self) -> Result<Tls, ClientError> {
+        let read = |path: &Path| fs::read(path).map_err(ClientError::unreadable(path));
+        let mut tls = Tls::default();
+        if let Some(ca) = &self.ca {
+            tls = tls.ca(read(ca)?);
+        }
+        if let (Some(chain), Some(key)) = (&self.cert, &self.cert_key) {
+            tls = tls.identity(read(chain)?, read(key)?);
+        }
+        Ok(tls)
     }
 }
 
-impl From<LinkStateError> for ClientError {
-    fn from(error: LinkStateError) -> Self {
-        match error {
-            LinkStateError::RemoteClosedWithError(error)
-            | LinkStateError::RemoteDetachedWithError(error) => error.into(),
-            other => Self::exchange(other),
-        }
-    }
-}
-
-impl From<SendError> for ClientError {
-    fn from(error: SendError) -> Self {
-        match error {
-            SendError::LinkStateError(error) => error.into(),
-            SendError::Detached(DetachError::RemoteClosedWithError(error)) => error.into(),
-            other => Self::exchange(other),
-        }
-    }
-}
-
-impl From<RecvError> for ClientError {
-    fn from(error: RecvError) -> Self {
-        match error {
-            RecvError::LinkStateError(error) => error.into(),
-            other => Self::exchange(other),
-        }
-    }
-}
-
-/// Connects, does the work in one session, and closes.
-pub fn with_session(
-    url: &UrlOption,
-    work: impl AsyncFnOnce(&mut SessionHandle<()>) -> Result<(), ClientError>,
-) -> Result<(), ClientError> {
-    let endpoint = url.endpoint()?;
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    runtime.block_on(async {
-        let mut connection = tokio::time::timeout(HANDSHAKE_TIMEOUT, connect(&endpoint))
-            .await
-            .unwrap_or_else(|_| Err(io::Error::from(io::ErrorKind::TimedOut).into()))
-            .map_err(|error| ClientError::Connect {
-                authority: endpoint.authority,
-                cause: match error {
-                    OpenError::Io(error) => error.to_string(),
-                    OpenError::SaslError { .. } => "the broker refused the login".into(),
-                    other => other.to_string(),
-                },
-            })?;
-        let mut session = Session::begin(&mut connection)
-            .await
-            .map_err(ClientError::exchange)?;
-        let result = work(&mut session).await;
-        // The work has its answer by now, and a failed goodbye does not change it.
-        let _ = session.end().await;
-        let _ = connection.close().await;
-        result
-    })
-}
-
-async fn connect(endpoint: &Endpoint) -> Result<ConnectionHandle<()>, OpenError> {
-    let stream = TcpStream::connect(&endpoint.authority).await?;
-    stream.set_nodelay(true)?;
-    let profile = match endpoint.login.clone() {
-        Some((username, password)) => SaslProfile::Plain { username, password },
-        None => SaslProfile::Anonymous,
-    };
-    Connection::builder()
-        .container_id(format!("duemq-{:016x}", fastrand::u64(..)))
-        .hostname(endpoint.host.as_str())
-        .sasl_profile(profile)
-        .open_with_stream(stream)
-        .await
+/// A time as the admin API writes it.
+pub fn time_text(time: Option<SystemTime>) -> Option<String> {
+    let time = jiff::Timestamp::try_from(time?).ok()?;
+    Some(format!("{time:.3}"))
 }

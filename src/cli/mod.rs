@@ -38,8 +38,8 @@ struct Arguments {
 enum Command {
     /// Run the broker
     Serve(serve::Arguments),
-    /// Send one message, now or for later
-    Send(send::Arguments),
+    /// Send messages, now or for later, or cancel one
+    Send(Box<send::Arguments>),
     /// Print messages as they arrive, and accept them
     Receive(receive::Arguments),
     /// Put load on any AMQP 1.0 broker, check what comes back, and report rates
@@ -89,7 +89,7 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> Result<(), Box<dyn Error>> {
     match command {
         Command::Serve(arguments) => serve::run(arguments)?,
-        Command::Send(arguments) => send::run(arguments)?,
+        Command::Send(arguments) => send::run(*arguments)?,
         Command::Receive(arguments) => receive::run(arguments)?,
         Command::Bench(arguments) => bench::run(arguments)?,
         Command::Status(command) => command.run()?,

@@ -2,78 +2,92 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use fe2o3_amqp::Receiver;
-use fe2o3_amqp::link::receiver::CreditMode;
-use fe2o3_amqp_types::messaging::{AmqpValue, Body};
-use fe2o3_amqp_types::primitives::Value;
+use serde_json::{Map, Value, json};
 
-use super::client::{ClientError, with_session};
+use super::client::{BrokerOptions, ClientError, time_text};
 use super::terminal;
-use super::url::UrlOption;
+use crate::client::schema::to_json;
+use crate::client::{Body, Message, Schema};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A queue's name, or topic://NAME
+    /// A queue's name, topic://NAME, or TOPIC::SUBSCRIPTION
     address: String,
     /// Stop after this many messages [default: run until interrupted]
     #[arg(long, value_name = "N")]
     count: Option<u64>,
+    /// Take only the messages that match, such as "region = 'eu'"
+    #[arg(long)]
+    selector: Option<String>,
+    /// Print each message as a line of JSON, with its id, key, times and properties
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
-    url: UrlOption,
+    broker: BrokerOptions,
 }
 
 pub fn run(arguments: Arguments) -> Result<(), ClientError> {
-    with_session(&arguments.url, async |session| {
-        let mut receiver = Receiver::builder()
-            .name("receive")
-            .source(arguments.address)
-            .credit_mode(CreditMode::Manual)
-            .auto_accept(false)
-            .attach(session)
-            .await?;
-        let result = print_messages(&mut receiver, arguments.count.unwrap_or(u64::MAX)).await;
-        let closed = receiver.close().await.map_err(ClientError::exchange);
-        match result {
-            Err(ClientError::Io(error)) if error.kind() == io::ErrorKind::BrokenPipe => closed,
-            result => result.and(closed),
+    arguments.broker.with_client(async |client| {
+        // One message at a time, so that an interrupt leaves none half delivered.
+        let consumer = client
+            .consumer(&arguments.address, Schema::any())
+            .prefetch(1);
+        let selector = arguments.selector.clone().unwrap_or_default();
+        let mut consumer = consumer.selector(selector).open().await?;
+        for _ in 0..arguments.count.unwrap_or(u64::MAX) {
+            let delivery = consumer.receive().await?;
+            let line = match delivery.body() {
+                _ if arguments.json => describe(&delivery).to_string().into_bytes(),
+                Body::Other(value) => to_json(value).to_string().into_bytes(),
+                body => body.as_bytes()?.to_vec(),
+            };
+            if let Err(error) = print(line) {
+                delivery.release();
+                return match error.kind() {
+                    io::ErrorKind::BrokenPipe => Ok(()),
+                    _ => Err(error.into()),
+                };
+            }
+            delivery.accept();
         }
+        Ok(())
     })
 }
 
-/// Takes one message at a time, so that an interrupt leaves none half delivered.
-async fn print_messages(receiver: &mut Receiver, count: u64) -> Result<(), ClientError> {
-    for _ in 0..count {
-        receiver
-            .set_credit(1)
-            .await
-            .map_err(ClientError::exchange)?;
-        let (delivery, message) = receiver.recv::<Body<Value>>().await?.into_parts();
-        // A slow reader of our output must not stop the connection's heartbeats.
-        let printed = tokio::task::spawn_blocking(|| print(contents(message.body)))
-            .await
-            .map_err(io::Error::from)?;
-        match printed {
-            Ok(()) => receiver.accept(delivery).await,
-            Err(_) => receiver.release(delivery).await,
-        }
-        .map_err(ClientError::exchange)?;
-        printed?;
-    }
-    Ok(())
-}
-
-fn contents(body: Body<Value>) -> Vec<u8> {
-    match body {
-        Body::Value(AmqpValue(Value::String(text))) => text.into_bytes(),
-        Body::Value(AmqpValue(Value::Binary(bytes))) => bytes.to_vec(),
-        Body::Value(AmqpValue(Value::Null)) | Body::Empty => Vec::new(),
-        Body::Value(AmqpValue(value)) => format!("{value:?}").into_bytes(),
-        Body::Data(sections) => sections.into_iter().flat_map(|data| data.0).collect(),
-        Body::Sequence(sections) => {
-            let values: Vec<Value> = sections.into_iter().flat_map(|list| list.0).collect();
-            format!("{values:?}").into_bytes()
-        }
-    }
+fn describe(message: &Message<Body>) -> Value {
+    let text = |bytes: Option<&[u8]>| bytes.map(String::from_utf8_lossy).map(String::from);
+    let properties: Map<_, _> = (message.properties())
+        .map(|(name, value)| (name.to_owned(), to_json(&value.clone().into())))
+        .collect();
+    let (body, encoding) = match message.body() {
+        Body::Empty => (Value::Null, "none"),
+        Body::Text(text) => (text.as_str().into(), "text"),
+        Body::Bytes(bytes) => match str::from_utf8(bytes) {
+            Ok(text) => (text.into(), "text"),
+            Err(_) => (data_encoding::BASE64.encode(bytes).into(), "base64"),
+        },
+        Body::Other(value) => (to_json(value), "value"),
+    };
+    json!({
+        "id": message.id(),
+        "sequence_number": message.sequence_number(),
+        "enqueued_at": time_text(message.enqueued_at()),
+        "due_at": time_text(message.due_at()),
+        "event_time": time_text(message.event_time()),
+        "schedule_id": message.schedule_id(),
+        "tick": message.tick(),
+        "key": text(message.key_bytes()),
+        "ordering_key": text(message.ordering_key()),
+        "priority": message.priority(),
+        "delivery_count": message.delivery_count(),
+        "topic": message.topic(),
+        "dead_letter_reason": message.dead_letter_reason(),
+        "dead_letter_error": message.dead_letter_error(),
+        "content_type": message.content_type(),
+        "properties": properties,
+        "body": body,
+        "body_encoding": encoding,
+    })
 }
 
 fn print(mut contents: Vec<u8>) -> io::Result<()> {

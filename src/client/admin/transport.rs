@@ -1,21 +1,17 @@
 //! How requests reach the admin API: its URL, the login and TLS.
 
 use std::error::Error;
-use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, iter};
 
 use percent_encoding::percent_decode_str;
 use reqwest::{Method, RequestBuilder};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
-use rustls_platform_verifier::BuilderVerifierExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use url::Url;
 
 use crate::api::Problem;
+use crate::client::Tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the broker holds back any answer.
@@ -91,34 +87,18 @@ impl AdminBuilder {
 }
 
 fn http_client(secure: bool, ca_pem: Option<&[u8]>) -> Result<reqwest::Client, Box<dyn Error>> {
-    #[expect(deprecated, reason = "the other provider needs more than a C compiler")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let tls =
-        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    let tls = match (secure, ca_pem) {
-        (true, None) => tls.with_platform_verifier()?,
-        (true, Some(pem)) => tls.with_root_certificates(authorities(pem)?),
-        (false, _) => tls.with_root_certificates(RootCertStore::empty()),
+    let tls = Tls {
+        ca: ca_pem.map(Vec::from),
+        identity: None,
     };
     // The login goes to the broker that was named, and to no one else.
     let client = reqwest::Client::builder()
         .no_proxy()
         .redirect(reqwest::redirect::Policy::none())
-        .tls_backend_preconfigured(tls.with_no_client_auth())
+        .tls_backend_preconfigured(tls.config(secure)?)
         .connect_timeout(CONNECT_TIMEOUT)
         .timeout(REQUEST_TIMEOUT);
     Ok(client.build()?)
-}
-
-fn authorities(pem: &[u8]) -> Result<RootCertStore, Box<dyn Error>> {
-    let mut roots = RootCertStore::empty();
-    for certificate in CertificateDer::pem_slice_iter(pem) {
-        roots.add(certificate?)?;
-    }
-    if roots.is_empty() {
-        return Err("the authority's PEM holds no certificate".into());
-    }
-    Ok(roots)
 }
 
 /// The outer errors say only that a request failed.

@@ -1,0 +1,182 @@
+//! `duemq send`.
+
+mod options;
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::{Path, PathBuf};
+
+use options::MessageOptions;
+use serde_json::json;
+use tokio::sync::mpsc;
+
+use super::client::{BrokerOptions, ClientError, time_text};
+use crate::client::{Body, Error, Pending, Producer, Receipt, Schema};
+
+const STANDARD_INPUT: &str = "-";
+const UNREPORTED: usize = 1000;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  duemq send reminders 'Call Ada' --after 2h --schedule-id call-ada
+  duemq send reminders --cancel call-ada
+  duemq send jobs report --cron '0 2 * * *' --time-zone Europe/Berlin --schedule-id nightly
+  duemq send orders --lines --file orders.jsonl -p region=eu -p rush:=true")]
+pub struct Arguments {
+    /// A queue's name, or topic://NAME
+    address: String,
+    /// The message's text [default: standard input]
+    #[arg(conflicts_with_all = ["file", "lines"])]
+    body: Option<String>,
+    /// Send this file as a message; - is standard input. Can be repeated
+    #[arg(long, value_name = "PATH")]
+    file: Vec<PathBuf>,
+    /// Send each line as a message
+    #[arg(long)]
+    lines: bool,
+    /// Send bytes, and not text
+    #[arg(long)]
+    binary: bool,
+    /// Send nothing, and cancel the pending message with this schedule id
+    #[arg(long, value_name = "ID")]
+    #[arg(conflicts_with_all = ["body", "file", "lines", "json", "MessageOptions"])]
+    cancel: Option<String>,
+    /// Number the messages under this name, so that a lost connection makes no duplicates
+    #[arg(long, value_name = "NAME")]
+    producer_name: Option<String>,
+    /// Print a line of JSON for each message, with the broker's id and the due time
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    message: MessageOptions,
+    #[command(flatten)]
+    broker: BrokerOptions,
+}
+
+pub fn run(arguments: Arguments) -> Result<(), ClientError> {
+    if (arguments.lines || arguments.file.len() > 1) && arguments.message.names_one_message() {
+        let problem = "--schedule-id and --deduplication-id name one message, so they cannot go with --lines or several files";
+        return Err(Error::Invalid(problem.into()).into());
+    }
+    arguments.broker.with_client(async |client| {
+        let mut producer = client.producer(&arguments.address, Schema::any());
+        if let Some(name) = &arguments.producer_name {
+            producer = producer.name(name);
+        }
+        let producer = producer.open().await?;
+        if let Some(id) = &arguments.cancel {
+            let cancelled = producer.cancel(id).await?;
+            return cancelled
+                .then_some(())
+                .ok_or(ClientError::NotPending(id.clone()));
+        }
+        // Answers are reported while the input is still being read.
+        let (pending, answers) = mpsc::channel(UNREPORTED);
+        let reporting = tokio::spawn(report(answers, arguments.json));
+        let sending = Sending {
+            arguments: &arguments,
+            producer,
+            pending,
+            count: 0,
+        };
+        let sent = sending.send_all().await;
+        reporting.await.map_err(io::Error::from)?.and(sent)
+    })
+}
+
+/// After a failure it takes no more, and still reports those that are under way.
+async fn report(
+    mut answers: mpsc::Receiver<Pending<Receipt>>,
+    json: bool,
+) -> Result<(), ClientError> {
+    let mut result = Ok(());
+    while let Some(answer) = answers.recv().await {
+        let answer = answer.await;
+        let line = match &answer {
+            Ok(receipt) => json!({
+                "id": receipt.id,
+                "due_at": time_text(receipt.due_at),
+                "duplicate": receipt.duplicate,
+            }),
+            Err(error) => json!({ "error": error.to_string() }),
+        };
+        let printed = match json {
+            true => tokio::task::block_in_place(|| writeln!(io::stdout(), "{line}")),
+            false => Ok(()),
+        };
+        result = result
+            .and(answer.map_err(ClientError::from))
+            .and(printed.map_err(ClientError::from));
+        if result.is_err() {
+            answers.close();
+        }
+    }
+    result
+}
+
+struct Sending<'a> {
+    arguments: &'a Arguments,
+    producer: Producer<Body>,
+    pending: mpsc::Sender<Pending<Receipt>>,
+    count: u64,
+}
+
+impl Sending<'_> {
+    async fn send_all(mut self) -> Result<(), ClientError> {
+        match (&self.arguments.body, &self.arguments.file[..]) {
+            (Some(body), _) => self.send(body.clone().into_bytes()).await?,
+            (None, []) => self.send_file(Path::new(STANDARD_INPUT)).await?,
+            (None, files) => {
+                for path in files {
+                    self.send_file(path).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn send_file(&mut self, path: &Path) -> Result<(), ClientError> {
+        let unreadable = ClientError::unreadable(path);
+        let mut input: Box<dyn BufRead> = match path == Path::new(STANDARD_INPUT) {
+            true => Box::new(io::stdin().lock()),
+            false => Box::new(BufReader::new(File::open(path).map_err(&unreadable)?)),
+        };
+        let limit = self.producer.max_message_size().unwrap_or(u64::MAX);
+        while !self.pending.is_closed() {
+            let (mut limited, mut body) = (input.by_ref().take(limit), Vec::new());
+            let read = match self.arguments.lines {
+                true => limited.read_until(b'\n', &mut body),
+                false => limited.read_to_end(&mut body),
+            };
+            if read.map_err(&unreadable)? as u64 == limit {
+                let problem =
+                    format!("a message in it is over the broker's limit of {limit} bytes");
+                return Err(unreadable(io::Error::other(problem)));
+            }
+            if !self.arguments.lines {
+                return self.send(body).await;
+            }
+            if body.is_empty() {
+                break;
+            }
+            body.pop_if(|last| *last == b'\n');
+            self.send(body).await?;
+        }
+        Ok(())
+    }
+
+    async fn send(&mut self, body: Vec<u8>) -> Result<(), ClientError> {
+        let not_text = |_| Error::Invalid("the input is not UTF-8; send it with --binary".into());
+        let body = match self.arguments.binary {
+            true => Body::Bytes(body),
+            false => Body::Text(String::from_utf8(body).map_err(not_text)?),
+        };
+        let message = self.producer.message().value(body);
+        let message = self.arguments.message.apply(message, self.count);
+        self.count += 1;
+        if let Ok(slot) = self.pending.reserve().await {
+            slot.send(message.send_async_with_receipt().await?);
+        }
+        Ok(())
+    }
+}

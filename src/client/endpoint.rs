@@ -1,0 +1,84 @@
+//! A broker's URL.
+
+use std::fmt;
+use std::str::FromStr;
+
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use super::Error;
+
+const PORT: u16 = 5672;
+const TLS_PORT: u16 = 5671;
+
+#[derive(Clone)]
+pub struct Endpoint {
+    /// `host:port`, which is safe to print.
+    pub authority: String,
+    pub host: String,
+    pub tls: bool,
+    /// The user's name and password.
+    pub login: Option<(String, String)>,
+}
+
+impl FromStr for Endpoint {
+    type Err = Error;
+
+    /// No error quotes the text, which may hold a password.
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let malformed = || {
+            Error::invalid(
+                "the broker's URL must have the form amqp[s]://[USER:PASSWORD@]HOST[:PORT]",
+            )
+        };
+        let url = Url::parse(text).map_err(|_| malformed())?;
+        let tls = url.scheme() == "amqps";
+        // An unescaped `/`, `?` or `#` in a password would turn its start into the port.
+        let has_rest = url.path().len() > 1 || url.query().or(url.fragment()).is_some();
+        let host = url
+            .host_str()
+            .filter(|_| (tls || url.scheme() == "amqp") && !has_rest)
+            .ok_or_else(malformed)?;
+        let port = url.port().unwrap_or(if tls { TLS_PORT } else { PORT });
+        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        Ok(Self {
+            authority: format!("{host}:{port}"),
+            host: host.trim_matches(['[', ']']).to_owned(),
+            tls,
+            login: (!url.username().is_empty())
+                .then(|| (decode(url.username()), decode(url.password().unwrap_or("")))),
+        })
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.authority.fmt(formatter)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_login_is_decoded_and_kept_out_of_the_authority() {
+        let endpoint: Endpoint = "amqps://shop:p%40ss@[::1]".parse().unwrap();
+        assert_eq!(format!("{endpoint:?}"), r#""[::1]:5671""#);
+        assert_eq!((endpoint.host.as_str(), endpoint.tls), ("::1", true));
+        assert_eq!(endpoint.login, Some(("shop".into(), "p@ss".into())));
+    }
+
+    #[test]
+    fn other_forms_are_refused_without_being_quoted() {
+        for url in [
+            "http://a:123@localhost",
+            "amqp://shop:123/4@localhost",
+            "amqp:123",
+            "123",
+        ] {
+            let error = url.parse::<Endpoint>().unwrap_err().to_string();
+            assert!(error.contains("form") && !error.contains("123"), "{url}");
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Whom the client trusts, and who it says it is.
+
+use std::fmt;
+use std::sync::Arc;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore};
+use rustls_platform_verifier::BuilderVerifierExt;
+
+use super::{Error, Result};
+
+/// TLS options for an `amqps://` URL. By default the system's roots are trusted.
+#[derive(Clone, Default)]
+pub struct Tls {
+    pub(super) ca: Option<Vec<u8>>,
+    pub(super) identity: Option<(Vec<u8>, Vec<u8>)>,
+}
+
+impl Tls {
+    /// Trusts only these certificates, in PEM.
+    pub fn ca(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.ca = Some(pem.into());
+        self
+    }
+
+    /// Presents this certificate chain and key, in PEM. It is the login, unless the URL has one.
+    pub fn identity(mut self, chain: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
+        self.identity = Some((chain.into(), key.into()));
+        self
+    }
+
+    /// Unless it `is_used`, it trusts no one, and so needs no roots on the system.
+    pub(super) fn config(&self, is_used: bool) -> Result<ClientConfig> {
+        #[expect(deprecated, reason = "the other provider needs more than a C compiler")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let builder = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .map_err(Error::invalid)?;
+        let mut roots = RootCertStore::empty();
+        let builder = match (is_used, &self.ca) {
+            (false, _) => builder.with_root_certificates(roots),
+            (true, None) => builder.with_platform_verifier().map_err(Error::invalid)?,
+            (true, Some(pem)) => {
+                for certificate in certificates(pem, "the CA")? {
+                    roots.add(certificate).map_err(Error::invalid)?;
+                }
+                builder.with_root_certificates(roots)
+            }
+        };
+        let Some((chain, key)) = &self.identity else {
+            return Ok(builder.with_no_client_auth());
+        };
+        // The parser's error can quote a line of the key.
+        let key = PrivateKeyDer::from_pem_slice(key)
+            .map_err(|_| Error::invalid("the client's key is not a private key in PEM"))?;
+        builder
+            .with_client_auth_cert(certificates(chain, "the client's certificate")?, key)
+            .map_err(|cause| Error::Invalid(format!("cannot use the client's key: {cause}")))
+    }
+}
+
+fn certificates(pem: &[u8], what: &str) -> Result<Vec<CertificateDer<'static>>> {
+    let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
+    (parsed.ok().filter(|found| !found.is_empty()))
+        .ok_or_else(|| Error::Invalid(format!("{what} is not a certificate in PEM")))
+}
+
+impl fmt::Debug for Tls {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Tls").finish_non_exhaustive()
+    }
+}
