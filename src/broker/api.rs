@@ -88,6 +88,8 @@ pub enum Ending {
     Suspended,
     /// A closing detach: a durable subscription goes.
     Closed,
+    /// By the broker, through no fault of the client: deliveries are counted, but spend no attempt.
+    Interrupted,
     /// With an error: as when the connection is lost.
     Failed,
 }

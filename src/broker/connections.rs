@@ -157,7 +157,7 @@ impl Broker {
                     error: Some(cause),
                 },
             );
-            self.remove_link(key, Ending::Suspended)?;
+            self.remove_link(key, Ending::Interrupted)?;
         }
         Ok(())
     }

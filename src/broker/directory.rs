@@ -9,7 +9,7 @@ use super::api::ConnectionId;
 use super::context::Context;
 use super::subscription::Subscription;
 use super::time::{Deadline, Timers};
-use crate::config::{Config, Overflow, Pattern};
+use crate::config::{Config, Pattern};
 use crate::journal::{
     AddressId, AddressRow, Change, Place, Result, SubscriptionId, SubscriptionRow, Totals,
 };
@@ -81,12 +81,10 @@ impl Directory {
     }
 
     /// The address whose limit keeps `count` more messages out of this one, if any does.
-    /// A listener that discards does so for itself alone.
     pub fn shortage(&self, id: AddressId, count: u64) -> Option<(&Address, Capacity)> {
         self.with_listeners(self.get(id)?).find_map(|address| {
             let capacity = address.shortage(count)?;
-            let holds_back = matches!(capacity.overflow, Overflow::Reject | Overflow::Block);
-            (holds_back || address.row.id == id).then_some((address, capacity))
+            (capacity.holds_back(count) || address.row.id == id).then_some((address, capacity))
         })
     }
 

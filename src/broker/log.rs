@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::context::Budget;
 use super::outbox::Mark;
 use super::place_set::{PlaceSet, bits_below, places_in};
 use super::store::{Draft, ReadyBlock, Store};
@@ -193,11 +194,11 @@ impl Log {
         &mut self,
         store: &mut Store,
         keep_from: Place,
-        mut budget: usize,
+        mut budget: Budget,
         settled: impl Fn(u64) -> u64,
     ) -> Result<()> {
         self.seal(store)?;
-        while budget > 0
+        while !budget.is_spent()
             && let Some(word) = self.unwanted.first().map(|place| place / 64)
         {
             let candidates =
@@ -208,13 +209,18 @@ impl Log {
             } else {
                 candidates & settled(word)
             };
-            budget = budget.saturating_sub(1 + bits.count_ones() as usize);
+            budget.spend(0);
             while let Some(first) = places_in(word, bits).next() {
+                if budget.is_spent() {
+                    self.unwanted.update_word(word, |_| bits);
+                    break;
+                }
                 let block = store.ready(self.address, first)?.clone();
                 block.get(first)?;
                 let in_block = bits & bits_below(word, block.end());
                 for place in places_in(word, in_block) {
                     let record = block.get(place)?;
+                    budget.spend(record.message.size());
                     self.bytes = self.bytes.saturating_sub(record.message.size() as u64);
                     self.released_time = self.released_time.max(Some(ready_time(record)));
                 }

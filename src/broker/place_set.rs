@@ -56,6 +56,11 @@ impl PlaceSet {
         self.len
     }
 
+    /// What its memory is proportional to.
+    pub fn spans(&self) -> usize {
+        self.spans.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }

@@ -270,7 +270,7 @@ impl Broker {
         let Some(subscription) = address.subscription(receiver.subscription.1) else {
             return Ok(None);
         };
-        subscription.remove_consumer(&mut self.cx, receiver.consumer, ending == Ending::Failed)?;
+        subscription.remove_consumer(&mut self.cx, receiver.consumer, ending)?;
 
         let unsubscribes = ending == Ending::Closed && receiver.is_subscriber;
         if subscription.has_consumers() {

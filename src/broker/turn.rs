@@ -6,11 +6,12 @@ use super::outbox::{Mail, Mark};
 use super::receivers::position_lost;
 use super::time::{Deadline, Now, earliest};
 use crate::journal::{AddressId, Result};
+use crate::message::Record;
 
 /// Work for one turn, shared among the addresses. Each takes a few milliseconds.
 const FIRING: Budget = Budget(2048);
 const SERVING: Budget = Budget(8192);
-const RELEASING: Budget = Budget(32_768);
+const RELEASING: Budget = Budget(8192);
 const MERGING: Budget = Budget(512);
 /// How much memory new scheduled messages may occupy before some are merged.
 const MAX_UNMERGED: usize = 16 << 20;
@@ -107,7 +108,11 @@ impl Broker {
 
     /// Merges faster than messages are scheduled, so that memory stays flat.
     fn merge(&mut self) -> Result<()> {
-        let mut budget = Budget(MERGING.0 + 2 * std::mem::take(&mut self.newly_scheduled));
+        // Cancels add work too, by leaving blocks sparse.
+        let arrears =
+            self.directory.unmerged().0.saturating_sub(2 * MAX_UNMERGED) / size_of::<Record>();
+        let mut budget =
+            Budget(MERGING.0 + 2 * std::mem::take(&mut self.newly_scheduled) + arrears);
         while !budget.is_spent()
             && let Some(id) = self.needs_merging()
         {

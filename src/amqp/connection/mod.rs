@@ -201,7 +201,7 @@ impl Connection {
 
     /// Closes the connection once the peer has the answers to what it has sent.
     pub fn shut_down(&mut self, fault: Fault) {
-        self.close(Ending::Suspended, Some(fault));
+        self.close(Ending::Interrupted, Some(fault));
     }
 
     /// Closes the connection without waiting for a broker that is gone.

@@ -59,21 +59,17 @@ impl Address {
 
     /// The limit that keeps `count` more messages out, if any does.
     pub fn shortage(&self, count: u64) -> Option<Capacity> {
-        let own = self.rules.capacity.filter(|capacity| {
-            let kept = if capacity.overflow == Overflow::DiscardOldest {
-                0
-            } else {
-                self.size()
-            };
-            kept + count > capacity.max_size
-        });
+        let own = self
+            .rules
+            .capacity
+            .filter(|capacity| capacity.lacks_room(self.size(), count));
         own.or_else(|| {
             self.special_subscriptions()
                 .iter()
                 .find_map(|subscription| {
                     Capacity::of(&subscription.settings).filter(|capacity| {
-                        matches!(capacity.overflow, Overflow::Reject | Overflow::Block)
-                            && subscription.backlog(&self.log) + count > capacity.max_size
+                        capacity.holds_back(count)
+                            && capacity.lacks_room(subscription.backlog(&self.log), count)
                     })
                 })
         })
@@ -100,8 +96,17 @@ impl Address {
                 Capacity::of(&subscription.settings),
                 Overflow::DiscardOldest,
             );
-            trim(subscription, store, &self.log, own_limit)?;
-            if trim(subscription, store, &self.log, shared_limit)? {
+            for (limit, is_overrun) in [(own_limit, false), (shared_limit, true)] {
+                while limit.is_some_and(|limit| subscription.backlog(&self.log) > limit)
+                    && let Some((place, _)) = subscription.oldest(store, &self.log)?
+                {
+                    if is_overrun {
+                        subscription.note_overrun(place);
+                    }
+                    subscription.discard(store, &self.log, place)?;
+                }
+            }
+            if std::mem::take(&mut subscription.newly_overrun) {
                 overrun.extend(subscription.links_intolerant_of_loss());
                 subscription.set_overrun(store, !subscription.has_consumers())?;
             }
@@ -121,27 +126,11 @@ impl Address {
                     .as_ref()
                     .is_none_or(|(_, scheduled)| id < scheduled.id) =>
             {
-                subscription.discard(store, &self.log, place).map(|_| true)
+                subscription.discard(store, &self.log, place).map(|()| true)
             }
             _ => scheduled.map_or(Ok(false), |(slot, record)| {
                 self.schedule.take(store, slot, record).map(|_| true)
             }),
         }
     }
-}
-
-/// Says whether it discarded a message that no consumer had been given.
-fn trim(
-    subscription: &mut Subscription,
-    store: &mut Store,
-    log: &Log,
-    limit: Option<u64>,
-) -> Result<bool> {
-    let mut lost = false;
-    while limit.is_some_and(|limit| subscription.backlog(log) > limit)
-        && let Some((place, _)) = subscription.oldest(store, log)?
-    {
-        lost |= subscription.discard(store, log, place)?;
-    }
-    Ok(lost)
 }

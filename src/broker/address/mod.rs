@@ -199,8 +199,15 @@ impl Address {
         let mut expiry = record.expires_at;
         let mut passing = Vec::new();
         if self.has_special_subscriptions {
-            for (index, subscription) in self.subscriptions.iter().enumerate() {
-                if subscription.wants(&record)
+            for (index, subscription) in self.subscriptions.iter_mut().enumerate() {
+                // A limit needs an exact backlog, and bounds the memory by itself.
+                let is_limited =
+                    self.rules.capacity.is_some() || subscription.settings.max_size.is_some();
+                let defers = !is_limited && subscription.defers_filtering();
+                if defers {
+                    subscription.unfiltered_below = self.log.length() + 1;
+                }
+                if (defers || subscription.wants(&record))
                     && !capacity::discards_newest(subscription, &self.log)
                 {
                     expiry = earliest(expiry, subscription.expiry_of(&record));
@@ -216,7 +223,7 @@ impl Address {
             Kind::Queue => (LANES - 1).saturating_sub(record.priority.into()),
             Kind::Topic => 0,
         };
-        if !self.retains() {
+        if !self.retains() && !self.has_special_subscriptions {
             record.origin = None;
         }
         let place = self.log.append(store, lane, record, expiry)?;
@@ -267,7 +274,7 @@ impl Address {
                 .unwrap_or(0)
         };
         self.log
-            .release(&mut cx.store, keep_from, budget.0, settled_by_all)?;
+            .release(&mut cx.store, keep_from, budget, settled_by_all)?;
         self.save_backlogs(cx)?;
 
         let mut totals = self.saved;
@@ -312,7 +319,7 @@ impl Address {
             || self
                 .subscriptions
                 .iter()
-                .any(|subscription| subscription.awake)
+                .any(|subscription| subscription.awake || subscription.newly_overrun)
     }
 
     pub fn deadline(&self) -> Deadline {

@@ -15,6 +15,21 @@ pub struct Capacity {
 }
 
 impl Capacity {
+    pub fn lacks_room(self, held: u64, count: u64) -> bool {
+        let kept = if self.overflow == Overflow::DiscardOldest {
+            0
+        } else {
+            held
+        };
+        kept + count > self.max_size
+    }
+
+    /// Whether one reader's lack of room keeps messages from all. A reader that discards
+    /// does so for itself alone, but must not split a batch.
+    pub fn holds_back(self, count: u64) -> bool {
+        count > 1 || matches!(self.overflow, Overflow::Reject | Overflow::Block)
+    }
+
     pub fn of(settings: &QueueSettings) -> Option<Self> {
         let max_size = settings.max_size?;
         Some(Self {
@@ -108,7 +123,9 @@ pub fn subscription_settings(
         LIVE_SUBSCRIPTIONS
     };
     let name = format!("{}::{own_name}", address.name);
-    let settings = queue_settings(config, address, &name);
+    let mut settings = queue_settings(config, address, &name);
+    // Each replay would otherwise add its own copy of every retained message that has expired.
+    settings.expiry_queue.take_if(|_| !row.durable);
     (name, settings)
 }
 

@@ -67,10 +67,9 @@ impl Subscription {
 
     /// Under failover, another consumer takes over only when nothing is unsettled, which keeps order.
     fn elect(&mut self) {
-        let active = self.active.and_then(|id| self.consumers.get(&id));
-        if self.settings.consumers == Consumers::Failover
-            && active.is_none_or(|active| active.live.is_empty())
-        {
+        if self.settings.consumers != Consumers::Failover {
+            self.active = None;
+        } else if self.in_flight == 0 {
             let ranks = self
                 .consumers
                 .values()
@@ -129,7 +128,7 @@ impl Subscription {
         record: Record,
         stored: Mark,
     ) -> Result<bool> {
-        if place < self.unfiltered_below && !self.wants(&record) {
+        if self.turns_down(place, &record) {
             self.remove(&mut cx.store, place, record.order_key)?;
             return Ok(true);
         }

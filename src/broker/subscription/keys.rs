@@ -3,9 +3,10 @@
 //! A key is known only while it has messages with a consumer or parked. A message is parked
 //! when its turn in the queue comes before its turn in its key, and the scan moves on.
 
+use roaring::RoaringTreemap;
+
 use super::Subscription;
 use super::consumer::ConsumerId;
-use crate::broker::place_set::PlaceSet;
 use crate::config::ProcessingMode;
 use crate::journal::Place;
 
@@ -20,10 +21,11 @@ pub(super) struct Key {
 }
 
 /// Most keys park one message at most, which needs no allocation.
+/// Others cost two bytes each, or less where the key is busy.
 #[derive(Default)]
 pub(super) struct Parked {
     first: Option<Place>,
-    rest: Option<Box<PlaceSet>>,
+    rest: Option<Box<RoaringTreemap>>,
 }
 
 impl Parked {
@@ -38,7 +40,7 @@ impl Parked {
     pub fn remove(&mut self, place: Place) {
         let mut leaving_rest = Some(place);
         if self.first == Some(place) {
-            self.first = self.rest.as_ref().and_then(|rest| rest.first());
+            self.first = self.rest.as_ref().and_then(|rest| rest.min());
             leaving_rest = self.first;
         }
         if let (Some(rest), Some(place)) = (&mut self.rest, leaving_rest) {

@@ -27,13 +27,15 @@ use crate::journal::{Change, JournalError, Place, Result, SpanKind, Subscription
 use crate::message::{Condition, Millis, Record};
 use crate::selector::Selector;
 
+const MAX_FILTERED_SPANS: usize = 2048;
+
 pub struct Subscription {
     pub row: SubscriptionRow,
     /// The name that its settings and dead letters go by.
     queue_name: Arc<str>,
     pub settings: QueueSettings,
     selector: Option<Selector>,
-    /// Messages below this place came before the subscription could filter them on arrival.
+    /// Messages below this place may not have been filtered on arrival.
     pub unfiltered_below: Place,
 
     /// Includes all that came before the subscription began.
@@ -45,6 +47,10 @@ pub struct Subscription {
     waiting: PlaceSet,
     /// Messages that expired while with a consumer. They stay expired if the clock steps back.
     expired: PlaceSet,
+    /// Messages that the topic discarded while they were with a consumer.
+    forfeited: PlaceSet,
+    /// Whether the topic has discarded a message for good since the address last looked.
+    pub newly_overrun: bool,
     /// Messages that have a [`crate::journal::History`] in the journal.
     with_history: PlaceSet,
     /// Settled since the address last looked.
@@ -126,6 +132,8 @@ impl Subscription {
             active: None,
             servings: 0,
             awake: false,
+            forfeited: PlaceSet::default(),
+            newly_overrun: false,
             unfiltered_below: 0,
             next_retry: None,
             delayed_until: None,
@@ -151,6 +159,17 @@ impl Subscription {
     /// Whether it takes only some of its topic's messages.
     pub fn filters(&self) -> bool {
         self.selector.is_some() || self.row.no_local.is_some()
+    }
+
+    /// Remembering what it has passed over costs memory for each gap. Past a bound, that is
+    /// left until a consumer gets there.
+    pub fn defers_filtering(&self) -> bool {
+        self.filters() && self.settled.spans() > MAX_FILTERED_SPANS
+    }
+
+    /// Whether it holds a message only because that has not been filtered yet.
+    fn turns_down(&self, place: Place, record: &Record) -> bool {
+        place < self.unfiltered_below && !self.wants(record)
     }
 
     pub fn wants(&self, record: &Record) -> bool {

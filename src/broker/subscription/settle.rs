@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::Subscription;
 use super::consumer::{ConsumerId, Flight};
-use crate::broker::api::Outcome;
+use crate::broker::api::{Ending, Outcome};
 use crate::broker::context::{Context, Departure};
 use crate::broker::log::Log;
 use crate::broker::store::{ReadyBlock, Store};
@@ -144,6 +144,7 @@ impl Subscription {
         {
             return self.give_up_flight(cx, flight, DeadLetterReason::Expired, None);
         }
+        self.newly_overrun |= self.forfeited.contains(flight.place);
         if !self.settled.contains(flight.place) {
             history.retry_at.take_if(|at| *at <= cx.now.wall);
             if history != flight.history {
@@ -159,6 +160,7 @@ impl Subscription {
     /// Ends a flight, whatever became of its message.
     fn land(&mut self, flight: &Flight) {
         self.in_flight -= 1;
+        self.forfeited.remove(flight.place);
         self.awake = true;
         if let Some(hash) = flight.history.order_key
             && let Some(key) = self.keys.get_mut(&hash)
@@ -171,8 +173,12 @@ impl Subscription {
         }
     }
 
-    /// With `lost`, the client may have started on what it had.
-    pub fn remove_consumer(&mut self, cx: &mut Context, id: ConsumerId, lost: bool) -> Result<()> {
+    pub fn remove_consumer(
+        &mut self,
+        cx: &mut Context,
+        id: ConsumerId,
+        ending: Ending,
+    ) -> Result<()> {
         let Some(mut consumer) = self.consumers.remove(&id) else {
             return Ok(());
         };
@@ -181,10 +187,10 @@ impl Subscription {
         self.awake = true;
         let oldest = consumer.oldest_message(&self.settled);
         for flight in consumer.live.values() {
-            let history = if lost {
-                counted(flight.history, oldest == Some(flight.place))
-            } else {
-                flight.history
+            let history = match ending {
+                Ending::Suspended | Ending::Closed => flight.history,
+                Ending::Interrupted => counted(flight.history, false),
+                Ending::Failed => counted(flight.history, oldest == Some(flight.place)),
             };
             self.retry(cx, flight, history, &None)?;
         }
@@ -217,7 +223,7 @@ impl Subscription {
         for (place, record) in (block.first..).zip(block.block.records()) {
             let expires_at = self
                 .expiry_of(record)
-                .filter(|_| !self.settled.contains(place));
+                .filter(|_| !self.settled.contains(place) && !self.turns_down(place, record));
             if expires_at.is_none_or(|at| at > cx.now.wall) {
                 next = earliest(next, expires_at);
             } else if self.delivered.contains(place) {
@@ -252,11 +258,18 @@ impl Subscription {
         Ok(oldest.map(|(_, place, id)| (place, id)))
     }
 
-    /// Says whether no consumer had the message.
-    pub fn discard(&mut self, store: &mut Store, log: &Log, place: Place) -> Result<bool> {
-        let unseen = !self.delivered.contains(place);
+    pub fn discard(&mut self, store: &mut Store, log: &Log, place: Place) -> Result<()> {
         let key = log.get(store, place)?.order_key;
-        self.remove(store, place, key).map(|()| unseen)
+        self.remove(store, place, key)
+    }
+
+    /// Notes a discard by the topic's limit. It is no loss if a consumer has the message and keeps it.
+    pub fn note_overrun(&mut self, place: Place) {
+        if self.delivered.contains(place) {
+            self.forfeited.insert(place);
+        } else {
+            self.newly_overrun = true;
+        }
     }
 
     fn give_up_flight(

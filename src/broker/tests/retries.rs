@@ -253,3 +253,12 @@ fn a_dead_letter_queue_with_a_limit_of_its_own_deletes_nothing() {
     sim.settle_in(consumer, 0..=0, FAILED, None);
     assert_eq!(bodies(&sim.empty("q.dlq.dlq")), ["twice dead"]);
 }
+
+#[test]
+fn a_stop_of_the_broker_counts_a_delivery_and_spends_no_attempt() {
+    let mut sim = Simulation::with_queue("delivery_limit = 1");
+    sim.put("q", [text("cut off")]);
+    let consumer = sim.receiver("q");
+    sim.detach(consumer, Ending::Interrupted);
+    assert_eq!(sim.empty("q")[0].delivery_count, 1);
+}

@@ -126,3 +126,21 @@ fn only_messages_that_an_earlier_turn_stored_may_go_before_this_turns_sync() {
         (1, 1)
     );
 }
+
+#[test]
+fn large_messages_are_deleted_a_few_at_a_time() {
+    let mut sim = Simulation::new("");
+    sim.put("q", std::iter::repeat_n(text(&"x".repeat(1 << 20)), 40));
+    let (connection, link) = sim.receiver("q");
+    let all = Command::Settle {
+        link,
+        tags: 0..=39,
+        outcome: Outcome::Accepted,
+        transaction: None,
+        confirm: false,
+    };
+    sim.turn(vec![(connection, all)]);
+    assert_eq!(sim.counts("q"), (0, 32));
+    sim.run(Vec::new());
+    assert_eq!(sim.counts("q"), (0, 0));
+}

@@ -309,3 +309,44 @@ fn reading_a_jms_subscription_by_its_address_does_not_unsubscribe_it() {
         (vec!["a".into()], (0, 2))
     );
 }
+
+#[test]
+fn a_subscriber_is_told_of_discarded_messages_that_it_had_and_gave_back() {
+    let mut sim = with_topic("max_size = 1\noverflow = 'discard_oldest'");
+    let subscriber = sim.receiver("t::s");
+    sim.put("t", ["a", "b"].map(text));
+    sim.detach(subscriber, Ending::Suspended);
+    assert_eq!(
+        condition(sim.try_receiver(source("t::s"), 1)),
+        Condition::NotFound
+    );
+}
+
+#[test]
+fn an_absent_selective_subscriber_keeps_a_bounded_record_and_misses_nothing() {
+    let mut sim = with_topic("");
+    let rare = Source {
+        selector: Some("rare".into()),
+        presettled: true,
+        ..jms("t", true, false)
+    };
+    let subscriber = sim.try_receiver(rare.clone(), 0).unwrap();
+    sim.detach(subscriber, Ending::Suspended);
+    sim.receiver("t::all");
+    sim.put(
+        "t",
+        (0..150_000).map(|n| draft().property("rare", n % 50 == 0)),
+    );
+    assert_eq!(
+        sim.query("SELECT count(*) < 2100 FROM spans WHERE kind = 1"),
+        ["1"]
+    );
+    sim.restart_after(0);
+    let subscriber = sim.try_receiver(rare, u64::MAX).unwrap();
+    assert!(
+        sim.take(subscriber)
+            .iter()
+            .map(|d| d.record.sequence)
+            .eq((1..=150_000).step_by(50))
+    );
+}

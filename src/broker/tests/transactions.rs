@@ -157,3 +157,27 @@ fn of_two_transactions_that_hold_one_message_only_the_first_commits() {
     );
     assert_eq!((sim.counts("q"), sim.counts("paid")), ((0, 0), (0, 1)));
 }
+
+#[test]
+fn a_subscriptions_own_limit_does_not_split_a_batch() {
+    let mut sim =
+        Simulation::new("[[queue]]\nname = 't::s'\nmax_size = 2\noverflow = 'discard_newest'");
+    sim.put("t", [text("held")]);
+    let batch = stage(&mut sim, ["a", "b"].map(|body| ("t", text(body))));
+    assert_eq!(
+        condition(sim.discharge(batch, true)),
+        Condition::TransactionRollback
+    );
+}
+
+#[test]
+fn failover_waits_for_an_open_transaction() {
+    let mut sim = Simulation::with_queue("consumers = 'failover'");
+    sim.put("q", ["a", "b"].map(text));
+    let (first, transaction) = (sim.try_receiver(source("q"), 1).unwrap(), sim.begin());
+    sim.settle_in(first, 0..=0, Outcome::Accepted, Some(transaction));
+    sim.detach(first, Ending::Closed);
+    let second = sim.receiver("q");
+    sim.discharge(transaction, false).unwrap();
+    assert_eq!(sim.bodies(second), ["a", "b"]);
+}

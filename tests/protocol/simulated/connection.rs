@@ -240,7 +240,7 @@ fn shutting_down_waits_for_answers_but_not_for_ever() {
     sim.hears_nothing();
     sim.wait(5000);
     assert_eq!(sim.closure(), "amqp:connection:forced");
-    assert_eq!(sim.told(), ["send 0", "detach Suspended", "lost false"]);
+    assert_eq!(sim.told(), ["send 0", "detach Interrupted", "lost false"]);
 }
 
 #[test]
