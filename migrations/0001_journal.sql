@@ -81,7 +81,8 @@ CREATE INDEX retries ON histories (cursor, retry_at) WHERE retry_at IS NOT NULL;
 
 -- Blocks of scheduled messages, each sorted by due time. `pending` has a bit for each
 -- message still there, and (due, message) names the first. Blocks of new arrivals stay
--- in memory, unindexed, until they are merged.
+-- in memory, unindexed, until they are merged. The last four columns describe all that a
+-- block was written with, so that a search can pass it over unread.
 CREATE TABLE scheduled_blocks (
     block   INTEGER PRIMARY KEY,
     node    INTEGER NOT NULL,
@@ -89,7 +90,11 @@ CREATE TABLE scheduled_blocks (
     size    INTEGER NOT NULL,
     pending INTEGER NOT NULL,
     due     INTEGER NOT NULL,
-    message INTEGER NOT NULL
+    message INTEGER NOT NULL,
+    last_due    INTEGER NOT NULL,
+    least_id    INTEGER NOT NULL,
+    greatest_id INTEGER NOT NULL,
+    has_repeats INTEGER NOT NULL
 );
 CREATE INDEX blocks_by_due ON scheduled_blocks (node, due, message) WHERE merged;
 CREATE INDEX unmerged_blocks ON scheduled_blocks (block) WHERE NOT merged;
@@ -125,6 +130,14 @@ CREATE TABLE seen_ids (
     PRIMARY KEY (node, name)
 ) WITHOUT ROWID;
 CREATE INDEX seen_ids_by_age ON seen_ids (forget_at);
+
+-- What was made, paused or configured through the admin API, by its full address.
+-- `paused` is the id of a node or cursor, and `settings` a JSON object.
+CREATE TABLE controls (
+    address  TEXT PRIMARY KEY,
+    paused   INTEGER,
+    settings TEXT NOT NULL
+) WITHOUT ROWID;
 
 -- Deleted nodes and cursors whose rows are still being cleared away.
 CREATE TABLE orphans (owner INTEGER PRIMARY KEY);

@@ -1,6 +1,7 @@
 //! DueMQ: an AMQP 1.0 broker that delivers messages on time.
 
 pub mod access;
+pub mod admin;
 pub mod amqp;
 pub mod api;
 pub mod bench;

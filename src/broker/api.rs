@@ -166,6 +166,8 @@ pub enum Outcome {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Output {
     Opened(Result<(), Refusal>),
+    /// An operator asks that the connection be closed.
+    Evicted,
     Attached {
         link: LinkId,
         node: Box<Attachment>,

@@ -13,18 +13,35 @@ use super::transaction::Transaction;
 use crate::access::User;
 use crate::config::TEMPORARY_PREFIX;
 use crate::journal::{AddressId, Result};
-use crate::message::{Condition, Kind, Refusal};
+use crate::message::{Condition, Kind, Millis, Refusal};
 
 pub struct Connection {
     pub user: User,
     pub container_id: String,
     /// What no-local subscriptions know its messages by.
     pub origin: u64,
+    pub opened_at: Millis,
     pub links: BTreeSet<LinkId>,
     temporary: BTreeMap<LinkId, AddressId>,
     pub transactions: BTreeMap<TransactionId, Transaction>,
     pub transaction_bytes: usize,
     pub blocked_bytes: usize,
+}
+
+impl Connection {
+    pub fn new(container_id: String, user: User, opened_at: Millis) -> Self {
+        Self {
+            origin: xxh3_64(container_id.as_bytes()),
+            container_id,
+            user,
+            opened_at,
+            links: BTreeSet::new(),
+            temporary: BTreeMap::new(),
+            transactions: BTreeMap::new(),
+            transaction_bytes: 0,
+            blocked_bytes: 0,
+        }
+    }
 }
 
 /// The connections that share a container id.
@@ -53,20 +70,8 @@ impl Broker {
                 connections: container.connections + 1,
                 sole,
             };
-            let origin = xxh3_64(container_id.as_bytes());
-            self.connections.insert(
-                id,
-                Connection {
-                    container_id,
-                    origin,
-                    user,
-                    links: BTreeSet::new(),
-                    temporary: BTreeMap::new(),
-                    transactions: BTreeMap::new(),
-                    transaction_bytes: 0,
-                    blocked_bytes: 0,
-                },
-            );
+            let connection = Connection::new(container_id, user, self.cx.now.wall);
+            self.connections.insert(id, connection);
             Ok(())
         };
         self.cx.outbox.push(id, Output::Opened(result));
@@ -98,6 +103,7 @@ impl Broker {
             )?;
         }
         self.cx.outbox.forget(id);
+        self.peers.remove(&id);
         if let Some(Connection { container_id, .. }) = self.connections.remove(&id)
             && let Some(container) = self.containers.get_mut(&container_id)
         {

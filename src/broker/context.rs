@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::admin::Meters;
 use super::outbox::Outbox;
 use super::store::Store;
 use super::time::Now;
@@ -16,6 +17,7 @@ pub struct Context {
     pub random: fastrand::Rng,
     /// Carried out before the turn's commit, and before any message is deleted.
     pub departures: Vec<Departure>,
+    pub meters: Meters,
 }
 
 /// A message on its way to a dead-letter or expiry queue.

@@ -59,6 +59,11 @@ impl Directory {
         self.entries.get(&id).map(|entry| &entry.address)
     }
 
+    /// In no particular order.
+    pub fn addresses(&self) -> impl Iterator<Item = &Address> {
+        self.entries.values().map(|entry| &entry.address)
+    }
+
     /// The only way to change an address, so that no change goes unsaved.
     pub fn touch(&mut self, id: AddressId) -> Option<&mut Address> {
         let entry = self.entries.get_mut(&id)?;

@@ -8,6 +8,7 @@ use super::api::TransactionId;
 use super::context::{Attempt, answer_to, refuse};
 use super::directory::Directory;
 use super::outbox::LinkKey;
+use crate::api::{Published, Time};
 use crate::config::Overflow;
 use crate::journal::{AddressId, Change, Result};
 use crate::message::{Condition, Kind, Message, Millis, Record, Refusal, Request};
@@ -131,16 +132,22 @@ impl Broker {
         verdict: Attempt<Verdict>,
     ) -> Result<()> {
         let result = answer_to(verdict.and_then(|verdict| self.carry_out(arrival, verdict)))?;
-        self.reply(reply, result)
+        self.reply(reply, result.map(drop))
     }
 
     fn reply(&mut self, reply: Reply, result: std::result::Result<(), Refusal>) -> Result<()> {
+        self.cx.meters.counters.refused += u64::from(result.is_err());
         let fatal = result.as_ref().err().filter(|_| reply.sequenced).cloned();
         self.cx.outbox.sent(reply.link, reply.ticket, result);
         fatal.map_or(Ok(()), |refusal| self.end_link(reply.link, refusal))
     }
 
-    fn check(&mut self, link: LinkKey, message: Message, mut request: Request) -> Attempt<Arrival> {
+    pub(super) fn check(
+        &mut self,
+        link: LinkKey,
+        message: Message,
+        mut request: Request,
+    ) -> Attempt<Arrival> {
         let id = match (
             self.senders.get(&link).and_then(|sender| sender.address),
             request.to.take(),
@@ -254,7 +261,7 @@ impl Broker {
         }
     }
 
-    pub(super) fn carry_out(&mut self, arrival: Arrival, verdict: Verdict) -> Attempt<()> {
+    pub(super) fn carry_out(&mut self, arrival: Arrival, verdict: Verdict) -> Attempt<Published> {
         let address = still_there(&mut self.directory, arrival.address)?;
         let (store, now) = (&mut self.cx.store, self.cx.now.wall);
         match verdict {
@@ -286,8 +293,10 @@ impl Broker {
             })?;
         }
         if request.cancel.is_some() {
-            return Ok(());
+            self.cx.meters.counters.cancelled += 1;
+            return Ok(Published::default());
         }
+        self.cx.meters.counters.published += 1;
 
         let repeats = request.repeat.is_some();
         // An instant that had passed on arrival means now, and a repeat counts from there.
@@ -299,7 +308,8 @@ impl Broker {
         let expires_at = request
             .absolute_expiry
             .or_else(|| Some(due_at.unwrap_or(now).saturating_add(lifetime?)));
-        self.send_receipt(&arrival, Some(id), Some(due_at.unwrap_or(now)), false)?;
+        let published =
+            self.send_receipt(&arrival, Some(id), Some(due_at.unwrap_or(now)), false)?;
         let Arrival {
             address,
             message,
@@ -318,18 +328,25 @@ impl Broker {
             delivery_limit: request.delivery_limit,
             ..Record::new(id, now, message)
         };
-        Ok(self.enqueue(address, record, request.schedule_id)?)
+        self.enqueue(address, record, request.schedule_id)?;
+        Ok(published)
     }
 
+    /// Sends one if it was asked for, and gives what it would say.
     fn send_receipt(
         &mut self,
         arrival: &Arrival,
         id: Option<u64>,
         due_at: Option<Millis>,
         duplicate: bool,
-    ) -> Result<()> {
+    ) -> Result<Published> {
+        let published = Published {
+            id,
+            due_at: due_at.map(Time),
+            duplicate,
+        };
         let Some(to) = arrival.receipt_to else {
-            return Ok(());
+            return Ok(published);
         };
         let receipt = arrival.message.receipt(id, due_at, duplicate);
         let record = Record::new(self.cx.store.next_id(), self.cx.now.wall, receipt);
@@ -337,6 +354,7 @@ impl Broker {
         match self.directory.get(to) {
             Some(address) if address.row.temporary => self.enqueue(to, record, None),
             _ => self.relay(to, record),
-        }
+        }?;
+        Ok(published)
     }
 }

@@ -76,6 +76,10 @@ impl Log {
         self.length
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
     /// How many messages it holds.
     pub fn held(&self) -> u64 {
         self.length - self.released.len()

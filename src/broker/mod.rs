@@ -2,6 +2,7 @@
 //! writes to a journal, and gives outputs and its next deadline.
 
 mod address;
+pub mod admin;
 pub mod api;
 mod blocking;
 mod connections;
@@ -28,6 +29,7 @@ mod transaction;
 mod turn;
 
 use std::collections::{BTreeMap, HashMap};
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -62,6 +64,9 @@ pub struct Broker {
     merging: Option<AddressId>,
     /// What this turn has added to schedules, as a budget counts it.
     newly_scheduled: usize,
+    controls: admin::Controls,
+    /// Where each connection comes from.
+    peers: FxHashMap<ConnectionId, SocketAddr>,
 }
 
 impl Broker {
@@ -72,16 +77,20 @@ impl Broker {
         now: Now,
         seed: u64,
     ) -> Result<Self> {
-        let recovered = journal.recover()?;
+        let mut recovered = journal.recover()?;
+        let controls = admin::Controls::from_iter(std::mem::take(&mut recovered.controls));
         let cx = Context {
             store: store::Store::new(journal, recovered.next_id),
             outbox: outbox::Outbox::default(),
             now,
             random: fastrand::Rng::with_seed(seed),
             departures: Vec::new(),
+            meters: admin::Meters::new(now),
         };
         let mut broker = Self {
-            config,
+            config: controls.over(config),
+            controls,
+            peers: FxHashMap::default(),
             cx,
             directory: directory::Directory::default(),
             connections: FxHashMap::default(),

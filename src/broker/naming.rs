@@ -43,7 +43,7 @@ fn strip_prefix(written: &str) -> Attempt<(Cow<'_, str>, Option<Kind>)> {
         Some((
             written
                 .strip_prefix(prefix)
-                .filter(|name| !name.starts_with(':'))?
+                .filter(|name| !(prefix.ends_with(':') && name.starts_with(':')))?
                 .into(),
             Some(kind),
         ))

@@ -52,6 +52,7 @@ impl Broker {
                 None => drop(self.declare_address(Kind::Queue, name)?),
             }
         }
+        self.apply_controls();
         Ok(())
     }
 

@@ -10,7 +10,7 @@ impl Broker {
     /// Resolves the settings of every address and subscription again, and creates what is
     /// newly declared. Messages keep the due time and expiry that they were given on arrival.
     pub fn reconfigure(&mut self, config: Arc<Config>) -> Result<()> {
-        self.config = config;
+        self.config = self.controls.over(config);
         self.directory.reconfigure(&self.config);
         self.declare()
     }

@@ -76,6 +76,7 @@ impl Broker {
                 address.schedule.pop(&mut self.cx.store, self.cx.now.wall)?
         {
             budget.spend(record.message.size());
+            self.cx.meters.fired(self.cx.now.wall - ready_time(&record));
             if record.repeats {
                 record = self.tick(id, record, name)?;
             }
@@ -154,7 +155,7 @@ impl Broker {
     }
 }
 
-fn with_expiry_moved(record: Record, by: i64) -> Record {
+pub(super) fn with_expiry_moved(record: Record, by: i64) -> Record {
     match record.expires_at.filter(|_| by != 0) {
         Some(at) => Record {
             expires_at: Some(at.saturating_add(by)),

@@ -80,6 +80,11 @@ impl Store {
         }
     }
 
+    /// Every id given out so far is lower.
+    pub fn unused_id(&self) -> u64 {
+        self.next_id
+    }
+
     pub fn next_id(&mut self) -> u64 {
         self.next_id += 1;
         self.next_id - 1

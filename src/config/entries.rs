@@ -10,6 +10,8 @@ use super::value;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Entries<T> {
+    /// Made through the admin API. These beat the file's, and declare nothing.
+    pub overlay: BTreeMap<String, T>,
     exact: BTreeMap<String, T>,
     /// The most specific first; equals in the order they were written.
     patterns: Vec<(Pattern, T)>,
@@ -50,12 +52,25 @@ impl<T: Default> Entries<T> {
 
     pub fn all(&self) -> impl Iterator<Item = &T> {
         let patterns = self.patterns.iter().map(|(_, entry)| entry);
-        self.exact.values().chain(patterns)
+        self.overlay
+            .values()
+            .chain(self.exact.values())
+            .chain(patterns)
     }
 
-    /// Only the entry with exactly this name.
+    pub fn has(&self, name: &str) -> bool {
+        !self.exactly(name).0.is_empty()
+    }
+
+    /// Only the entries with exactly this name.
     pub fn exactly(&self, name: &str) -> Layers<'_, T> {
-        Layers(self.exact.get(name).into_iter().collect())
+        Layers(
+            self.overlay
+                .get(name)
+                .into_iter()
+                .chain(self.exact.get(name))
+                .collect(),
+        )
     }
 
     pub fn matching(&self, name: &str) -> Layers<'_, T> {

@@ -16,7 +16,7 @@ pub enum Overflow {
     DiscardNewest,
 }
 
-const OVERFLOW: &[(&str, Overflow)] = &[
+pub(super) const OVERFLOW: &[(&str, Overflow)] = &[
     ("reject", Overflow::Reject),
     ("block", Overflow::Block),
     ("discard_oldest", Overflow::DiscardOldest),

@@ -10,6 +10,7 @@ mod listeners;
 mod load;
 mod loops;
 mod name;
+mod overlay;
 mod pattern;
 mod queue;
 mod reload;

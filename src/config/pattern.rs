@@ -77,3 +77,14 @@ impl Pattern {
         (self.words.len() - one - any, one, Reverse(any))
     }
 }
+
+impl std::fmt::Display for Pattern {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let words = self.words.iter().map(|word| match word {
+            Word::Literal(literal) => literal,
+            Word::One => "*",
+            Word::Any => "#",
+        });
+        formatter.write_str(&words.collect::<Vec<_>>().join("."))
+    }
+}

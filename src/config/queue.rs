@@ -21,7 +21,7 @@ pub enum ProcessingMode {
     SequentialPerKey,
 }
 
-const PROCESSING_MODE: &[(&str, ProcessingMode)] = &[
+pub(super) const PROCESSING_MODE: &[(&str, ProcessingMode)] = &[
     ("parallel", ProcessingMode::Parallel),
     ("sequential", ProcessingMode::Sequential),
     ("sequential_per_key", ProcessingMode::SequentialPerKey),
@@ -37,7 +37,7 @@ pub enum Consumers {
     Exclusive,
 }
 
-const CONSUMERS: &[(&str, Consumers)] = &[
+pub(super) const CONSUMERS: &[(&str, Consumers)] = &[
     ("shared", Consumers::Shared),
     ("failover", Consumers::Failover),
     ("exclusive", Consumers::Exclusive),
@@ -50,7 +50,7 @@ pub enum OnReject {
     Retry,
 }
 
-const ON_REJECT: &[(&str, OnReject)] = &[
+pub(super) const ON_REJECT: &[(&str, OnReject)] = &[
     ("dead_letter", OnReject::DeadLetter),
     ("retry", OnReject::Retry),
 ];

@@ -109,6 +109,15 @@ impl Block {
         xxh3_64_with_seed(data, xxh3_64(entries.as_bytes()))
     }
 
+    /// The due time and id of each entry.
+    pub(super) fn outline(entries: &str) -> serde_json::Result<Vec<(Millis, u64)>> {
+        let entries: Vec<Entry> = serde_json::from_str(entries)?;
+        let position = |Entry(_, _, _, id, _, enqueued_at, due_at, ..): Entry| {
+            (due_at.unwrap_or(enqueued_at), id)
+        };
+        Ok(entries.into_iter().map(position).collect())
+    }
+
     /// `None` if the parts are not what was written.
     pub(super) fn decode(checksum: u64, entries: &str, data: &[u8]) -> Option<Self> {
         if checksum != Self::checksum(entries, data) {

@@ -1,11 +1,13 @@
 //! Durable storage, behind an interface that knows nothing of SQL.
 
+mod admin;
 mod block;
 mod rows;
 pub mod sqlite;
 
 use std::path::PathBuf;
 
+pub use admin::*;
 pub use block::Block;
 pub use rows::*;
 
@@ -68,6 +70,13 @@ pub trait Journal: Send {
         from: Head,
         limit: u32,
     ) -> Result<Vec<ScheduledBlock>>;
+    /// The next `limit` scheduled blocks in the order of their ids, and whether each passes `filter`.
+    fn scheduled_blocks_after(
+        &mut self,
+        after: BlockId,
+        filter: &BlockFilter,
+        limit: u32,
+    ) -> Result<Vec<(ScheduledBlock, bool)>>;
     fn schedule_id(&mut self, address: AddressId, name: &str) -> Result<Option<Slot>>;
 
     fn last_sequence(&mut self, address: AddressId, producer: &str) -> Result<Option<u64>>;

@@ -1,6 +1,6 @@
 //! What the journal stores, and the changes that it takes.
 
-use super::Block;
+use super::{Block, Bounds, Control};
 use crate::message::{Kind, Millis};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -118,6 +118,7 @@ pub struct ScheduledBlock {
     pub size: u32,
     /// A bit for each message that is still there.
     pub pending: u64,
+    pub bounds: Bounds,
 }
 
 /// Where a scheduled message is, and its size, so that a cancel need not read it.
@@ -134,6 +135,7 @@ pub struct Recovered {
     pub addresses: Vec<(AddressRow, Totals)>,
     pub subscriptions: Vec<SubscriptionRow>,
     pub unmerged_blocks: Vec<ScheduledBlock>,
+    pub controls: Vec<(String, Control)>,
 }
 
 /// In a change that carries an `Option`, `None` deletes the row.
@@ -174,6 +176,9 @@ pub enum Change<'a> {
     PutScheduled(&'a ScheduledBlock),
     DropScheduled(BlockId),
     ScheduleId(AddressId, &'a str, Option<Slot>),
+    Control(&'a str, Option<&'a Control>),
+    /// Changes nothing, but needs all that a change needs.
+    Probe,
     LastSequence(AddressId, &'a str, u64),
     Seen {
         address: AddressId,

@@ -53,6 +53,11 @@ impl Calendar {
         Self { cron, zone }
     }
 
+    /// The pattern and the zone, as text.
+    pub fn names(&self) -> (&str, &str) {
+        (self.cron.as_str(), self.zone.iana_name().unwrap_or("UTC"))
+    }
+
     /// The first match that is later than `instant`.
     pub fn after(&self, instant: Millis) -> Option<Millis> {
         // croner would search a pattern that never fires for 3,000 years, and through each

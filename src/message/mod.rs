@@ -25,7 +25,7 @@ pub use refusal::{Condition, Refusal};
 pub use repeat::Repeat;
 pub use request::{Kind, Request};
 pub use rewrite::{DeadLetterReason, MAX_ERROR_LEN};
-pub use time::{parse_instant, retry_time};
+pub use time::{check_delay, parse_instant, retry_time};
 pub use wishes::MAX_NAME_LEN;
 
 /// Milliseconds: since the Unix epoch for an instant, else a length of time.

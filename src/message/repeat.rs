@@ -39,7 +39,23 @@ impl Repeat {
         )
     }
 
-    pub(super) fn period(&self) -> Option<Millis> {
+    /// The number of the last tick, if there is one.
+    pub fn last_tick(&self) -> Option<u64> {
+        match self.0 {
+            Rule::Every { last_tick, .. } => last_tick,
+            Rule::Cron(_) => None,
+        }
+    }
+
+    /// The cron pattern and the name of its zone.
+    pub fn cron(&self) -> Option<(&str, &str)> {
+        match &self.0 {
+            Rule::Every { .. } => None,
+            Rule::Cron(calendar) => Some(calendar.names()),
+        }
+    }
+
+    pub fn period(&self) -> Option<Millis> {
         match self.0 {
             Rule::Every { period, .. } => Some(period),
             Rule::Cron(_) => None,

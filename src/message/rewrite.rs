@@ -75,6 +75,17 @@ impl Message {
         self.with_sections([&front, sections.after_properties])
     }
 
+    /// A dead letter's copy for another try, which no longer says that it is one.
+    pub fn revived(&self) -> Self {
+        let sections = self.sections();
+        let mut front = BytesMut::from(sections.kept[0]);
+        // The mark of a delay that has been served must outlive the others.
+        let is_stale =
+            |key: &[u8]| key != names::ORIGINAL_DELAY.as_bytes() && is_stale_in_dead_letter(key);
+        write_annotations(&mut front, sections.annotations, is_stale, |_| {});
+        self.with_sections([&front, sections.bare])
+    }
+
     /// The copy for a later tick of a repeat, which gets the original's lifetime.
     pub fn with_expiry_moved(&self, by: Millis) -> Self {
         let sections = self.sections();

@@ -101,6 +101,7 @@ pub mod property {
     pub const USER_ID: usize = 1;
     pub const TO: usize = 2;
     pub const SUBJECT: usize = 3;
+    pub const REPLY_TO: usize = 4;
     pub const CORRELATION_ID: usize = 5;
     pub const CONTENT_TYPE: usize = 6;
     pub const ABSOLUTE_EXPIRY_TIME: usize = 8;

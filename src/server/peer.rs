@@ -51,7 +51,7 @@ impl Peer {
         broker: Handle,
         backlog: Arc<Semaphore>,
     ) -> Self {
-        let (id, outputs) = broker.connect();
+        let (id, outputs) = broker.connect(caller.address);
         let started = Instant::now();
         let limits = settings.borrow().config.limits;
         let admittance = Admittance::new(caller, settings);

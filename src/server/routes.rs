@@ -7,6 +7,10 @@ use super::Server;
 impl Server {
     /// The listener puts these behind its login.
     pub(super) fn routes(&self) -> Router {
-        Router::new().merge(crate::console::routes())
+        crate::admin::router(
+            self.engine.handle(),
+            &self.reloader.settings.borrow().config,
+        )
+        .merge(crate::console::routes())
     }
 }

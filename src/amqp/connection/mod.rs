@@ -136,6 +136,9 @@ impl Connection {
         let place = match &output {
             _ if self.phase == Phase::Finished => return,
             Output::Opened(result) => return self.on_opened(result.clone()),
+            Output::Evicted => {
+                return self.shut_down(Fault::forced("an operator closed the connection"));
+            }
             Output::Deliver(delivery) => self.cx.places.get(&delivery.link),
             Output::Attached { link, .. }
             | Output::Refused { link, .. }

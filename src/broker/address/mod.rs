@@ -1,5 +1,6 @@
 //! A queue or topic: its schedule, its log of ready messages, and their readers.
 
+mod admin;
 mod capacity;
 mod expiry;
 mod producers;
@@ -52,6 +53,7 @@ pub struct Address {
     /// For a temporary node, the connection that made it.
     pub owner: Option<ConnectionId>,
     pub declared: bool,
+    paused: bool,
     /// Messages from here on are retained for replay.
     keep_from: Place,
     retention_due: Option<Millis>,
@@ -86,6 +88,7 @@ impl Address {
             blocked: VecDeque::new(),
             owner: None,
             declared: false,
+            paused: false,
             retention_due: None,
             appended: false,
             rotation: 0,
@@ -139,6 +142,7 @@ impl Address {
         };
         subscription.unfiltered_below = self.log.length();
         self.subscriptions.insert(index, subscription);
+        self.subscriptions[index].pause_with_address(self.paused);
         self.review_subscriptions();
         Ok(())
     }

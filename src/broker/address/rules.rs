@@ -133,10 +133,7 @@ fn queue_settings(config: &Config, address: &AddressRow, name: &str) -> QueueSet
     let holds_dead_letters = address.kind == Kind::Queue && config.is_dead_letter_queue(name);
     let mut settings = config.queue(name, holds_dead_letters);
     // A discard rule that was written for a pattern must not reach dead letters.
-    if holds_dead_letters
-        && settings.max_size.is_some()
-        && !config.declared_queues().any(|declared| declared == name)
-    {
+    if holds_dead_letters && settings.max_size.is_some() && !config.has_queue_entry(name) {
         settings.overflow = Overflow::Reject;
     }
     if address.temporary {

@@ -6,6 +6,7 @@
 //! the heads that come before the horizon.
 
 mod merge;
+mod pick;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use rustc_hash::FxHashMap;
 use super::store::{Draft, Store, missing};
 use super::time::earliest;
 use crate::journal::{
-    AddressId, Block, BlockId, Change, Head, Result, ScheduledBlock, Slot, Totals,
+    AddressId, Block, BlockId, Bounds, Change, Head, Result, ScheduledBlock, Slot, Totals,
 };
 use crate::message::{Millis, Record};
 
@@ -53,7 +54,7 @@ pub struct Schedule {
     merge: merge::Merge,
 }
 
-fn order(record: &Record) -> (Millis, u64) {
+pub fn order(record: &Record) -> (Millis, u64) {
     (record.due_at.unwrap_or(record.enqueued_at), record.id)
 }
 
@@ -61,7 +62,7 @@ fn name_of(record: &Record) -> Option<String> {
     record.named.then(|| record.message.schedule_id()).flatten()
 }
 
-fn slot_of(block: BlockId, index: u32, record: &Record) -> Slot {
+pub fn slot_of(block: BlockId, index: u32, record: &Record) -> Slot {
     Slot {
         block,
         index,
@@ -332,6 +333,12 @@ impl Schedule {
             merged,
             size,
             pending,
+            bounds: Bounds::of(
+                block
+                    .records()
+                    .iter()
+                    .map(|record| (order(record), record.repeats)),
+            ),
         })
         .changed = true;
         self.changed.push(id);

@@ -39,7 +39,7 @@ pub struct Flight {
 pub struct Consumer {
     pub(super) id: ConsumerId,
     pub(super) link: LinkKey,
-    selector: Option<Selector>,
+    pub(super) selector: Option<Selector>,
     pub(super) browses: bool,
     pub(super) presettled: bool,
     pub(super) loss_tolerant: bool,
@@ -48,9 +48,9 @@ pub struct Consumer {
     priority: i32,
 
     pub(super) next_tag: u64,
-    limit: u64,
+    pub(super) limit: u64,
     draining: bool,
-    drained: bool,
+    pub(super) drained: bool,
     transacted: bool,
     pub(super) unwritten: usize,
     pub(super) live: BTreeMap<u64, Flight>,

@@ -83,7 +83,8 @@ impl Subscription {
     }
 
     fn serves(&self, consumer: &Consumer) -> bool {
-        consumer.browses || self.active.is_none_or(|active| active == consumer.id)
+        consumer.browses
+            || !self.is_paused() && self.active.is_none_or(|active| active == consumer.id)
     }
 
     /// The next message for a consumer to look at, if it can take one.
@@ -212,6 +213,7 @@ impl Subscription {
         if consumer.browses {
             return Ok(());
         }
+        cx.meters.counters.delivered += 1;
         self.in_flight += 1;
         self.taken.insert(flight.place);
         self.delivered.insert(flight.place);

@@ -5,6 +5,7 @@
 
 mod consumer;
 mod dispatch;
+mod inspect;
 mod keys;
 mod retry;
 mod settle;
@@ -69,6 +70,8 @@ pub struct Subscription {
     /// When the subscription's own `delay` lets the next message go.
     delayed_until: Option<Millis>,
     pub saved_backlog: Option<u64>,
+    paused: bool,
+    address_paused: bool,
 }
 
 impl Subscription {
@@ -138,6 +141,8 @@ impl Subscription {
             next_retry: None,
             delayed_until: None,
             saved_backlog: None,
+            paused: false,
+            address_paused: false,
         })
     }
 
@@ -168,7 +173,7 @@ impl Subscription {
     }
 
     /// Whether it holds a message only because that has not been filtered yet.
-    fn turns_down(&self, place: Place, record: &Record) -> bool {
+    pub fn turns_down(&self, place: Place, record: &Record) -> bool {
         place < self.unfiltered_below && !self.wants(record)
     }
 

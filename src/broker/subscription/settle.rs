@@ -73,6 +73,7 @@ impl Subscription {
     }
 
     pub(super) fn accept(&mut self, cx: &mut Context, flight: &Flight) -> Result<()> {
+        cx.meters.counters.accepted += 1;
         if flight.lapsed {
             return self.remove(&mut cx.store, flight.place, flight.history.order_key);
         }
@@ -296,6 +297,7 @@ impl Subscription {
         error: Option<String>,
         expires_at: Option<Millis>,
     ) -> Result<()> {
+        cx.meters.gave_up(reason);
         let destination = match reason {
             DeadLetterReason::Expired => &self.settings.expiry_queue,
             DeadLetterReason::Rejected | DeadLetterReason::DeliveryLimit => {

@@ -1,5 +1,7 @@
 //! The broker on a real journal and a simulated clock.
 
+mod admin;
+mod admin_schedule;
 mod capacity;
 mod deduplication;
 mod keys;

@@ -8,6 +8,7 @@ use rusqlite::types::Value as Sql;
 use rusqlite::{Connection, OpenFlags};
 
 use super::*;
+use crate::broker::context::{Attempt, answer_to};
 use crate::broker::{Broker, Deadline, Mark, Now};
 use crate::config::Config;
 use crate::journal::sqlite;
@@ -103,6 +104,15 @@ impl Simulation {
         panic!("the broker never comes to rest");
     }
 
+    /// Runs `work` inside a turn, as the engine does a call.
+    pub fn call<T>(&mut self, work: impl FnOnce(&mut Broker) -> Attempt<T>) -> Result<T, Refusal> {
+        let broker = self.broker.as_mut().unwrap();
+        broker.begin_turn(self.now).unwrap();
+        let result = answer_to(work(broker)).unwrap();
+        self.run(Vec::new());
+        result
+    }
+
     /// Gives the commands that connections would answer with.
     pub fn turn(&mut self, commands: Vec<(ConnectionId, Command)>) -> Vec<(ConnectionId, Command)> {
         let broker = self.broker.as_mut().unwrap();
@@ -161,7 +171,7 @@ impl Simulation {
             Output::Detached { link, error } => {
                 self.inbox((connection, link)).detached = Some(error)
             }
-            Output::Confirmed { .. } => {}
+            Output::Confirmed { .. } | Output::Evicted => {}
             Output::Deliver(delivery) => {
                 if let Some((_, deliveries)) =
                     self.trace.as_mut().and_then(|trace| trace.last_mut())

@@ -4,6 +4,7 @@ pub mod backup;
 pub mod check;
 mod open;
 mod schedule_ids;
+mod search;
 mod tidy;
 mod wal;
 mod write;
@@ -13,6 +14,7 @@ use std::fs::File;
 use rusqlite::{Connection, OptionalExtension, Params, Row};
 
 pub use open::open;
+pub use search::SqliteSnapshot;
 pub use wal::WalFlusher;
 
 use super::*;
@@ -59,7 +61,25 @@ fn scheduled_block(row: &Row<'_>) -> rusqlite::Result<ScheduledBlock> {
         merged: row.get(2)?,
         size: row.get(3)?,
         pending: bits_at(row, 4)?,
+        bounds: Bounds {
+            last_due: row.get(7)?,
+            least_id: row.get(8)?,
+            greatest_id: row.get(9)?,
+            has_repeats: row.get(10)?,
+        },
     })
+}
+
+fn control(row: &Row<'_>) -> rusqlite::Result<(String, Control)> {
+    let settings = serde_json::from_str(row.get_ref(2)?.as_str()?)
+        .map_err(|error| rusqlite::types::FromSqlError::Other(error.into()))?;
+    let paused = row.get(1)?;
+    Ok((row.get(0)?, Control { paused, settings }))
+}
+
+fn checked_block(db: &Connection, id: BlockId) -> Result<Block> {
+    let block = read_block(db, id.0)?;
+    block.ok_or_else(|| JournalError::Damaged(format!("block {} fails its checksum", id.0)))
 }
 
 fn address(row: &Row<'_>) -> rusqlite::Result<(AddressRow, Totals)> {
@@ -186,6 +206,7 @@ impl Journal for SqliteJournal {
                 [],
                 scheduled_block,
             )?,
+            controls: self.rows("SELECT * FROM controls", [], control)?,
         })
     }
 
@@ -223,8 +244,7 @@ impl Journal for SqliteJournal {
     }
 
     fn block(&mut self, id: BlockId) -> Result<Block> {
-        let block = read_block(&self.db, id.0)?;
-        block.ok_or_else(|| JournalError::Damaged(format!("block {} fails its checksum", id.0)))
+        checked_block(&self.db, id)
     }
 
     fn ready_block(&mut self, address: AddressId, place: Place) -> Result<(Place, BlockId)> {
@@ -286,6 +306,15 @@ impl Journal for SqliteJournal {
             (address.0, from.due, from.message, limit),
             scheduled_block,
         )
+    }
+
+    fn scheduled_blocks_after(
+        &mut self,
+        after: BlockId,
+        filter: &BlockFilter,
+        limit: u32,
+    ) -> Result<Vec<(ScheduledBlock, bool)>> {
+        search::blocks_after(&self.db, after, filter, limit)
     }
 
     fn schedule_id(&mut self, address: AddressId, name: &str) -> Result<Option<Slot>> {

@@ -74,15 +74,22 @@ self.ids.forget(address);
                 self.execute("DELETE FROM histories WHERE cursor = ? AND place = ?", [id.0, place])
             }
             Change::PutScheduled(row) => self.execute(
-                "INSERT INTO scheduled_blocks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+                "INSERT INTO scheduled_blocks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
                  ON CONFLICT DO UPDATE SET pending = ?5, due = ?6, message = ?7",
-                (row.head.block.0, row.address.0, row.merged, row.size, bits(row.pending), row.head.due, row.head.message),
+                (row.head.block.0, row.address.0, row.merged, row.size, bits(row.pending), row.head.due, row.head.message,
+                 row.bounds.last_due, row.bounds.least_id, row.bounds.greatest_id, row.bounds.has_repeats),
             ),
             Change::DropScheduled(block) => {
                 self.execute("DELETE FROM scheduled_blocks WHERE block = ?", [block.0])?;
                 self.execute("DELETE FROM blocks WHERE id = ?", [block.0])
             }
 Change::ScheduleId(address, name, slot) => { self.ids.set(address, name, slot); Ok(0) }
+            Change::Control(address, Some(control)) => self.execute(
+                "INSERT OR REPLACE INTO controls VALUES (?, ?, ?)",
+                (address, control.paused, serde_json::to_string(&control.settings).map_err(damaged)?),
+            ),
+            Change::Control(address, None) => self.execute("DELETE FROM controls WHERE address = ?", [address]),
+            Change::Probe => self.begin().map(|()| 0),
             Change::LastSequence(address, name, sequence) => {
                 self.execute("INSERT OR REPLACE INTO producers VALUES (?, ?, ?)", (address.0, name, bits(sequence)))
             }

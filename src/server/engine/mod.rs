@@ -4,10 +4,13 @@ mod call;
 mod clock;
 mod syncer;
 
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Instant;
 
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use rustc_hash::FxHashMap;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{OwnedSemaphorePermit, watch};
@@ -26,7 +29,7 @@ const COMMANDS_PER_TURN: usize = 4096;
 const FEW_COMMANDS: usize = 8;
 
 enum Event {
-    Connected(ConnectionId, UnboundedSender<Vec<Output>>),
+    Connected(ConnectionId, SocketAddr, UnboundedSender<Vec<Output>>),
     /// The permit is held until the commands are in the journal.
     Commands(ConnectionId, Vec<Command>, Option<OwnedSemaphorePermit>),
     Call(call::Call),
@@ -39,13 +42,15 @@ enum Event {
 pub struct Handle {
     events: mpsc::Sender<Event>,
     connections: Arc<AtomicU64>,
+    /// Seconds from the start of each turn that needs a sync to the end of that sync.
+    pub commit_latency: Histogram,
 }
 
 impl Handle {
-    pub fn connect(&self) -> (ConnectionId, UnboundedReceiver<Vec<Output>>) {
+    pub fn connect(&self, peer: SocketAddr) -> (ConnectionId, UnboundedReceiver<Vec<Output>>) {
         let id = ConnectionId(self.connections.fetch_add(1, Ordering::Relaxed));
         let (sender, receiver) = unbounded_channel();
-        self.send(Event::Connected(id, sender));
+        self.send(Event::Connected(id, peer, sender));
         (id, receiver)
     }
 
@@ -77,6 +82,7 @@ impl Engine {
         let handle = Handle {
             events,
             connections: Arc::default(),
+            commit_latency: Histogram::new(exponential_buckets(0.000_125, 2.0, 16)),
         };
         let wake = {
             let handle = handle.clone();
@@ -89,6 +95,7 @@ impl Engine {
             syncer: Syncer::start(Box::new(flusher), wake).map_err(JournalError::Start)?,
             clock,
             inbox,
+            commit_latency: handle.commit_latency.clone(),
             connections: FxHashMap::default(),
         };
         let (is_running, running) = watch::channel(());
@@ -135,6 +142,7 @@ struct Driver {
     syncer: Syncer,
     clock: Clock,
     inbox: mpsc::Receiver<Event>,
+    commit_latency: Histogram,
     /// Each with the last turn whose outputs for it went by way of the syncer.
     connections: FxHashMap<ConnectionId, (UnboundedSender<Vec<Output>>, Mark)>,
 }
@@ -198,11 +206,13 @@ impl Driver {
     }
 
     fn take_turn(&mut self, events: Vec<Event>) -> Result<(Release, Deadline)> {
+        let began = Instant::now();
         self.broker.begin_turn(self.clock.now())?;
         let (mut permits, mut answers) = (Vec::new(), Vec::new());
         for event in events {
             match event {
-                Event::Connected(id, sender) => {
+                Event::Connected(id, peer, sender) => {
+                    self.broker.note_peer(id, peer);
                     drop(self.connections.insert(id, (sender, Mark::default())))
                 }
                 Event::Commands(id, commands, permit) => {
@@ -219,6 +229,12 @@ impl Driver {
             }
         }
         let turn = self.broker.end_turn()?;
+        if turn.must_sync {
+            let latency = self.commit_latency.clone();
+            answers.push(Box::new(move || {
+                latency.observe(began.elapsed().as_secs_f64())
+            }));
+        }
         let outputs = turn
             .mail
             .into_iter()

@@ -1,0 +1,71 @@
+//! Finds out whether the journal can commit, by having it do so.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
+
+use super::Shared;
+use crate::api::Health;
+use crate::broker::Broker;
+use crate::server::engine::{Handle, Stopped};
+
+/// A commit that takes longer than this counts as stuck.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// How long one commit answers for, so that asking often costs no more.
+const VALIDITY: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+struct Trial {
+    began: Instant,
+    outcome: watch::Receiver<Option<Result<(), Stopped>>>,
+}
+
+/// At most one trial is under way.
+#[derive(Default)]
+pub struct Probe(Mutex<Option<Trial>>);
+
+impl Probe {
+    fn trial(&self, engine: &Handle) -> Trial {
+        let mut latest = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        latest
+            .take_if(|trial| trial.outcome.borrow().is_some() && trial.began.elapsed() > VALIDITY);
+        let trial = latest.get_or_insert_with(|| {
+            let ((report, outcome), engine) = (watch::channel(None), engine.clone());
+            tokio::spawn(
+                async move { report.send(Some(engine.call(Broker::probe_journal).await)) },
+            );
+            Trial {
+                began: Instant::now(),
+                outcome,
+            }
+        });
+        trial.clone()
+    }
+}
+
+/// Says whether the journal can commit. It needs no login.
+#[utoipa::path(get, path = "/healthz", responses((status = OK, body = Health), (status = SERVICE_UNAVAILABLE, body = Health)))]
+pub async fn check(State(admin): Shared) -> (StatusCode, Json<Health>) {
+    let Trial { began, mut outcome } = admin.probe.trial(&admin.engine);
+    drop(timeout_at(began + PATIENCE, outcome.wait_for(Option::is_some)).await);
+    let error = match *outcome.borrow() {
+        Some(Ok(())) => None,
+        Some(Err(stopped)) => Some(stopped.to_string()),
+        None => Some(format!(
+            "the journal has not committed for {} s; its disk may be stuck, or another program may hold its write lock",
+            began.elapsed().as_secs()
+        )),
+    };
+    let healthy = error.is_none();
+    let status = if healthy {
+        StatusCode::OK
+    } else {
+        StatusCode::SERVICE_UNAVAILABLE
+    };
+    (status, Json(Health { healthy, error }))
+}

@@ -1,0 +1,77 @@
+//! What only operators do to an address.
+
+use super::Address;
+use crate::broker::store::Store;
+use crate::journal::{Place, Result, SubscriptionId};
+use crate::message::Record;
+
+impl Address {
+    pub fn is_paused(&self) -> bool {
+        self.paused
+    }
+
+    pub fn pause(&mut self, paused: bool) {
+        self.paused = paused;
+        for subscription in &mut self.subscriptions {
+            subscription.pause_with_address(paused);
+        }
+    }
+
+    /// Whether a topic would keep a message that fell due now, or pass it on.
+    pub fn has_audience(&self) -> bool {
+        self.retains() || !self.subscriptions.is_empty() || !self.listeners.is_empty()
+    }
+
+    /// Whether a later subscription could replay what is appended.
+    pub fn is_replayable(&self) -> bool {
+        self.retains()
+    }
+
+    /// Makes a message ready for one of a topic's subscriptions alone.
+    pub fn append_for(
+        &mut self,
+        store: &mut Store,
+        only: SubscriptionId,
+        record: Record,
+    ) -> Result<()> {
+        let expiry = self
+            .subscription(only)
+            .and_then(|subscription| subscription.expiry_of(&record));
+        let place = self.log.append(store, 0, record, expiry)?;
+        self.appended = true;
+        let mut others = self
+            .subscriptions
+            .iter_mut()
+            .filter(|other| other.row.id != only);
+        others.try_for_each(|other| other.remove(store, place, None))
+    }
+
+    /// Removes a message from one subscription or from all. Says whether any still had it.
+    pub fn withdraw(
+        &mut self,
+        store: &mut Store,
+        only: Option<SubscriptionId>,
+        place: Place,
+    ) -> Result<bool> {
+        let mut found = false;
+        for subscription in &mut self.subscriptions {
+            if only.is_none_or(|only| only == subscription.row.id)
+                && !subscription.settled.contains(place)
+            {
+                subscription.discard(store, &self.log, place)?;
+                found = true;
+            }
+        }
+        Ok(found)
+    }
+
+    /// Stops retaining the messages up to `place`. Says whether that one was retained.
+    pub fn forget_retained(&mut self, place: Place) -> bool {
+        let is_retained = self.retains() && place >= self.keep_from;
+        if is_retained {
+            self.log.unwanted.insert_range(self.keep_from..place + 1);
+            self.keep_from = place + 1;
+        }
+        is_retained
+    }
+}

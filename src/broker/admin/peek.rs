@@ -1,0 +1,140 @@
+//! Walks over ready messages in the order of delivery, and leaves them where they are.
+
+use std::ops::Range;
+
+use super::filter::Filter;
+use super::view::Showing;
+use super::{Attempt, Found, Target, page_size, read_cursor};
+use crate::api::{MessageFilter, MessageInfo, MessageState, Page, PeekQuery};
+use crate::broker::Broker;
+use crate::broker::context::Budget;
+use crate::journal::{History, Place};
+use crate::message::Record;
+
+const SLICE: Budget = Budget(2048);
+/// A search gives what it has after this many slices.
+const MAX_SLICES: usize = 100;
+
+/// The places that held messages when a walk began, and that it has yet to pass.
+pub struct Walk {
+    pub(super) target: Target,
+    lanes: Vec<Range<Place>>,
+    from: Place,
+}
+
+pub struct Sighting {
+    pub place: Place,
+    pub record: Record,
+    pub state: MessageState,
+    pub history: History,
+    /// The subscription's selector has yet to pass it over.
+    pub is_unwanted: bool,
+}
+
+impl Walk {
+    pub(super) fn new(found: Found<'_>, from: Place) -> Self {
+        Self {
+            target: found.target(),
+            lanes: found.address.log.lanes().collect(),
+            from,
+        }
+    }
+
+    fn upcoming(&self, found: Found<'_>) -> Option<Place> {
+        let gone = found
+            .reader()
+            .map_or(&found.address.log.released, |reader| &reader.settled);
+        self.lanes.iter().find_map(|lane| {
+            Some(gone.next_absent(lane.start.max(self.from))).filter(|place| *place < lane.end)
+        })
+    }
+
+    pub fn next(&mut self, broker: &mut Broker) -> Attempt<Option<Sighting>> {
+        let found = Found::in_directory(&broker.directory, self.target)?;
+        let Some(place) = self.upcoming(found) else {
+            return Ok(None);
+        };
+        self.from = place + 1;
+        let store = &mut broker.cx.store;
+        let (state, history) = match found.reader() {
+            Some(reader) => reader.state_of(store, place)?,
+            None => (MessageState::Ready, History::default()),
+        };
+        let record = found.address.log.get(store, place)?.clone();
+        Ok(Some(Sighting {
+            is_unwanted: found
+                .reader()
+                .is_some_and(|reader| reader.turns_down(place, &record)),
+            place,
+            record,
+            state,
+            history,
+        }))
+    }
+}
+
+/// A page of ready messages that is being put together.
+pub struct Peek {
+    walk: Walk,
+    filter: Filter,
+    showing: Showing,
+    slices: usize,
+    has_more: bool,
+}
+
+impl Peek {
+    pub fn new(broker: &Broker, query: PeekQuery) -> Attempt<Self> {
+        let from = read_cursor::<String, Place>(query.cursor.as_deref())?;
+        Ok(Self {
+            walk: Walk::new(
+                broker.locate(&query.address)?,
+                from.map_or(0, |(_, place)| place),
+            ),
+            filter: Filter::of_ready(MessageFilter {
+                ids: query.id.map(|id| vec![id]),
+                key: query.key,
+                selector: query.selector,
+                limit: None,
+            })?,
+            showing: Showing::new(page_size(query.limit)?, query.max_body),
+            slices: 0,
+            has_more: true,
+        })
+    }
+
+    pub fn is_complete(&self) -> bool {
+        !self.has_more || self.showing.is_full() || self.slices >= MAX_SLICES
+    }
+
+    pub fn advance(&mut self, broker: &mut Broker) -> Attempt<()> {
+        let address = broker.found(self.walk.target)?.full_name();
+        let mut budget = SLICE;
+        self.slices += 1;
+        while !budget.is_spent()
+            && !self.showing.is_full()
+            && let Some(seen) = self.walk.next(broker)?
+        {
+            budget.spend(seen.record.message.size());
+            if !seen.is_unwanted
+                && self
+                    .filter
+                    .matches(&seen.record, seen.history.delivery_count)
+            {
+                self.showing
+                    .add(address.clone(), &seen.record, seen.state, seen.history);
+            }
+        }
+        self.has_more = self
+            .walk
+            .upcoming(broker.found(self.walk.target)?)
+            .is_some();
+        Ok(())
+    }
+
+    pub fn into_page(self) -> Page<MessageInfo> {
+        Page {
+            items: self.showing.items,
+            next: self.has_more.then(|| format!("from:{}", self.walk.from)),
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Purges, moves and redrives ready messages. A message leaves in the commit that stores its copy.
+
+use super::filter::Filter;
+use super::peek::{Sighting, Walk};
+use super::work::Tally;
+use super::{Attempt, Found, Target, answer_to, full_name, view};
+use crate::api::MessageState;
+use crate::broker::Broker;
+use crate::broker::context::{Budget, refuse};
+use crate::broker::intake::{full, still_there};
+use crate::broker::naming::{Name, checked};
+use crate::message::{Condition, Kind, Record};
+
+const SLICE: Budget = Budget(1024);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ReadyAction {
+    Purge,
+    Move(Target),
+    Redrive,
+}
+
+pub(super) struct ReadyWork {
+    walk: Walk,
+    /// It follows other work, and must also see the messages that fall due until then.
+    waits: bool,
+    filter: Filter,
+    action: ReadyAction,
+}
+
+impl ReadyWork {
+    pub fn new(found: Found<'_>, filter: Filter, action: ReadyAction, waits: bool) -> Self {
+        Self {
+            walk: Walk::new(found, 0),
+            waits,
+            filter,
+            action,
+        }
+    }
+
+    /// Says whether it has finished.
+    pub fn advance(&mut self, broker: &mut Broker, tally: &mut Tally) -> Attempt<bool> {
+        if std::mem::take(&mut self.waits) {
+            self.walk = Walk::new(broker.found(self.walk.target)?, 0);
+        }
+        let mut budget = SLICE;
+        while !budget.is_spent() && !tally.has_enough() {
+            let Some(seen) = self.walk.next(broker)? else {
+                return Ok(true);
+            };
+            budget.spend(seen.record.message.size());
+            tally.job.examined += 1;
+            if (!seen.is_unwanted || self.action == ReadyAction::Purge)
+                && seen.record.id < tally.first_new_id
+                && self
+                    .filter
+                    .matches(&seen.record, seen.history.delivery_count)
+            {
+                self.act(broker, seen, tally)?;
+            }
+        }
+        Ok(false)
+    }
+
+    fn act(&self, broker: &mut Broker, seen: Sighting, tally: &mut Tally) -> Attempt<()> {
+        let from = self.walk.target;
+        if self.action != ReadyAction::Purge {
+            match answer_to(self.destination(broker, &seen))? {
+                Ok(to) => self.copy(broker, seen.record, to)?,
+                Err(refusal) => {
+                    tally.leave(seen.record.id, &refusal);
+                    return Ok(());
+                }
+            }
+        }
+        let address = still_there(&mut broker.directory, from.address)?;
+        let was_held = address.withdraw(&mut broker.cx.store, from.subscription, seen.place)?;
+        // What is retained must have no gaps, so only a purge of everything reaches it.
+        let was_retained = from.subscription.is_none()
+            && self.filter.takes_all()
+            && address.forget_retained(seen.place);
+        tally.job.affected += u64::from(was_held || was_retained);
+        Ok(())
+    }
+
+    /// Where a message is to go, or why it cannot.
+    fn destination(&self, broker: &mut Broker, seen: &Sighting) -> Attempt<Target> {
+        if seen.state == MessageState::Unsettled {
+            return refuse(Condition::ResourceLocked, "it is with a consumer");
+        }
+        let target = match self.action {
+            ReadyAction::Move(target) => target,
+            _ => origin(broker, &seen.record)?,
+        };
+        let found = broker.found(target)?;
+        let problem = if target == self.walk.target {
+            "is where it is"
+        } else if found
+            .address
+            .max_message_size()
+            .is_some_and(|limit| seen.record.message.size() > limit)
+        {
+            "has a max_message_size that is too small for it"
+        } else if found.subscription.is_some() && found.address.is_replayable() {
+            "is on a topic that retains messages, where others could replay it; move it to a queue"
+        } else if found
+            .subscription
+            .is_some_and(|own| !own.wants(&seen.record))
+        {
+            "has a selector that does not take it"
+        } else if found.reader().is_none() && !found.address.has_audience() {
+            "has no subscription, and would drop it"
+        } else {
+            return Ok(target);
+        };
+        refuse(
+            Condition::IllegalState,
+            format!("{:?} {problem}", found.name()),
+        )
+    }
+
+    fn copy(&self, broker: &mut Broker, record: Record, to: Target) -> Attempt<()> {
+        let record = Record {
+            enqueued_at: broker.cx.now.wall,
+            due_at: None,
+            origin: None,
+            message: match self.action {
+                ReadyAction::Redrive => record.message.revived(),
+                _ => record.message,
+            },
+            ..record
+        };
+        let address = still_there(&mut broker.directory, to.address)?;
+        if address.shortage(1).is_some() {
+            return full(address);
+        }
+        match to.subscription {
+            Some(only) => Ok(address.append_for(&mut broker.cx.store, only, record)?),
+            None => Ok(broker.relay(to.address, record)?),
+        }
+    }
+}
+
+/// The queue or subscription that gave a dead letter up.
+fn origin(broker: &mut Broker, record: &Record) -> Attempt<Target> {
+    let letter = view::dead_letter(&record.message);
+    let Some((address, queue)) =
+        letter.and_then(|letter| letter.original_address.zip(letter.original_queue))
+    else {
+        return refuse(Condition::InvalidField, "it is not a dead letter");
+    };
+    if address != queue {
+        return broker
+            .locate(&full_name(Kind::Topic, &queue))
+            .map(Found::target);
+    }
+    // A queue that was left empty may have been deleted for lack of use.
+    checked(&address)?;
+    let address = broker.find_or_create(&Name {
+        kind: Kind::Queue,
+        address,
+        subscription: None,
+    })?;
+    Ok(Target {
+        address,
+        subscription: None,
+    })
+}

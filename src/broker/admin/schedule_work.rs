@@ -1,0 +1,264 @@
+//! Cancels and reschedules scheduled messages.
+//!
+//! Blocks are visited in the order of their ids. A merge or a repeat's next tick only ever
+//! puts a message in a newer block, so none can slip behind the walk.
+
+use super::Attempt;
+use super::filter::Filter;
+use super::work::Tally;
+use crate::api::Reschedule;
+use crate::broker::Broker;
+use crate::broker::context::{Budget, refuse};
+use crate::broker::intake::still_there;
+use crate::broker::place_set::{PlaceSet, places_in};
+use crate::broker::routing::with_expiry_moved;
+use crate::broker::schedule::{order, slot_of};
+use crate::broker::store::missing;
+use crate::journal::{AddressId, BlockId, Result, Slot};
+use crate::message::{Condition, Millis, Record, Refusal};
+
+const SLICE: Budget = Budget(1024);
+const ROWS_PER_READ: u32 = 32;
+
+#[derive(Clone, Copy)]
+pub(super) enum NewTime {
+    /// A time that has passed means now.
+    At(Millis),
+    Shift(Millis),
+}
+
+impl NewTime {
+    pub fn of(broker: &Broker, request: &Reschedule) -> Attempt<Self> {
+        let at = match (request.at, request.after, request.shift) {
+            (Some(at), None, None) => at.0,
+            (None, Some(after), None) => broker.cx.now.after(after.0).unwrap_or(0),
+            (None, None, Some(shift)) => return Ok(Self::Shift(shift)),
+            _ => {
+                return refuse(
+                    Condition::InvalidField,
+                    "give exactly one of `at`, `after` and `shift`",
+                );
+            }
+        };
+        Ok(Self::At(within_max_delay(broker, at)?))
+    }
+
+    /// The record as it would be at the new time.
+    fn apply(self, broker: &Broker, record: &Record) -> std::result::Result<Record, Refusal> {
+        let (old, _) = order(record);
+        let wanted = match self {
+            Self::At(at) => at,
+            Self::Shift(by) => old.saturating_add(by),
+        };
+        let due = within_max_delay(broker, wanted.max(broker.cx.now.wall))?;
+        let record = Record {
+            due_at: Some(due),
+            named: false,
+            ..record.clone()
+        };
+        // A lifetime counts from the due time, and so does each tick's. An absolute expiry stays.
+        match record.message.sections().absolute_expiry() {
+            Some(expiry) if !record.repeats && expiry < due => Err(Refusal::invalid_field(
+                "its absolute-expiry-time is before the new time",
+            )),
+            Some(_) if !record.repeats => Ok(record),
+            _ => Ok(with_expiry_moved(record, due.saturating_sub(old))),
+        }
+    }
+}
+
+fn within_max_delay(broker: &Broker, due: Millis) -> std::result::Result<Millis, Refusal> {
+    let delay = due.saturating_sub(broker.cx.now.wall);
+    crate::message::check_delay("the new time", delay, broker.config.limits.max_delay).map(|()| due)
+}
+
+pub(super) struct Pick {
+    pub address: AddressId,
+    slot: Slot,
+    pub record: Record,
+}
+
+pub(super) struct ScheduleWork {
+    address: Option<AddressId>,
+    name: Option<String>,
+    filter: Filter,
+    /// `None` cancels.
+    time: Option<NewTime>,
+    after: BlockId,
+    /// The ids at each address that have been dealt with, and that the walk may meet again.
+    done: rustc_hash::FxHashMap<AddressId, PlaceSet>,
+}
+
+impl ScheduleWork {
+    pub fn new(
+        address: Option<AddressId>,
+        name: Option<String>,
+        filter: Filter,
+        time: Option<NewTime>,
+    ) -> Self {
+        Self {
+            address,
+            name,
+            filter,
+            time,
+            after: BlockId(0),
+            done: Default::default(),
+        }
+    }
+
+    /// Says whether it has finished.
+    pub fn advance(&mut self, broker: &mut Broker, tally: &mut Tally) -> Attempt<bool> {
+        broker.flush_schedules()?;
+        let (mut picks, finished) = match &self.name {
+            Some(name) => {
+                let mut named = broker.named_messages(self.address, name)?;
+                tally.job.examined += named.len() as u64;
+                named.retain(|pick| self.filter.matches(&pick.record, 0));
+                (named, true)
+            }
+            None => self.search(broker, tally)?,
+        };
+        picks.sort_by_key(|pick| order(&pick.record));
+        for pick in picks {
+            if !tally.has_enough() {
+                self.act(broker, pick, tally)?;
+            }
+        }
+        Ok(finished)
+    }
+
+    /// Gives the next matches, and whether they are the last.
+    fn search(&mut self, broker: &mut Broker, tally: &mut Tally) -> Result<(Vec<Pick>, bool)> {
+        let (store, blocks) = (&mut broker.cx.store, self.filter.blocks(self.address));
+        let (mut picks, mut budget) = (Vec::new(), SLICE);
+        loop {
+            let rows = store
+                .journal
+                .scheduled_blocks_after(self.after, &blocks, ROWS_PER_READ)?;
+            if rows.is_empty() {
+                return Ok((picks, true));
+            }
+            for (row, passes) in rows {
+                if budget.is_spent() {
+                    return Ok((picks, false));
+                }
+                budget.spend(0);
+                self.after = row.head.block;
+                let is_old = row.bounds.least_id < tally.first_new_id;
+                if is_old && self.address.is_none_or(|address| address == row.address) {
+                    tally.job.examined += u64::from(row.pending.count_ones());
+                }
+                let Some(address) = broker
+                    .directory
+                    .get(row.address)
+                    .filter(|_| passes && (is_old || row.bounds.has_repeats))
+                else {
+                    continue;
+                };
+                let block = address.schedule.read_block(store, self.after)?;
+                block
+                    .records()
+                    .iter()
+                    .for_each(|record| budget.spend(record.message.size()));
+                for index in places_in(0, row.pending).map(|index| index as usize) {
+                    let record = block
+                        .records()
+                        .get(index)
+                        .ok_or_else(|| missing(self.after))?;
+                    if self.wants(row.address, record, tally) {
+                        let slot = slot_of(self.after, index as u32, record);
+                        picks.push(Pick {
+                            address: row.address,
+                            slot,
+                            record: record.clone(),
+                        });
+                    }
+                }
+            }
+        }
+    }
+
+    fn wants(&self, address: AddressId, record: &Record, tally: &Tally) -> bool {
+        // Each tick has a new id, and a cancel must not be outrun by one.
+        let is_later_tick = record.repeats
+            && self.time.is_none()
+            && record.tick > 1
+            && record.enqueued_at <= tally.job.started_at.0;
+        (record.id < tally.first_new_id || is_later_tick)
+            && !self
+                .done
+                .get(&address)
+                .is_some_and(|done| done.contains(record.id))
+            && self.filter.matches(record, 0)
+    }
+
+    fn act(&mut self, broker: &mut Broker, pick: Pick, tally: &mut Tally) -> Attempt<()> {
+        let Pick {
+            address,
+            slot,
+            record,
+        } = pick;
+        let moved = self.time.map(|time| time.apply(broker, &record));
+        if moved.is_some() {
+            self.done.entry(address).or_default().insert(record.id);
+        }
+        let moved = match moved.transpose() {
+            Ok(moved) => moved,
+            Err(refusal) => {
+                tally.leave(record.id, &refusal);
+                return Ok(());
+            }
+        };
+        let schedule = &mut still_there(&mut broker.directory, address)?.schedule;
+        let (_, name) = schedule.take(&mut broker.cx.store, slot, record)?;
+        tally.job.affected += 1;
+        match moved {
+            Some(moved) => broker.enqueue(address, moved, name)?,
+            None => broker.cx.meters.counters.cancelled += 1,
+        }
+        Ok(())
+    }
+}
+
+impl Broker {
+    /// Has the journal's rows show what this turn has done so far.
+    pub(super) fn flush_schedules(&mut self) -> Result<()> {
+        for id in self.directory.busy().to_vec() {
+            if let Some(address) = self.directory.touch(id) {
+                address.schedule.flush(&mut self.cx.store)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// How many messages are scheduled at one address, or at all.
+    pub(super) fn scheduled_at(&self, only: Option<AddressId>) -> u64 {
+        let addresses = self
+            .directory
+            .addresses()
+            .filter(|address| only.is_none_or(|id| id == address.row.id));
+        addresses.map(|address| address.schedule.len()).sum()
+    }
+
+    /// What is pending under a schedule id at one address, or at each. Schedules must be flushed.
+    pub(super) fn named_messages(
+        &mut self,
+        only: Option<AddressId>,
+        name: &str,
+    ) -> Result<Vec<Pick>> {
+        let mut picks = Vec::new();
+        for address in self.directory.addresses() {
+            if only.is_none_or(|id| id == address.row.id)
+                && address.schedule.len() > 0
+                && let Some((slot, record)) = address.schedule.find(&mut self.cx.store, name)?
+            {
+                picks.push(Pick {
+                    address: address.row.id,
+                    slot,
+                    record,
+                });
+            }
+        }
+        Ok(picks)
+    }
+}
