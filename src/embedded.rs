@@ -17,12 +17,17 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
+use futures_util::FutureExt;
 use tempfile::TempDir;
 use tokio::sync::oneshot;
 
 use crate::config::{Config, ConfigError};
 use crate::server::{Server, ServerError};
+
+/// How long a stop waits for clients to answer. Those on the thread that stops it cannot.
+const GOODBYE: Duration = Duration::from_millis(100);
 
 /// Why an embedded broker did not start, or did not stop cleanly.
 #[derive(Debug, thiserror::Error)]
@@ -64,6 +69,7 @@ impl Builder {
         let mut config = Config::from_toml(&self.settings)?;
         let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
         (config.amqp.listen, config.http.listen) = (any_port, Some(any_port));
+        config.amqp.tls_listen = config.amqp.tls_listen.and(Some(any_port));
         let mut folder = None;
         config.journal.path = match self.journal {
             Some(path) => path,
@@ -115,10 +121,20 @@ impl Broker {
         format!("amqp://{}", self.address())
     }
 
+    /// The URL for AMQP over TLS, if the settings have `amqp.tls_listen`.
+    pub fn tls_url(&self) -> Option<String> {
+        Some(format!("amqps://{}", self.config.amqp.tls_listen?))
+    }
+
     /// The URL of the admin API and the console.
     pub fn http_url(&self) -> String {
         let address = self.config.http.listen.unwrap_or(self.address());
-        format!("http://{address}")
+        let scheme = if self.config.http.tls {
+            "https"
+        } else {
+            "http"
+        };
+        format!("{scheme}://{address}")
     }
 
     pub fn journal_path(&self) -> &Path {
@@ -142,8 +158,14 @@ impl Broker {
         let (bound, addresses) = mpsc::channel();
         let serve = async move {
             let server = Server::start(config).await?;
-            let _ = bound.send((server.local_addr(), server.http_addr()));
-            Ok(server.run_until(stopped).await?)
+            let _ = bound.send((server.local_addr(), server.tls_addr(), server.http_addr()));
+            let stopped = stopped.shared();
+            let out_of_patience = stopped.clone().then(|_| tokio::time::sleep(GOODBYE));
+            // A server that is dropped still syncs and closes its journal.
+            tokio::select! {
+                result = server.run_until(stopped) => Ok(result?),
+                () = out_of_patience => Ok(()),
+            }
         };
         let thread = thread::Builder::new().name("duemq".into()).spawn(|| {
             let mut runtime = tokio::runtime::Builder::new_current_thread();
@@ -151,7 +173,10 @@ impl Broker {
         })?;
         self.running = Some(Running { stop, thread });
         match addresses.recv() {
-            Ok(addresses) => (self.config.amqp.listen, self.config.http.listen) = addresses,
+            Ok(addresses) => {
+                let Config { amqp, http, .. } = &mut self.config;
+                (amqp.listen, amqp.tls_listen, http.listen) = addresses;
+            }
             Err(_) => self.stop()?,
         }
         Ok(())

@@ -73,9 +73,11 @@ def parse_options() -> argparse.Namespace:
 
 def build() -> Path:
     print("building DueMQ", file=sys.stderr)
-    command = ["cargo", "build", "--release", "--bin", "duemq", "--message-format=json"]
+    targets = ["--bin", "duemq", "--example", "client_rate"]
+    command = ["cargo", "build", "--release", *targets, "--message-format=json"]
     events = map(json.loads, run(command, INSTALL_TIMEOUT_SECONDS, PROJECT).splitlines())
-    return next(Path(event["executable"]) for event in events if event.get("executable"))
+    programs = (Path(event["executable"]) for event in events if event.get("executable"))
+    return next(program for program in programs if program.name == "duemq")
 
 
 def measure(runner: Runner, rows: Sequence[Row]) -> None:

@@ -20,7 +20,7 @@ use uuid::Uuid;
 
 use super::endpoint::Endpoint;
 use super::error::Ended;
-use super::{Error, Result};
+use super::{Error, Result, external};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A broker that is silent for this long is gone.
@@ -209,6 +209,8 @@ impl Settings {
                     code: SaslCode::Auth,
                     ..
                 } => Error::Login,
+                // The broker does not offer the mechanism: it wants a password.
+                OpenError::NotImplemented(_) => Error::Login,
                 OpenError::Io(error) => self.unreachable(error),
                 other => self.unreachable(other),
             })?;
@@ -226,7 +228,7 @@ impl Settings {
         let endpoint = &self.endpoint;
         let socket = TcpStream::connect(&endpoint.authority).await?;
         socket.set_nodelay(true)?;
-        let stream = match &self.tls {
+        let mut stream = match &self.tls {
             None => coalesce(socket),
             Some(config) => {
                 let name = ServerName::try_from(endpoint.host.clone()).map_err(io::Error::other)?;
@@ -237,18 +239,18 @@ impl Settings {
                 )
             }
         };
-        let profile = match endpoint.login.clone() {
-            Some((username, password)) => SaslProfile::Plain { username, password },
-            None if self.has_certificate => SaslProfile::External,
-            None => SaslProfile::Anonymous,
-        };
-        fe2o3_amqp::Connection::builder()
+        let mut builder = fe2o3_amqp::Connection::builder()
             .container_id(format!("duemq-{}", Uuid::new_v4()))
             .hostname(endpoint.host.as_str())
-            .idle_time_out(IDLE_TIMEOUT_MILLIS)
-            .sasl_profile(profile)
-            .open_with_stream(stream)
-            .await
+            .idle_time_out(IDLE_TIMEOUT_MILLIS);
+        match endpoint.login.clone() {
+            Some((username, password)) => {
+                builder = builder.sasl_profile(SaslProfile::Plain { username, password })
+            }
+            None if self.has_certificate => external::log_in(&mut stream).await?,
+            None => builder = builder.sasl_profile(SaslProfile::Anonymous),
+        }
+        builder.open_with_stream(stream).await
     }
 }
 

@@ -11,6 +11,7 @@ mod delivery;
 pub(crate) mod endpoint;
 mod error;
 pub mod events;
+mod external;
 mod feed;
 mod listeners;
 mod message;

@@ -5,6 +5,7 @@ mod commands;
 mod events;
 mod queues;
 mod reconnection;
+mod security;
 mod sending;
 mod topics;
 

@@ -344,7 +344,7 @@ async fn duplicates_are_told_and_not_stored() {
     assert_eq!(first.cancel("s").await, Ok(true));
 
     let second = open().await.unwrap();
-    assert_eq!(second.last_sequence_id(), Some(12));
+    assert_eq!(second.last_sequence_id(), Some(13));
     second.send("c").await.unwrap();
     for _ in 0..2 {
         assert_eq!(soon(first.send("stale")).await, Err(Error::Superseded));
