@@ -141,3 +141,30 @@ fn websockets_count_towards_the_connection_limit() {
     expect!(second, Open);
     assert_eq!(second.closure(), "amqp:resource-limit-exceeded");
 }
+
+#[test]
+fn a_body_that_never_comes_is_not_waited_for() {
+    let broker = TestBroker::start("limits.idle_timeout = '200ms'");
+    let headers = "Host: localhost\r\nContent-Type: application/json\r\nContent-Length: 9";
+    let mut slow = socket(broker.http_address());
+    write!(
+        slow,
+        "POST /api/messages?address=q HTTP/1.1\r\n{headers}\r\n\r\n{{"
+    )
+    .unwrap();
+    let mut response = String::new();
+    slow.read_to_string(&mut response).unwrap();
+    assert!(response.starts_with("HTTP/1.1 400"), "{response}");
+}
+
+#[test]
+fn an_anonymous_client_is_asked_to_log_in_for_what_it_may_not_do() {
+    let users = user("shop", "") + "[[user]]\nname = 'anonymous'";
+    let broker = TestBroker::start(&format!("allow_anonymous = true\n{users}"));
+    assert_eq!(status(&broker, "/", &[]), 200);
+    assert_eq!(status(&broker, "/api/overview", &[]), 401);
+    assert_eq!(
+        status(&broker, "/api/overview", &[&basic("shop", "pohs")]),
+        403
+    );
+}

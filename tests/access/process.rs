@@ -1,43 +1,37 @@
 //! The binary: its signals, its log and its files.
 
-use std::fs;
-use std::io::{BufRead, BufReader, Lines, Write};
+use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::process::{Child, ChildStderr, Command, Output, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::support::process::{Exit, Process, command, wait_for};
 use crate::support::raw::Client;
 
-fn duemq(folder: &Path, arguments: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_duemq"));
-    command.args(arguments.split(' ')).current_dir(folder);
-    command.env_clear().stderr(Stdio::piped());
-    command
-}
-
 struct Serving {
-    child: Child,
-    log: Lines<BufReader<ChildStderr>>,
+    process: Process,
+    /// How much of the log has been looked at.
+    seen: usize,
 }
 
 impl Serving {
     fn start(folder: &Path) -> Self {
         let arguments = "serve --listen 127.0.0.1:0 --http-listen 127.0.0.1:0";
-        let mut child = duemq(folder, arguments).spawn().unwrap();
-        let log = BufReader::new(child.stderr.take().unwrap()).lines();
-        Self { child, log }
+        let process = Process::start(folder, arguments);
+        Self { process, seen: 0 }
     }
 
-    /// The rest of the next line that has `text`. No line on the way may have a secret.
+    /// The rest of the next line that has `text`. No line may have a secret.
     fn logged(&mut self, text: &str) -> String {
-        let lines = self.log.by_ref().map(Result::unwrap);
-        let mut lines = lines.inspect(|line| assert!(!line.contains("s3cret"), "{line}"));
-        lines
-            .find_map(|line| Some(line.split_once(text)?.1.into()))
-            .unwrap()
+        wait_for(|| {
+            let log = fs::read_to_string(&self.process.stderr).unwrap();
+            assert!(!log.contains("s3cret"), "{log}");
+            let (rest, later) = log[self.seen..].split_once(text)?.1.split_once('\n')?;
+            self.seen = log.len() - later.len();
+            Some(rest.into())
+        })
     }
 
     fn address(&mut self, scheme: &str) -> SocketAddr {
@@ -47,32 +41,16 @@ impl Serving {
     }
 
     fn hang_up(&mut self) -> String {
-        kill_process(Pid::from_child(&self.child), Signal::HUP).unwrap();
+        kill_process(Pid::from_child(&self.process.child), Signal::HUP).unwrap();
         self.logged(" settings")
     }
 }
 
-impl Drop for Serving {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
-}
-
-fn hash(input: &str) -> Output {
-    let mut command = duemq(Path::new("."), "user hash");
-    let mut child = command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
-    child
-        .stdin
-        .take()
-        .unwrap()
-        .write_all(input.as_bytes())
-        .unwrap();
-    child.wait_with_output().unwrap()
+fn hash(input: &str) -> Exit {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("input");
+    fs::write(&file, input).unwrap();
+    Process::spawn(command(folder.path(), "user hash").stdin(File::open(file).unwrap())).wait()
 }
 
 #[test]
@@ -85,7 +63,7 @@ fn sighup_takes_a_good_file_and_outlasts_a_bad_or_missing_one() {
     let address = broker.address("amqp");
     let accepts = |name, password| Client::dial(address).try_password(name, password);
 
-    let hash = String::from_utf8(hash("s3cret two\n").stdout).unwrap();
+    let hash = hash("s3cret two\n").output();
     write(&format!(
         "password_hash = '{}'\n[limits]\nmax_links = 5",
         hash.trim()
@@ -107,8 +85,7 @@ fn sighup_takes_a_good_file_and_outlasts_a_bad_or_missing_one() {
 #[test]
 fn only_one_line_is_hashed() {
     for input in ["", "\n", "a\nb\n"] {
-        let output = hash(input);
-        assert!(!output.status.success() && output.stdout.is_empty());
+        hash(input).fails_with("one line");
     }
 }
 
@@ -117,14 +94,11 @@ fn a_taken_http_port_gets_one_sentence_that_names_the_flag() {
     let folder = tempfile::tempdir().unwrap();
     let mut first = Serving::start(folder.path());
     let taken = first.address("http").to_string();
-    let mut second = duemq(folder.path(), "serve --listen 127.0.0.1:0");
-    let output = second.env("DUEMQ_HTTP__LISTEN", &taken).output().unwrap();
-    let error = String::from_utf8(output.stderr).unwrap();
-    assert!(
-        error.contains(&taken) && error.contains("--http-listen"),
-        "{error}"
-    );
-    assert_eq!((output.status.code(), error.lines().count()), (Some(1), 1));
+    let mut second = command(folder.path(), "serve --listen 127.0.0.1:0");
+    let exit = Process::spawn(second.env("DUEMQ_HTTP__LISTEN", &taken)).wait();
+    exit.fails_with(&taken);
+    exit.fails_with("--http-listen");
+    assert_eq!(exit.stderr.lines().count(), 1);
 }
 
 #[test]

@@ -4,7 +4,9 @@ use std::pin::pin;
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::Body;
 use axum::http::Request;
+use futures_util::{StreamExt, stream};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -13,7 +15,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::access::Caller;
 use crate::server::peer::FAREWELL;
@@ -43,6 +45,7 @@ async fn exchange(
     let router = TowerToHyperService::new(router);
     let service = service_fn(move |mut request: Request<Incoming>| {
         request.extensions_mut().insert(caller.clone());
+        let request = request.map(|body| within(limits.idle_time(), body));
         let (response, working) = (router.call(request), working.clone());
         async move {
             working.send_replace(true);
@@ -70,6 +73,17 @@ async fn exchange(
             let _ = timeout(FAREWELL, connection).await;
         }
     }
+}
+
+/// A body that fails if it has not all come in time.
+fn within(patience: Duration, body: Incoming) -> Body {
+    let deadline = Instant::now() + patience;
+    let chunks = Body::new(body).into_data_stream();
+    Body::from_stream(stream::try_unfold(chunks, move |mut chunks| async move {
+        let chunk = timeout_at(deadline, chunks.next()).await;
+        let chunk = chunk.map_err(axum::Error::new)?.transpose()?;
+        Ok::<_, axum::Error>(chunk.map(|chunk| (chunk, chunks)))
+    }))
 }
 
 /// Resolves when no route has been at work for so long, as when the client does not read.

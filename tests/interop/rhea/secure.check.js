@@ -8,7 +8,7 @@ test("a user logs in over WebSocket and has only its rights", async (t) => {
   const client = new Client(t, {
     connection_details: rhea.websocket_connect(WebSocket)(process.env.BROKER_WEBSOCKET_URL, ["amqp"]),
     username: "shop",
-    password: "pässword",
+    password: "change-me",
   });
   const queue = unique("orders");
   const bodies = ["small", "x".repeat(3_000_000)];

@@ -34,7 +34,7 @@ class SecureCheck {
     }
 
     private static void useTheRightsOfShop(String url) throws Exception {
-        try (Connection connection = factory(url).createConnection("shop", "pässword")) {
+        try (Connection connection = factory(url).createConnection("shop", "change-me")) {
             connection.start();
             Session session = connection.createSession();
             Queue queue = session.createQueue("orders.jms");
