@@ -1,5 +1,6 @@
 //! The operator's commands, through the real binary, and the recipes in the manual.
 
+mod access;
 mod addresses;
 mod backup;
 mod check;

@@ -1,6 +1,8 @@
 //! Runs the SQL in docs/operations.md, as it is written there, beside a running broker.
 
 use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::net::TcpStream;
 
 use fe2o3_amqp_types::messaging::{ApplicationProperties, MessageAnnotations, Rejected};
 use rusqlite::types::ValueRef;
@@ -128,5 +130,20 @@ fn every_recipe_gives_the_right_answer() {
     assert!(recipes.keys().eq(expected.keys()), "{:?}", recipes.keys());
     for (title, sql) in recipes {
         assert_eq!(query(&db, sql), expected[title], "{title}");
+    }
+}
+
+#[test]
+fn every_metric_to_alert_on_exists() {
+    let operator = Operator::start("[[queue]]\nname = \"jobs\"");
+    let mut stream = TcpStream::connect(operator.broker.http_address()).unwrap();
+    stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+    let metrics = io::read_to_string(stream).unwrap();
+    let served: Vec<_> = metrics.split(['\n', ' ', '{']).collect();
+    let words = PAGE.split(|c: char| !c.is_alphanumeric() && c != '_');
+    let named: Vec<_> = words.filter(|word| word.starts_with("duemq_")).collect();
+    assert!(named.len() > 5);
+    for name in named {
+        assert!(served.contains(&name), "{name} is not in {metrics}");
     }
 }

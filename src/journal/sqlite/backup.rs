@@ -10,7 +10,7 @@ use rusqlite::backup::{Backup, StepResult};
 use tempfile::NamedTempFile;
 
 use super::PAGE_SIZE;
-use super::open::{lock, snapshot, with_suffix};
+use super::open::{lock, private_folder, snapshot, with_suffix};
 use crate::journal::JournalError;
 
 /// Each step is synced, so that the broker's own syncs never queue behind a long one.
@@ -60,7 +60,7 @@ pub fn restore(
     watcher: Watcher<'_>,
 ) -> Result<Option<PathBuf>, BackupError> {
     let source = snapshot(backup)?;
-    fs::create_dir_all(folder_of(journal)).map_err(writing(journal))?;
+    private_folder(folder_of(journal)).map_err(writing(journal))?;
     // The broker follows a link to its journal, and keeps the other files beside the real one.
     let path = fs::canonicalize(journal).unwrap_or_else(|_| journal.into());
     let _lock = lock(&path, journal)?;

@@ -66,10 +66,7 @@ fn try_open(given: &Path) -> std::result::Result<(SqliteJournal, WalFlusher), Bo
         .take_while(|folder| !folder.exists())
         .count();
     if let Some(folder) = absolute.parent() {
-        let mut builder = fs::DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        builder.recursive(true).create(folder)?;
+        private_folder(folder)?;
     }
     // Closing any handle to a database drops this process's SQLite locks on it,
     // so an existing file is not opened until it is known to be free.
@@ -147,6 +144,13 @@ fn is_blank(db: &Connection, given: &Path) -> Result<bool> {
         }
         _ => Err(JournalError::Foreign(given.into())),
     }
+}
+
+pub(super) fn private_folder(path: &Path) -> std::io::Result<()> {
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path)
 }
 
 /// SQLite gives the WAL the database's permissions.
