@@ -33,19 +33,23 @@ impl ClientError {
 pub struct BrokerOptions {
     #[command(flatten)]
     url: UrlOption,
-    /// With amqps:// in the URL, trust these certificates (PEM) in place of the system's
-    #[arg(long, help_heading = "Broker", value_name = "FILE", env = "DUEMQ_CA")]
+    #[command(flatten)]
+    tls: TlsOptions,
+}
+
+#[derive(clap::Args)]
+pub struct TlsOptions {
+    /// Over TLS, trust these certificates (PEM) in place of the system's
+    #[arg(long, global = true, help_heading = "Broker", value_name = "FILE")]
+    #[arg(env = "DUEMQ_CA")]
     ca: Option<PathBuf>,
     /// Log in with this client certificate (PEM)
-    #[arg(
-        long,
-        help_heading = "Broker",
-        value_name = "FILE",
-        requires = "cert_key"
-    )]
+    #[arg(long, global = true, help_heading = "Broker", value_name = "FILE")]
+    #[arg(requires = "cert_key")]
     cert: Option<PathBuf>,
     /// The certificate's private key (PEM)
-    #[arg(long, help_heading = "Broker", value_name = "FILE", requires = "cert")]
+    #[arg(long, global = true, help_heading = "Broker", value_name = "FILE")]
+    #[arg(requires = "cert")]
     cert_key: Option<PathBuf>,
 }
 
@@ -61,8 +65,8 @@ impl BrokerOptions {
             builder = builder.login(user, env::var("DUEMQ_PASSWORD").unwrap_or_default());
         }
         // DUEMQ_CA may be set for the admin API alone.
-        if endpoint.tls || self.cert.is_some() {
-            builder = builder.tls(self.tls()?);
+        if endpoint.tls || self.tls.cert.is_some() {
+            builder = builder.tls(self.tls.read()?);
         }
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         runtime
@@ -76,8 +80,10 @@ impl BrokerOptions {
                 result
             })
     }
+}
 
-    fn tls(&self) -> Result<Tls, ClientError> {
+impl TlsOptions {
+    pub fn read(&self) -> Result<Tls, ClientError> {
         let read = |path: &Path| fs::read(path).map_err(ClientError::unreadable(path));
         let mut tls = Tls::default();
         if let Some(ca) = &self.ca {

@@ -3,25 +3,27 @@
 use std::io;
 use std::path::PathBuf;
 
+use super::client::ClientError;
 use crate::client::admin::AdminError;
 use crate::config::ConfigError;
 use crate::journal::JournalError;
 use crate::journal::sqlite::backup::BackupError;
+use crate::server::tls::TlsError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error(transparent)]
-    Tls(#[from] crate::server::tls::TlsError),
+    Tls(#[from] TlsError),
     #[error(transparent)]
     Journal(#[from] JournalError),
     #[error(transparent)]
     Backup(#[from] BackupError),
     #[error(transparent)]
     Admin(#[from] AdminError),
-    #[error("cannot read {path:?}: {cause}")]
-    Unreadable { path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Client(#[from] ClientError),
     #[error("{0}")]
     NotFound(String),
     #[error("{0}")]

@@ -31,24 +31,31 @@ impl FromStr for Endpoint {
                 "the broker's URL must have the form amqp[s]://[USER:PASSWORD@]HOST[:PORT]",
             )
         };
-        let url = Url::parse(text).map_err(|_| malformed())?;
-        let tls = url.scheme() == "amqps";
-        // An unescaped `/`, `?` or `#` in a password would turn its start into the port.
-        let has_rest = url.path().len() > 1 || url.query().or(url.fragment()).is_some();
-        let host = url
-            .host_str()
-            .filter(|_| (tls || url.scheme() == "amqp") && !has_rest)
-            .ok_or_else(malformed)?;
+        let (url, tls) = parse_url(text, "amqp").ok_or_else(malformed)?;
+        let host = url.host_str().ok_or_else(malformed)?;
         let port = url.port().unwrap_or(if tls { TLS_PORT } else { PORT });
-        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         Ok(Self {
             authority: format!("{host}:{port}"),
             host: host.trim_matches(['[', ']']).to_owned(),
             tls,
-            login: (!url.username().is_empty())
-                .then(|| (decode(url.username()), decode(url.password().unwrap_or("")))),
+            login: login_in(&url),
         })
     }
+}
+
+/// Reads `scheme[s]://[USER:PASSWORD@]HOST[:PORT]`, and says whether it asks for TLS.
+pub(super) fn parse_url(text: &str, scheme: &str) -> Option<(Url, bool)> {
+    let url = Url::parse(text).ok()?;
+    let tls = url.scheme().strip_suffix('s') == Some(scheme);
+    // An unescaped `/`, `?` or `#` in a password would turn its start into the port.
+    let has_rest = url.path().len() > 1 || url.query().or(url.fragment()).is_some();
+    ((tls || url.scheme() == scheme) && !has_rest).then_some((url, tls))
+}
+
+pub(super) fn login_in(url: &Url) -> Option<(String, String)> {
+    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    (!url.username().is_empty())
+        .then(|| (decode(url.username()), decode(url.password().unwrap_or(""))))
 }
 
 impl fmt::Debug for Endpoint {

@@ -37,7 +37,7 @@ fn the_login_comes_from_the_url_or_else_the_environment() {
 }
 
 #[test]
-fn tls_trusts_only_the_authority_that_is_named() {
+fn tls_trusts_only_the_named_authority_and_presents_a_certificate() {
     let folder = tempfile::tempdir().unwrap();
     let path = |name: &str| folder.path().join(name).display().to_string();
     for name in ["ours", "other"] {
@@ -51,10 +51,18 @@ fn tls_trusts_only_the_authority_that_is_named() {
     }
     let settings = |key| {
         let (certificate, key) = (path("ours.pem"), path(key));
-        format!("[http]\ntls = true\n[tls]\ncertificate = {certificate:?}\nkey = {key:?}")
+        let ca = path("other.pem");
+        format!(
+            "[http]\ntls = true\n[tls]\ncertificate = {certificate:?}\nkey = {key:?}
+             client_ca = {ca:?}\nrequire_client_certificate = true"
+        )
     };
     let operator = Operator::start(&settings("ours.key"));
     let status = format!("status --url https://{}", operator.broker.http_address());
+    let nameless = operator.run(&format!("{status} --ca `{}`", path("ours.pem")));
+    assert_eq!(nameless.code, Some(5), "{nameless:?}");
+    let (cert, key) = (path("other.pem"), path("other.key"));
+    let status = format!("{status} --cert `{cert}` --cert-key `{key}`");
     let trusting = |ca| operator.run(&format!("{status} --ca `{}`", path(ca)));
     assert!(trusting("ours.pem").output().starts_with("Version"));
     trusting("other.pem").ends_with(5, "certificate");

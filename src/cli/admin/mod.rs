@@ -11,9 +11,9 @@ pub mod status;
 pub mod topic;
 mod when;
 
-use std::path::PathBuf;
-use std::{env, fs};
+use std::env;
 
+use super::client::TlsOptions;
 use super::failure::Failure;
 use super::output::Format;
 use crate::client::admin::Admin;
@@ -29,10 +29,8 @@ pub struct Remote<A: clap::Args> {
     #[arg(long, global = true, help_heading = "Broker", env = "DUEMQ_ADMIN_URL")]
     #[arg(hide_env_values = true, default_value = "http://127.0.0.1:8672")]
     url: String,
-    /// A PEM file of the authorities to trust, in place of the system's
-    #[arg(long, global = true, help_heading = "Broker", env = "DUEMQ_CA")]
-    #[arg(value_name = "FILE")]
-    ca: Option<PathBuf>,
+    #[command(flatten)]
+    tls: TlsOptions,
     #[command(flatten)]
     format: Format,
 }
@@ -61,13 +59,9 @@ pub struct Session {
 
 impl<A: clap::Args + Action> Remote<A> {
     pub fn run(self) -> Result<(), Failure> {
-        let mut admin = Admin::builder(&self.url);
+        let mut admin = Admin::builder(&self.url).tls(self.tls.read()?);
         if let Ok(user) = env::var("DUEMQ_USER") {
             admin = admin.login(user, env::var("DUEMQ_PASSWORD").unwrap_or_default());
-        }
-        if let Some(path) = self.ca {
-            let pem = fs::read(&path).map_err(|cause| Failure::Unreadable { path, cause })?;
-            admin = admin.ca_pem(pem);
         }
         let session = Session {
             admin: admin.build()?,

@@ -4,14 +4,13 @@ use std::error::Error;
 use std::time::Duration;
 use std::{fmt, iter};
 
-use percent_encoding::percent_decode_str;
 use reqwest::{Method, RequestBuilder};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use url::Url;
 
 use crate::api::Problem;
 use crate::client::Tls;
+use crate::client::endpoint::{login_in, parse_url};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the broker holds back any answer.
@@ -50,7 +49,7 @@ impl AdminError {
 pub struct AdminBuilder {
     url: String,
     login: Option<(String, String)>,
-    ca_pem: Option<Vec<u8>>,
+    tls: Tls,
 }
 
 impl AdminBuilder {
@@ -60,37 +59,25 @@ impl AdminBuilder {
         self
     }
 
-    /// Trusts the authorities in this PEM text, in place of the system's.
-    pub fn ca_pem(mut self, pem: impl Into<Vec<u8>>) -> Self {
-        self.ca_pem = Some(pem.into());
+    /// Whom to trust, and which certificate to present, with an `https://` URL.
+    pub fn tls(mut self, tls: Tls) -> Self {
+        self.tls = tls;
         self
     }
 
     /// Checks the options. Nothing connects until the first request.
     pub fn build(self) -> Result<Admin, AdminError> {
-        let url = Url::parse(&self.url).map_err(|_| AdminError::Url)?;
-        // An unescaped `/`, `?` or `#` in a password would turn its start into the port.
-        let has_rest = url.path() != "/" || url.query().or(url.fragment()).is_some();
-        if has_rest || !["http", "https"].contains(&url.scheme()) {
-            return Err(AdminError::Url);
-        }
-        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let in_url = (!url.username().is_empty())
-            .then(|| (decode(url.username()), decode(url.password().unwrap_or(""))));
-        let http = http_client(url.scheme() == "https", self.ca_pem.as_deref());
+        let (url, secure) = parse_url(&self.url, "http").ok_or(AdminError::Url)?;
+        let http = http_client(secure, &self.tls);
         Ok(Admin {
             http: http.map_err(|error| AdminError::Tls(root_cause(&*error)))?,
             origin: url.origin().ascii_serialization(),
-            login: in_url.or(self.login),
+            login: login_in(&url).or(self.login),
         })
     }
 }
 
-fn http_client(secure: bool, ca_pem: Option<&[u8]>) -> Result<reqwest::Client, Box<dyn Error>> {
-    let tls = Tls {
-        ca: ca_pem.map(Vec::from),
-        identity: None,
-    };
+fn http_client(secure: bool, tls: &Tls) -> Result<reqwest::Client, Box<dyn Error>> {
     // The login goes to the broker that was named, and to no one else.
     let client = reqwest::Client::builder()
         .no_proxy()
@@ -127,12 +114,12 @@ impl Admin {
         Self::builder(url).build()
     }
 
-    /// Like [`Self::new`], with a login or an authority given apart from the URL.
+    /// Like [`Self::new`], with a login or TLS options given apart from the URL.
     pub fn builder(url: &str) -> AdminBuilder {
         AdminBuilder {
             url: url.into(),
             login: None,
-            ca_pem: None,
+            tls: Tls::default(),
         }
     }
 
