@@ -70,7 +70,12 @@ interface MessageInfo {
   properties: Record<string, unknown>;
   body: { text: string | null; base64: string | null; size: number; truncated: boolean };
   repeat: RepeatInfo | null;
-  dead_letter: { reason: string; error: string | null; original_address: string | null; original_queue: string | null } | null;
+  dead_letter: {
+    reason: string;
+    error: string | null;
+    original_address: string | null;
+    original_queue: string | null;
+  } | null;
 }
 
 interface RepeatInfo {

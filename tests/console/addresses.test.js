@@ -44,7 +44,7 @@ test("settings are changed and reset", async ({ ui, page, broker }) => {
     await ui.fill({ [key]: value });
     await ui.confirm("Save");
   }
-  await ui.press("Edit", ui.row("overflow"));
+  await ui.press("Edit", ui.row(/^overflow/));
   await page.getByLabel("overflow").selectOption("block");
   await ui.confirm("Save");
   await ui.press("Reset", ui.row("retry_delay"));
@@ -62,7 +62,12 @@ test("settings are changed and reset", async ({ ui, page, broker }) => {
 
 test("messages are read in full, moved and purged", async ({ ui, broker }) => {
   await broker.create("archive");
-  const [long] = await broker.send("orders", [{ text: `${"x".repeat(5000)}the end` }, { base64: "/wD+" }, { text: "third" }, { text: "later", after: "1h" }]);
+  const [long] = await broker.send("orders", [
+    { text: `${"x".repeat(5000)}the end` },
+    { base64: "/wD+" },
+    { text: "third" },
+    { text: "later", after: "1h" },
+  ]);
   await ui.open("address", { address: "orders" });
   await ui.rowsAre("xxx", "3 B of binary data", "third");
   await ui.press(`#${long}`);
@@ -89,7 +94,10 @@ test("a topic gets a subscription, which shows what its selector took", async ({
   await ui.fill({ Name: "eu", Selector: "region = 'eu'" });
   await ui.confirm("Create");
   await ui.see("Subscription to");
-  await broker.send("topic://prices", ["us", "eu"].map((region) => ({ text: `for ${region}`, properties: { region } })));
+  await broker.send(
+    "topic://prices",
+    ["us", "eu"].map((region) => ({ text: `for ${region}`, properties: { region } })),
+  );
   await ui.rowsAre("for eu");
   await ui.follow("prices");
   await ui.rowsAre("prices::eu");
@@ -98,7 +106,10 @@ test("a topic gets a subscription, which shows what its selector took", async ({
 test("dead letters show why, and are retried", async ({ ui, broker }) => {
   await ui.open("dead-letters");
   await ui.see("No dead letters");
-  await broker.deadLetter("hooks", ["first", "second", "third"].map((text) => ({ message: { text }, error: `${text} timed out` })));
+  await broker.deadLetter(
+    "hooks",
+    ["first", "second", "third"].map((text) => ({ message: { text }, error: `${text} timed out` })),
+  );
   await ui.rowsAre("first timed out", "second timed out", "third timed out");
   await ui.see("rejected", ui.row("first"));
   await ui.press("Retry", ui.row("second"));

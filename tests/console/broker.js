@@ -72,7 +72,12 @@ class Broker {
   async send(address, messages) {
     const ids = [];
     for (let start = 0; start < messages.length; start += 1000) {
-      const { published } = await this.call("POST", "messages/batch", { address }, { messages: messages.slice(start, start + 1000) });
+      const { published } = await this.call(
+        "POST",
+        "messages/batch",
+        { address },
+        { messages: messages.slice(start, start + 1000) },
+      );
       ids.push(...published.map(({ id }) => id));
     }
     return ids;
@@ -96,7 +101,10 @@ class Broker {
   /** Sends each message, and has a consumer reject it with its `error`. */
   async deadLetter(address, failures) {
     const client = this.client("rejecter");
-    await this.send(address, failures.map(({ message }) => message));
+    await this.send(
+      address,
+      failures.map(({ message }) => message),
+    );
     const consumer = await client.consumer(address);
     for (const { error } of failures) {
       (await consumer.take()).delivery.reject({ condition: "amqp:internal-error", description: error });

@@ -28,8 +28,15 @@ class Console {
   async watch() {
     const { page, faults } = this;
     page.on("pageerror", (error) => faults.push(error.stack));
-    page.on("console", (message) => ["error", "warning"].includes(message.type()) && faults.push(`${message.text()} ${message.location().url}`));
-    page.on("request", (request) => new URL(request.url()).origin !== this.broker.origin && faults.push(`Request to ${request.url()}`));
+    page.on(
+      "console",
+      (message) =>
+        ["error", "warning"].includes(message.type()) && faults.push(`${message.text()} ${message.location().url}`),
+    );
+    page.on(
+      "request",
+      (request) => new URL(request.url()).origin !== this.broker.origin && faults.push(`Request to ${request.url()}`),
+    );
     await page.addInitScript(() => {
       addEventListener("securitypolicyviolation", (event) => console.error(`Violation of ${event.violatedDirective}`));
     });
@@ -95,7 +102,11 @@ class Console {
 function test(name, body, { config = "", ...browserOptions } = {}) {
   nodeTest(name, { timeout: 180_000 }, async (t) => {
     const broker = new Broker(t, config);
-    const page = await browser.newPage({ viewport: { width: 1280, height: 900 }, timezoneId: "UTC", ...browserOptions });
+    const page = await browser.newPage({
+      viewport: { width: 1280, height: 900 },
+      timezoneId: "UTC",
+      ...browserOptions,
+    });
     const ui = new Console(page, broker);
     try {
       await ui.watch();
@@ -108,7 +119,10 @@ function test(name, body, { config = "", ...browserOptions } = {}) {
       await page.close();
       await broker.remove();
     }
-    assert.deepEqual(ui.faults.filter((fault) => !ui.tolerated.some((pattern) => pattern.test(fault))), []);
+    assert.deepEqual(
+      ui.faults.filter((fault) => !ui.tolerated.some((pattern) => pattern.test(fault))),
+      [],
+    );
     assert.doesNotMatch(broker.log, /panicked/);
   });
 }

@@ -36,56 +36,82 @@ test("a bar counts what falls due in it, lists it, and can be bookmarked", async
 });
 
 test("each span holds what is due within it", async ({ ui, broker }) => {
-  await broker.send("q", ["55s", "50m", "20h", "25d", "90d"].map((after) => ({ text: after, after })));
+  await broker.send(
+    "q",
+    ["55s", "50m", "20h", "25d", "90d"].map((after) => ({ text: after, after })),
+  );
   await ui.open("scheduled", { span: "minute" });
   await ui.see("1 message · 4 later");
-  for (const [span, summary] of Object.entries({ Hour: "2 messages · 3 later", Day: "3 messages · 2 later", Month: "4 messages · 1 later" })) {
+  for (const [span, summary] of Object.entries({
+    Hour: "2 messages · 3 later",
+    Day: "3 messages · 2 later",
+    Month: "4 messages · 1 later",
+  })) {
     await ui.follow(span);
     await ui.see(summary);
   }
 });
 
-test("a day's bar starts at the user's midnight", async ({ ui, page, broker }) => {
-  const localMidnight = day - 5.5 * HOUR;
-  await broker.send("q", [{ text: "before", at: localMidnight - 1 }, { text: "after", at: localMidnight }]);
-  await ui.open("scheduled", { span: "month" });
-  await bar(page, localMidnight).click();
-  await ui.rowsAre("00:00:00");
-}, { timezoneId: "Asia/Kolkata" });
+test("the fullest addresses get a colour each, and the others share one", async ({ ui, page, broker }) => {
+  for (const n of [1, 2, 3, 4, 5, 6, 7]) await broker.send(`q${n}`, Array(n).fill({ text: "x", after: "1h" }));
+  await ui.open("scheduled");
+  await ui.see(/^28 messages$/);
+  assert.deepEqual(await page.locator(".legend > *").allTextContents(), ["q77", "q66", "q55", "q44", "q33", "others3"]);
+});
+
+test(
+  "a day's bar starts at the user's midnight",
+  async ({ ui, page, broker }) => {
+    const localMidnight = day - 5.5 * HOUR;
+    await broker.send("q", [
+      { text: "before", at: localMidnight - 1 },
+      { text: "after", at: localMidnight },
+    ]);
+    await ui.open("scheduled", { span: "month" });
+    await bar(page, localMidnight).click();
+    await ui.rowsAre("00:00:00");
+  },
+  { timezoneId: "Asia/Kolkata" },
+);
 
 test("the keyboard reaches a bar, and keeps it through refreshes", async ({ ui, page, broker }) => {
   await seed(broker);
   await ui.open("scheduled", { span: "month" });
   await page.getByRole("link", { name: "Month" }).focus();
   await ui.refreshed();
-  for (const key of ["Tab", "End", "Home", "ArrowRight", "ArrowRight", "ArrowRight", "ArrowRight", "ArrowLeft"]) await page.keyboard.press(key);
+  for (const key of ["Tab", "End", "Home", "ArrowRight", "ArrowRight", "ArrowRight", "ArrowRight", "ArrowLeft"])
+    await page.keyboard.press(key);
   await ui.refreshed();
   await page.keyboard.press("Enter");
   await ui.rowsAre("dentist", "haircut", "rent");
 });
 
-test("one message is cancelled, rescheduled or run, after a question", async ({ ui, page, broker }) => {
-  await seed(broker);
-  await ui.open("scheduled");
-  await ui.press("Cancel", ui.row("rent"));
-  await ui.confirm("Back");
-  assert.equal((await broker.scheduled()).length, 4);
-  await ui.press("Cancel", ui.row("rent"));
-  await ui.confirm("Cancel for good");
-  await ui.see("Cancelled 1 message.");
+test(
+  "one message is cancelled, rescheduled or run, after a question",
+  async ({ ui, page, broker }) => {
+    await seed(broker);
+    await ui.open("scheduled");
+    await ui.press("Cancel", ui.row("rent"));
+    await ui.confirm("Back");
+    assert.equal((await broker.scheduled()).length, 4);
+    await ui.press("Cancel", ui.row("rent"));
+    await ui.confirm("Cancel for good");
+    await ui.see("Cancelled 1 message.");
 
-  await ui.press("Run now", ui.row("haircut"));
-  await ui.confirm("Run now");
-  await ui.rowsAre("dentist", "next-day");
-  assert.deepEqual(bodies(await broker.ready("reminders")), ["haircut"]);
+    await ui.press("Run now", ui.row("haircut"));
+    await ui.confirm("Run now");
+    await ui.rowsAre("dentist", "next-day");
+    assert.deepEqual(bodies(await broker.ready("reminders")), ["haircut"]);
 
-  await ui.press("Reschedule", ui.row("dentist"));
-  await page.getByLabel("New due time").selectOption("at");
-  await ui.fill({ "Due time": "2090-07-01T09:30" });
-  await ui.confirm("Reschedule");
-  await ui.rowsAre("next-day", "dentist");
-  assert.equal((await broker.scheduled())[1].due_at, "2090-07-01T07:30:00.000Z");
-}, { timezoneId: "Africa/Johannesburg" });
+    await ui.press("Reschedule", ui.row("dentist"));
+    await page.getByLabel("New due time").selectOption("at");
+    await ui.fill({ "Due time": "2090-07-01T09:30" });
+    await ui.confirm("Reschedule");
+    await ui.rowsAre("next-day", "dentist");
+    assert.equal((await broker.scheduled())[1].due_at, "2090-07-01T07:30:00.000Z");
+  },
+  { timezoneId: "Africa/Johannesburg" },
+);
 
 test("an action on all reaches only the bar, the address and the search", async ({ ui, page, broker }) => {
   await seed(broker);
@@ -122,7 +148,11 @@ test("an action on all reaches only the bar, the address and the search", async 
 test("search finds by schedule id, key and broker id, and explains a bad selector", async ({ ui, broker }) => {
   const ids = await seed(broker);
   await ui.open("scheduled");
-  for (const [way, text, found] of [["Schedule id", "r-1", "dentist"], ["Key", "salon", "haircut"], ["Broker id", String(ids[2]), "next-day"]]) {
+  for (const [way, text, found] of [
+    ["Schedule id", "r-1", "dentist"],
+    ["Key", "salon", "haircut"],
+    ["Broker id", String(ids[2]), "next-day"],
+  ]) {
     await ui.search(way, text);
     await ui.rowsAre(found);
   }
@@ -151,7 +181,10 @@ test("a repeat shows its rule and its next run", async ({ ui, broker }) => {
 
 test("a long list has pages", async ({ ui, broker }) => {
   const texts = Array.from({ length: 27 }, (_, n) => `<${n}>`);
-  await broker.send("q", texts.map((text, n) => ({ text, at: day + n })));
+  await broker.send(
+    "q",
+    texts.map((text, n) => ({ text, at: day + n })),
+  );
   await ui.open("scheduled");
   await ui.follow("Next page");
   await ui.rowsAre(...texts.slice(25));

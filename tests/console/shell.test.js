@@ -3,13 +3,18 @@
 const assert = require("node:assert/strict");
 const { test } = require("./harness.js");
 
-const markup = (label) => `<b id="markup">${label}</b><img src=x>&amp;'?%2F+`;
+const markup = (label) => `<b id="markup">${label}</b><img src=x>&amp;'#%2F+`;
 const QUEUE = markup("queue");
 const TOPIC = markup("topic");
 
 /** Puts HTML wherever a user's text can go, and returns each page with the texts that it shows. */
 async function seedMarkup(broker) {
-  const message = { text: markup("body"), key: markup("key"), subject: markup("subject"), properties: { [markup("name")]: "<i id=markup>value</i>" } };
+  const message = {
+    text: markup("body"),
+    key: markup("key"),
+    subject: markup("subject"),
+    properties: { [markup("name")]: "<i id=markup>value</i>" },
+  };
   await broker.deadLetter(QUEUE, [{ message, error: markup("error") }]);
   await broker.send(QUEUE, [message, { ...message, after: "1h", schedule_id: markup("schedule") }]);
   await broker.create(`topic://${TOPIC}`);
@@ -45,7 +50,8 @@ test("HTML in names, keys, properties, errors and bodies stays text", async ({ u
     await assertNoMarkup();
   }
   await ui.press(/^#\d+$/);
-  for (const text of [...["body", "key", "subject", "name", "error"].map(markup), "<i id=markup>value</i>"]) await ui.see(text, ui.dialog);
+  for (const text of [...["body", "key", "subject", "name", "error"].map(markup), "<i id=markup>value</i>"])
+    await ui.see(text, ui.dialog);
   await assertNoMarkup();
   await ui.confirm("Close");
 
@@ -63,16 +69,26 @@ test("HTML in names, keys, properties, errors and bodies stays text", async ({ u
   await assertNoMarkup();
 });
 
-test("every page fits a phone, in the dark", async ({ ui, page, broker }) => {
-  for (const stop of await seedMarkup(broker)) {
-    await visit(ui, stop);
-    assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), page.url());
-  }
-  assert.equal(await page.evaluate(() => getComputedStyle(document.body).backgroundColor), "rgb(16, 20, 22)");
-}, { viewport: { width: 360, height: 740 }, colorScheme: "dark" });
+test(
+  "every page fits a phone, in the dark",
+  async ({ ui, page, broker }) => {
+    for (const stop of await seedMarkup(broker)) {
+      await visit(ui, stop);
+      assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), page.url());
+    }
+    assert.equal(await page.evaluate(() => getComputedStyle(document.body).backgroundColor), "rgb(16, 20, 22)");
+  },
+  { viewport: { width: 360, height: 740 }, colorScheme: "dark" },
+);
 
 test("an empty broker and a wrong link explain themselves", async ({ ui }) => {
-  const pages = { "": "No queues yet", scheduled: "Nothing is scheduled", topics: "No topics yet", connections: "No client is connected", constructor: "No such page" };
+  const pages = {
+    "": "No queues yet",
+    scheduled: "Nothing is scheduled",
+    topics: "No topics yet",
+    connections: "No client is connected",
+    constructor: "No such page",
+  };
   for (const [name, text] of Object.entries(pages)) {
     await ui.open(name);
     await ui.see(text);
@@ -91,12 +107,17 @@ test("the overview's totals and rates follow the traffic", async ({ ui, page, br
   await ui.see(/^500$/, tile("Ready"));
   await ui.see(/^1$/, tile("Scheduled"));
   await ui.see(/^0\/s$/, tile("Sent"));
-  const heights = await tile("Sent").locator("polyline").evaluate((line) => [...line.points].map(({ y }) => y));
+  const heights = await tile("Sent")
+    .locator("polyline")
+    .evaluate((line) => [...line.points].map(({ y }) => y));
   assert.ok(Math.min(...heights) < heights[0]);
 });
 
 test("a refresh keeps typing, ticks and selected text, while rows come and go", async ({ ui, page, broker }) => {
-  await broker.send("q", [{ text: "going", after: "1h", schedule_id: "going" }, { text: "staying", after: "2h" }]);
+  await broker.send("q", [
+    { text: "going", after: "1h", schedule_id: "going" },
+    { text: "staying", after: "2h" },
+  ]);
   await ui.open("scheduled");
   await ui.row("staying").getByRole("checkbox").check();
   await page.getByLabel("Search by").selectOption("Selector");
@@ -111,7 +132,10 @@ test("a refresh keeps typing, ticks and selected text, while rows come and go", 
   assert.equal(await page.evaluate(() => getSelection().toString()), "staying");
   assert.equal(await page.getByLabel("Search for").inputValue(), "half done");
   assert.equal(await page.getByLabel("Search by").inputValue(), "selector");
-  assert.deepEqual(await ui.rows.getByRole("checkbox").evaluateAll((boxes) => boxes.map((box) => box.checked)), [false, true]);
+  assert.deepEqual(await ui.rows.getByRole("checkbox").evaluateAll((boxes) => boxes.map((box) => box.checked)), [
+    false,
+    true,
+  ]);
 });
 
 test("a hidden tab asks for nothing", async ({ ui, page }) => {
@@ -156,7 +180,16 @@ test("the console says when the broker is gone, and recovers with it", async ({ 
 
 test("a long job shows its progress, and can be stopped", async ({ ui, page }) => {
   // A real job ends too soon to be watched reliably, so these answers stand in for the broker's.
-  const job = { id: 1, kind: "cancel", state: "running", total: 4000, examined: 1000, affected: 900, refused: 0, error: null };
+  const job = {
+    id: 1,
+    kind: "cancel",
+    state: "running",
+    total: 4000,
+    examined: 1000,
+    affected: 900,
+    refused: 0,
+    error: null,
+  };
   await page.route("**/api/jobs", (route) => route.fulfill({ json: { items: [job], next: null } }));
   await page.route("**/api/jobs/1", (route) => {
     if (route.request().method() === "DELETE") job.state = "stopped";
@@ -171,13 +204,17 @@ test("a long job shows its progress, and can be stopped", async ({ ui, page }) =
   await ui.see("Cancelled 900 messages, then stopped.");
 });
 
-test("an admin logs in and acts", async ({ ui }) => {
-  ui.tolerate(/status of 401/);
-  await ui.open("send");
-  await ui.fill({ Address: "q", Body: "hello" });
-  await ui.press("Send message");
-  await ui.see("Stored as");
-}, {
-  config: '[[user]]\nname = "admin"\npassword = "test-only"\nadmin = true\nsend = ["#"]\n',
-  httpCredentials: { username: "admin", password: "test-only" },
-});
+test(
+  "an admin logs in and acts",
+  async ({ ui }) => {
+    ui.tolerate(/status of 401/);
+    await ui.open("send");
+    await ui.fill({ Address: "q", Body: "hello" });
+    await ui.press("Send message");
+    await ui.see("Stored as");
+  },
+  {
+    config: '[[user]]\nname = "admin"\npassword = "test-only"\nadmin = true\nsend = ["#"]\n',
+    httpCredentials: { username: "admin", password: "test-only" },
+  },
+);

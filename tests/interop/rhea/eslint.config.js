@@ -12,7 +12,10 @@ module.exports = [
     files: [CONSOLE],
     languageOptions: { sourceType: "module", globals: globals.browser },
     rules: {
-      "no-restricted-properties": ["error", ...MARKUP_SINKS.map((property) => ({ property, message: "Use lib/dom.js." }))],
+      "no-restricted-properties": [
+        "error",
+        ...MARKUP_SINKS.map((property) => ({ property, message: "Use lib/dom.js." })),
+      ],
     },
   },
   // These tests hand functions to the browser.

@@ -5,6 +5,7 @@ import { queryString } from "./route.js";
 /** @import { Query } from "./route.js" */
 
 const TIMEOUT_MS = 15_000;
+export const MOST_ADDRESSES = 1000;
 const PAGE_SIZE = 25;
 const MOST_PAGES_SEARCHED = 8;
 
@@ -27,7 +28,12 @@ export async function call(method, path, query = {}, body) {
   const headers = body && { "content-type": "application/json" };
   let response, text;
   try {
-    response = await fetch(url, { method, headers, body: JSON.stringify(body), signal: AbortSignal.timeout(TIMEOUT_MS) });
+    response = await fetch(url, {
+      method,
+      headers,
+      body: JSON.stringify(body),
+      signal: AbortSignal.timeout(TIMEOUT_MS),
+    });
     text = await response.text();
   } catch (cause) {
     throw new Error("The broker cannot be reached.", { cause });
@@ -56,8 +62,8 @@ export async function getPage(path, query) {
   return page;
 }
 
-/** The first thousand, for charts and suggestions. @param {Query} [query] @returns {Promise<AddressInfo[]>} */
-export const getAddresses = async (query) => (await get("api/addresses", { ...query, limit: 1000 })).items;
+/** The first page of the largest size, for charts and suggestions. @param {Query} [query] @returns {Promise<AddressInfo[]>} */
+export const getAddresses = async (query) => (await get("api/addresses", { ...query, limit: MOST_ADDRESSES })).items;
 
 /** For `catch`, where a part of a page shows its own refusal. @param {unknown} error */
 export function refusal(error) {

@@ -18,7 +18,12 @@ import { addressLink, button, card, empty, fromNow, heading, linkButton, segment
 async function subscriptionsTab({ address, name }, { cursor }) {
   const page = await getPage("api/addresses", { topic: name, cursor });
   return card(
-    heading("h2", "Subscriptions", "Each gets its own copy of what falls due.", createButton("subscription", `${address}::`)),
+    heading(
+      "h2",
+      "Subscriptions",
+      "Each gets its own copy of what falls due.",
+      createButton("subscription", `${address}::`),
+    ),
     page.items.length ? addressTable("subscription", page.items) : empty("No subscriptions"),
     pager(page),
   );
@@ -66,12 +71,16 @@ function figures(info) {
   const scheduled = {
     label: "Scheduled",
     value: count(info.scheduled),
-    note: info.next_due_at ? ["next ", fromNow(info.next_due_at)] : "none pending",
+    note: info.next_due_at ? ["next due ", fromNow(info.next_due_at)] : "none pending",
     link: href("scheduled", { address: info.address }),
   };
   const all = [
     scheduled,
-    { label: info.kind === "topic" ? "Held" : "Ready", value: count(info.ready), note: `${count(info.unsettled)} with consumers` },
+    {
+      label: info.kind === "topic" ? "Held" : "Ready",
+      value: count(info.ready),
+      note: `${count(info.unsettled)} with consumers`,
+    },
     { label: "Consumers", value: count(info.consumers), note: plural(info.producers, "producer") },
     { label: "Size", value: size(info.bytes), note: "ready and scheduled" },
   ];
@@ -86,11 +95,19 @@ export async function addressPage(query) {
   const { address, name, kind, paused, selector } = detail;
   const section = kind === "queue" ? "queues" : "topics";
   const tab = TABS_OF[kind].find((name) => name.toLowerCase() === query.tab) ?? TABS_OF[kind][0];
-  const tabs = TABS_OF[kind].map((name) => ({ name, link: href("address", { address, tab: name.toLowerCase() }), chosen: name === tab }));
+  const tabs = TABS_OF[kind].map((name) => ({
+    name,
+    link: href("address", { address, tab: name.toLowerCase() }),
+    chosen: name === tab,
+  }));
   const note = {
     queue: "Queue",
     topic: "Topic",
-    subscription: ["Subscription to ", addressLink(address.split("::")[0]), selector && [" where ", h("code", {}, selector)]],
+    subscription: [
+      "Subscription to ",
+      addressLink(address.split("::")[0]),
+      selector && [" where ", h("code", {}, selector)],
+    ],
   }[kind];
   const body = await TABS[tab](detail, query);
   body.dataset.key = `${tab} ${address}`;
@@ -100,7 +117,9 @@ export async function addressPage(query) {
       [name, addressBadges(detail)],
       note,
       kind !== "subscription" && linkButton("Send here", href("send", { address })),
-      button(paused ? "Resume" : "Pause", () => attempt(post(`api/address/${paused ? "resume" : "pause"}`, { address }))),
+      button(paused ? "Resume" : "Pause", () =>
+        attempt(post(`api/address/${paused ? "resume" : "pause"}`, { address })),
+      ),
       button("Delete", () => askToDelete(detail, href(section)), "danger"),
     ),
     figures(detail),

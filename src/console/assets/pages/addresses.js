@@ -15,16 +15,32 @@ function filter({ target }) {
 }
 
 /** @param {"queue" | "topic"} kind @param {string} title @returns {import("../main.js").Loader} */
-const listPage = (kind, title) => async ({ contains, cursor }, overview) => {
-  const page = await getPage("api/addresses", { kind, contains, cursor, limit: 50 });
-  const none = contains ? empty(`No ${kind} has that in its name`) : empty(`No ${kind}s yet`, "Create one here, or let a client's first use do it.");
-  const search = input("contains", { type: "search", value: contains, placeholder: "Filter by name", "aria-label": "Filter by name", oninput: filter });
-  const content = [
-    heading("h1", title, plural(overview[`${kind}s`], kind), h("div", { role: "search" }, search), createButton(kind, `${kind}://`)),
-    card(page.items.length ? addressTable(kind, page.items) : none, pager(page)),
-  ];
-  return { title, content };
-};
+const listPage =
+  (kind, title) =>
+  async ({ contains, cursor }, overview) => {
+    const page = await getPage("api/addresses", { kind, contains, cursor, limit: 50 });
+    const none = contains
+      ? empty(`No ${kind} has that in its name`)
+      : empty(`No ${kind}s yet`, "Create one here, or let a client's first use do it.");
+    const search = input("contains", {
+      type: "search",
+      value: contains,
+      placeholder: "Filter by name",
+      "aria-label": "Filter by name",
+      oninput: filter,
+    });
+    const content = [
+      heading(
+        "h1",
+        title,
+        plural(overview[`${kind}s`], kind),
+        h("div", { role: "search" }, search),
+        createButton(kind, `${kind}://`),
+      ),
+      card(page.items.length ? addressTable(kind, page.items) : none, pager(page)),
+    ];
+    return { title, content };
+  };
 
 export const queuesPage = listPage("queue", "Queues");
 export const topicsPage = listPage("topic", "Topics");

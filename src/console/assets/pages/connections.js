@@ -3,14 +3,30 @@ import { count, plural } from "../lib/format.js";
 import { href } from "../lib/route.js";
 import { askToClose, connectionName, connectionTable } from "../parts/connection-table.js";
 import { pager, table } from "../parts/table.js";
-import { addressLink, amount, badge, button, card, clipped, empty, fromNow, heading, muted, tiles } from "../parts/widgets.js";
+import {
+  addressLink,
+  amount,
+  badge,
+  button,
+  card,
+  clipped,
+  empty,
+  fromNow,
+  heading,
+  muted,
+  tiles,
+} from "../parts/widgets.js";
 
 const LINKS_SHOWN = 500;
 
 /** @type {import("../parts/table.js").Column<LinkInfo>[]} */
 const LINK_COLUMNS = [
   { title: "Role", cell: ({ role }) => badge(role, role === "consumer" ? "good" : "") },
-  { title: "Address", look: "rest", cell: ({ address }) => (address ? addressLink(address) : muted("named by each message")) },
+  {
+    title: "Address",
+    look: "rest",
+    cell: ({ address }) => (address ? addressLink(address) : muted("named by each message")),
+  },
   { title: "Selector", look: "optional", cell: ({ selector }) => clipped(selector) },
   { title: "Credit", look: "number", cell: ({ credit }) => (credit === 0 ? badge("none", "warning") : amount(credit)) },
   { title: "Unsettled", look: "number", cell: ({ unsettled }) => amount(unsettled) },

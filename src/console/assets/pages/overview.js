@@ -30,18 +30,40 @@ export async function overviewPage({ span }, overview) {
       {
         label: "Scheduled",
         value: count(overview.scheduled),
-        note: overview.next_due_at ? ["next ", fromNow(overview.next_due_at)] : "none pending",
+        note: overview.next_due_at ? ["next due ", fromNow(overview.next_due_at)] : "none pending",
         link: href("scheduled"),
       },
-      { label: "Ready", value: count(overview.ready - overview.dead_letters), note: `${count(overview.unsettled)} with consumers`, link: href("queues") },
-      { label: "Dead letters", value: count(overview.dead_letters), note: overview.dead_letters ? "to look into" : "all clear", link: href("dead-letters") },
-      { label: "Connections", value: count(overview.connections), note: plural(overview.consumers, "consumer"), link: href("connections") },
+      {
+        label: "Ready",
+        value: count(overview.ready - overview.dead_letters),
+        note: `${count(overview.unsettled)} with consumers`,
+        link: href("queues"),
+      },
+      {
+        label: "Dead letters",
+        value: count(overview.dead_letters),
+        note: overview.dead_letters ? "to look into" : "all clear",
+        link: href("dead-letters"),
+      },
+      {
+        label: "Connections",
+        value: count(overview.connections),
+        note: plural(overview.consumers, "consumer"),
+        link: href("connections"),
+      },
     ]),
-    tiles([rateTile("Sent", "published"), rateTile("Falling due", "fired"), rateTile("Delivered", "delivered"), rateTile("Accepted", "accepted")]),
+    tiles([
+      rateTile("Sent", "published"),
+      rateTile("Falling due", "fired"),
+      rateTile("Delivered", "delivered"),
+      rateTile("Accepted", "accepted"),
+    ]),
     await timelineCard({ query: { span }, known, pending: overview.scheduled, spanLink: (span) => href("", { span }) }),
     card(
       heading("h2", "Fullest queues", null, linkButton("All queues", href("queues"))),
-      fullest.length ? addressTable("queue", fullest) : empty("No queues yet", "Send a message, and its queue appears here."),
+      fullest.length
+        ? addressTable("queue", fullest)
+        : empty("No queues yet", "Send a message, and its queue appears here."),
     ),
   ];
   return { title: "Overview", content };

@@ -20,8 +20,16 @@ const columns = (onlyRepeats) => [
   { title: onlyRepeats ? "Next run" : "Due", look: "optional", cell: due },
   { title: "When", cell: ({ due_at }) => fromNow(due_at) },
   { title: "Address", cell: ({ address }) => addressLink(address) },
-  { title: "Schedule id or key", look: "optional", cell: ({ schedule_id, key }) => clipped(schedule_id) ?? muted(clipped(key)) },
-  { title: "Body", look: "fill", cell: (message) => [message.repeat && [badge(`↻ ${repeatRule(message.repeat)}`, "good"), " "], preview(message)] },
+  {
+    title: "Schedule id or key",
+    look: "optional",
+    cell: ({ schedule_id, key }) => clipped(schedule_id) ?? muted(clipped(key)),
+  },
+  {
+    title: "Body",
+    look: "fill",
+    cell: (message) => [message.repeat && [badge(`↻ ${repeatRule(message.repeat)}`, "good"), " "], preview(message)],
+  },
 ];
 
 /** @param {AddressInfo[]} known @param {string | undefined} chosen */
@@ -29,10 +37,18 @@ function addressPicker(known, chosen) {
   const addresses = new Set(known.filter((info) => info.scheduled > 0).map((info) => info.address));
   if (chosen) addresses.add(chosen);
   /** @type {[string, string][]} */
-  const choices = [...addresses].map((address) => [address, address.startsWith("topic:") ? `${nameOf(address)} (topic)` : nameOf(address)]);
+  const choices = [...addresses].map((address) => [
+    address,
+    address.startsWith("topic:") ? `${nameOf(address)} (topic)` : nameOf(address),
+  ]);
   /** @param {{ target: HTMLSelectElement }} event */
   const onchange = ({ target }) => go(hrefWith({ address: target.value, cursor: null }));
-  return select("address", [["", "All addresses"], ...choices], chosen, { class: "picker", "aria-label": "Address", "data-key": chosen, onchange });
+  return select("address", [["", "All addresses"], ...choices], chosen, {
+    class: "picker",
+    "aria-label": "Address",
+    "data-key": chosen,
+    onchange,
+  });
 }
 
 /** A link that is cut short must not widen what "all" means. @param {string | undefined} from @param {string | undefined} to */
@@ -81,7 +97,9 @@ export async function scheduledPage(query, overview) {
         { name: "All", link: hrefWith({ repeats: null, cursor: null }), chosen: !repeats },
         { name: "Repeats", link: hrefWith({ repeats: "only", cursor: null }), chosen: Boolean(repeats) },
       ]),
-      whenEmpty: range ? empty("Nothing is waiting for this time") : empty(repeats ? "Nothing repeats" : "Nothing is scheduled"),
+      whenEmpty: range
+        ? empty("Nothing is waiting for this time")
+        : empty(repeats ? "Nothing repeats" : "Nothing is scheduled"),
     }),
   ]);
   const note = `Pick a bar to see its messages. Times are in ${timeZone}.`;

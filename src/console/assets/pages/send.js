@@ -10,7 +10,11 @@ import { card, heading, segments } from "../parts/widgets.js";
 
 /** @param {boolean} required */
 const scheduleIdField = (required) =>
-  field("Schedule id", input("schedule_id", { required }), "A name to cancel it by. It replaces what is pending under that name.");
+  field(
+    "Schedule id",
+    input("schedule_id", { required }),
+    "A name to cancel it by. It replaces what is pending under that name.",
+  );
 
 /** @type {Record<string, { name: string, fields: () => Child }>} */
 const TIMINGS = {
@@ -29,7 +33,11 @@ const TIMINGS = {
   cron: {
     name: "Cron",
     fields: () => [
-      field("Cron pattern", input("cron", { required: true, placeholder: "0 2 * * *" }), "Five fields, or six with seconds."),
+      field(
+        "Cron pattern",
+        input("cron", { required: true, placeholder: "0 2 * * *" }),
+        "Five fields, or six with seconds.",
+      ),
       field("Time zone", input("timezone", { value: timeZone })),
       scheduleIdField(true),
     ],
@@ -90,20 +98,42 @@ async function send(event) {
 }
 
 /** @param {string} title @param {Child} controls @param {...Child} fields */
-const group = (title, controls, ...fields) => card(heading("h2", title, null, controls), h("div", { class: "inset stack" }, fields));
+const group = (title, controls, ...fields) =>
+  card(heading("h2", title, null, controls), h("div", { class: "inset stack" }, fields));
 
 /** @type {import("../main.js").Loader} */
 export async function sendPage({ address, when = "now" }) {
   const known = await getAddresses();
   const timing = Object.hasOwn(TIMINGS, when) ? TIMINGS[when] : TIMINGS.now;
-  const timings = Object.entries(TIMINGS).map(([when, { name }]) => ({ name, link: hrefWith({ when }), chosen: name === timing.name }));
+  const timings = Object.entries(TIMINGS).map(([when, { name }]) => ({
+    name,
+    link: hrefWith({ when }),
+    chosen: name === timing.name,
+  }));
   const message = group(
     "Message",
     null,
-    field("Address", input("address", { required: true, value: address, list: "addresses" }), "A queue's name, or topic://name."),
-    h("datalist", { id: "addresses" }, known.map((info) => h("option", { value: info.address }))),
+    field(
+      "Address",
+      input("address", { required: true, value: address, list: "addresses" }),
+      "A queue's name, or topic://name.",
+    ),
+    h(
+      "datalist",
+      { id: "addresses" },
+      known.map((info) => h("option", { value: info.address })),
+    ),
     field("Body", h("textarea", { name: "text", rows: 14, spellcheck: "false" })),
-    field("Properties", h("textarea", { name: "properties", rows: 2, spellcheck: "false", placeholder: '{"region": "eu", "amount": 120}' }), "A JSON object, for selectors to match."),
+    field(
+      "Properties",
+      h("textarea", {
+        name: "properties",
+        rows: 2,
+        spellcheck: "false",
+        placeholder: '{"region": "eu", "amount": 120}',
+      }),
+      "A JSON object, for selectors to match.",
+    ),
   );
   const options = h(
     "div",
@@ -122,9 +152,19 @@ export async function sendPage({ address, when = "now" }) {
       "div",
       { class: "columns" },
       message,
-      h("div", { class: "stack" }, group("When", segments("When", timings), h("div", { class: "fields" }, timing.fields())), group("Options", null, options)),
+      h(
+        "div",
+        { class: "stack" },
+        group("When", segments("When", timings), h("div", { class: "fields" }, timing.fields())),
+        group("Options", null, options),
+      ),
     ),
-    h("div", { class: "row" }, h("button", { class: "primary" }, "Send message"), h("output", {}, outcome?.page === location.hash && outcome.told())),
+    h(
+      "div",
+      { class: "row" },
+      h("button", { class: "primary" }, "Send message"),
+      h("output", {}, outcome?.page === location.hash && outcome.told()),
+    ),
   );
   return { title: "Send", content: [heading("h1", "Send a message"), form] };
 }

@@ -37,7 +37,12 @@ const COLUMNS_OF = {
 };
 
 /** @param {AddressInfo["kind"]} kind @param {AddressInfo[]} rows */
-export const addressTable = (kind, rows) => table(COLUMNS_OF[kind].map((name) => COLUMNS[name]), rows, (info) => info.address);
+export const addressTable = (kind, rows) =>
+  table(
+    COLUMNS_OF[kind].map((name) => COLUMNS[name]),
+    rows,
+    (info) => info.address,
+  );
 
 /** @param {AddressInfo["kind"]} kind @param {string} prefix What makes a name into an address. */
 export function createButton(kind, prefix) {

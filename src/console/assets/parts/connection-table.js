@@ -13,7 +13,8 @@ export const connectionName = ({ id, container_id }) => container_id || `Connect
 
 /** @param {ConnectionInfo} connection @param {string} [then] Where to go afterwards. */
 export function askToClose(connection, then) {
-  const body = "Its unsettled messages are offered again, and its open transactions roll back. The client may reconnect.";
+  const body =
+    "Its unsettled messages are offered again, and its open transactions roll back. The client may reconnect.";
   ask({ title: `Close ${connectionName(connection)}?`, body, verb: "Close connection", danger: true }, async () => {
     await call("DELETE", `api/connections/${connection.id}`);
     notify(`Closed ${connectionName(connection)}.`);
@@ -25,7 +26,11 @@ export function askToClose(connection, then) {
 export const connectionTable = (rows) =>
   table(
     [
-      { title: "Client", look: "rest", cell: (row) => h("a", { href: href("connection", { id: row.id }) }, clipped(connectionName(row))) },
+      {
+        title: "Client",
+        look: "rest",
+        cell: (row) => h("a", { href: href("connection", { id: row.id }) }, clipped(connectionName(row))),
+      },
       { title: "User", look: "optional", cell: (row) => clipped(row.user) ?? muted("anonymous") },
       { title: "From", look: "optional", cell: (row) => row.peer },
       { title: "Opened", look: "number optional", cell: (row) => fromNow(row.opened_at) },

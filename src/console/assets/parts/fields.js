@@ -34,4 +34,6 @@ export const select = (name, choices, chosen, attributes = {}) =>
 
 /** @param {SubmitEvent} event */
 export const formValues = (event) =>
-  /** @type {Record<string, string>} */ (Object.fromEntries(new FormData(/** @type {HTMLFormElement} */ (event.target))));
+  /** @type {Record<string, string>} */ (
+    Object.fromEntries(new FormData(/** @type {HTMLFormElement} */ (event.target)))
+  );

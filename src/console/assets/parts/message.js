@@ -67,7 +67,10 @@ async function open(listed) {
   const query = { address: listed.address, id: listed.id, max_body: MOST_BODY_SHOWN };
   // If the message has gone meanwhile, the list's excerpt is all there is.
   const message = (listed.body.truncated && (await get(path, query)).items[0]) || listed;
-  openDialog(`Message ${message.id}`, true, (close) => [details(message), h("footer", { class: "row" }, button("Close", close))]);
+  openDialog(`Message ${message.id}`, true, (close) => [
+    details(message),
+    h("footer", { class: "row" }, button("Close", close)),
+  ]);
 }
 
 /** @param {MessageInfo} message */

@@ -16,7 +16,10 @@ const STATE_TONES = /** @type {const} */ ({ scheduled: "", ready: "", unsettled:
 
 /** @type {Column<MessageInfo>[]} */
 const READY_COLUMNS = [
-  { title: "State", cell: ({ state, retry_at }) => [badge(state, STATE_TONES[state]), retry_at && [" ", fromNow(retry_at)]] },
+  {
+    title: "State",
+    cell: ({ state, retry_at }) => [badge(state, STATE_TONES[state]), retry_at && [" ", fromNow(retry_at)]],
+  },
   { title: "Sent", look: "optional", cell: ({ enqueued_at }) => fromNow(enqueued_at) },
   { title: "Key", look: "optional", cell: ({ key, ordering_key }) => clipped(key ?? ordering_key) },
   { title: "Body", look: "fill", cell: preview },
@@ -25,7 +28,10 @@ const READY_COLUMNS = [
 
 /** @type {Column<MessageInfo>[]} */
 const DEAD_COLUMNS = [
-  { title: "Reason", cell: ({ dead_letter: dead }) => dead && badge(dead.reason, dead.reason === "rejected" ? "bad" : "warning") },
+  {
+    title: "Reason",
+    cell: ({ dead_letter: dead }) => dead && badge(dead.reason, dead.reason === "rejected" ? "bad" : "warning"),
+  },
   { title: "Error", look: "wide", cell: ({ dead_letter: dead }) => dead && clipped(dead.error) },
   { title: "From", look: "optional", cell: ({ dead_letter: dead }) => dead && clipped(dead.original_queue) },
   { title: "Body", look: "fill optional", cell: preview },
@@ -34,13 +40,19 @@ const DEAD_COLUMNS = [
 /** @param {AddressInfo} info @returns {Action[]} */
 function actions({ address, name, kind, dead_letters }) {
   /** @param {string} job @param {Target} target @param {object} [more] */
-  const start = (job, { filter, done }, more) => startJob(`api/messages/${job}`, { address }, { filter, ...more }).then(done);
+  const start = (job, { filter, done }, more) =>
+    startJob(`api/messages/${job}`, { address }, { filter, ...more }).then(done);
   /** @type {Action} */
   const retry = {
     verb: "Retry",
     open: (target) =>
-      ask({ title: `Retry ${target.words}?`, body: `Each leaves ${name} and goes back to the queue that gave it up.`, verb: "Retry" }, () =>
-        start("redrive", target),
+      ask(
+        {
+          title: `Retry ${target.words}?`,
+          body: `Each leaves ${name} and goes back to the queue that gave it up.`,
+          verb: "Retry",
+        },
+        () => start("redrive", target),
       ),
   };
   /** @type {Action} */
@@ -48,7 +60,9 @@ function actions({ address, name, kind, dead_letters }) {
     verb: "Move",
     open(target) {
       const body = field("Move to", input("to", { required: true }), "A queue, topic or subscription that exists.");
-      ask({ title: `Move ${target.words} from ${name}?`, body, verb: "Move" }, ({ to }) => start("move", target, { to }));
+      ask({ title: `Move ${target.words} from ${name}?`, body, verb: "Move" }, ({ to }) =>
+        start("move", target, { to }),
+      );
     },
   };
   /** @type {Action} */
@@ -57,7 +71,9 @@ function actions({ address, name, kind, dead_letters }) {
     danger: true,
     open(target) {
       const body = h("p", {}, "This cannot be undone. Messages that are not due yet stay.");
-      ask({ title: `Purge ${target.words} from ${name}?`, body, verb: "Purge", danger: true }, () => start("purge", target));
+      ask({ title: `Purge ${target.words} from ${name}?`, body, verb: "Purge", danger: true }, () =>
+        start("purge", target),
+      );
     },
   };
   if (kind === "topic") return [];
@@ -68,7 +84,7 @@ function actions({ address, name, kind, dead_letters }) {
 export const readyList = (info, query, title) =>
   messageList({
     title,
-    note: `${plural(info.ready, "message")}, in order of delivery. Looking takes none away.`,
+    note: `${plural(info.ready, "message")}, in order of delivery`,
     path: "api/messages",
     scope: { address: info.address },
     total: info.ready,

@@ -14,7 +14,10 @@ import { facts } from "./widgets.js";
 /** @import { Action, Target } from "./message-list.js" */
 
 /** @type {[string, string][]} */
-const UNITS = Object.entries({ seconds: SECOND, minutes: MINUTE, hours: HOUR, days: DAY }).map(([name, ms]) => [String(ms), name]);
+const UNITS = Object.entries({ seconds: SECOND, minutes: MINUTE, hours: HOUR, days: DAY }).map(([name, ms]) => [
+  String(ms),
+  name,
+]);
 
 /** @type {Record<string, () => HTMLElement[]>} */
 const NEW_TIME_FIELDS = {
@@ -43,7 +46,11 @@ export function scheduleActions(scope, range) {
   /** @param {string} job @param {Target} target @param {object} [more] */
   function start(job, target, more) {
     const filter = { ...given(scope), ...target.filter };
-    return startJob(`api/scheduled/${job}`, {}, { filter: { ...filter, all: Object.keys(filter).length === 0 }, ...more }).then(target.done);
+    return startJob(
+      `api/scheduled/${job}`,
+      {},
+      { filter: { ...filter, all: Object.keys(filter).length === 0 }, ...more },
+    ).then(target.done);
   }
 
   /** Spells out what an action reaches. @param {Target} target */
@@ -61,23 +68,37 @@ export function scheduleActions(scope, range) {
     {
       verb: "Run now",
       open(target) {
-        const body = [reach(target), h("p", {}, "What runs now goes to consumers ahead of its time, and cannot be called back.")];
+        const body = [
+          reach(target),
+          h("p", {}, "What runs now goes to consumers ahead of its time, and cannot be called back."),
+        ];
         ask({ title: `Run ${target.words} now?`, body, verb: "Run now" }, () => start("run", target));
       },
     },
     {
       verb: "Reschedule",
       open: (target) =>
-        ask({ title: `Reschedule ${target.words}`, body: [reach(target), newTimeFields()], verb: "Reschedule" }, ({ after, at, shift, unit }) =>
-          start("reschedule", target, given({ after, at: instant(at), shift: shift && Number(shift) * Number(unit) })),
+        ask(
+          { title: `Reschedule ${target.words}`, body: [reach(target), newTimeFields()], verb: "Reschedule" },
+          ({ after, at, shift, unit }) =>
+            start(
+              "reschedule",
+              target,
+              given({ after, at: instant(at), shift: shift && Number(shift) * Number(unit) }),
+            ),
         ),
     },
     {
       verb: "Cancel",
       danger: true,
       open(target) {
-        const body = [reach(target), h("p", {}, "What is cancelled is never delivered, and a repeat ends. This cannot be undone.")];
-        ask({ title: `Cancel ${target.words}?`, body, verb: "Cancel for good", danger: true }, () => start("cancel", target));
+        const body = [
+          reach(target),
+          h("p", {}, "What is cancelled is never delivered, and a repeat ends. This cannot be undone."),
+        ];
+        ask({ title: `Cancel ${target.words}?`, body, verb: "Cancel for good", danger: true }, () =>
+          start("cancel", target),
+        );
       },
     },
   ];

@@ -10,6 +10,9 @@ export function sparkline(values) {
   return svg(
     "svg",
     { class: "sparkline", viewBox: `0 0 ${width} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": "true" },
-    values.length > 1 && [svg("polygon", { points: `0,${HEIGHT} ${points} ${width},${HEIGHT}` }), svg("polyline", { points })],
+    values.length > 1 && [
+      svg("polygon", { points: `0,${HEIGHT} ${points} ${width},${HEIGHT}` }),
+      svg("polyline", { points }),
+    ],
   );
 }

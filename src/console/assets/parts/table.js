@@ -18,7 +18,11 @@ import { linkButton } from "./widgets.js";
 export function table(columns, rows, key) {
   const titles = columns.map(({ title, look }) => h("th", { class: look, scope: "col" }, title));
   const lines = rows.map((row) =>
-    h("tr", { "data-key": key(row) }, columns.map(({ cell, look }) => h("td", { class: look }, cell(row)))),
+    h(
+      "tr",
+      { "data-key": key(row) },
+      columns.map(({ cell, look }) => h("td", { class: look }, cell(row))),
+    ),
   );
   return h(
     "div",

@@ -1,6 +1,6 @@
 // The chart of what falls due.
 
-import { get } from "../lib/api.js";
+import { MOST_ADDRESSES, get } from "../lib/api.js";
 import { now } from "../lib/broker.js";
 import { h } from "../lib/dom.js";
 import * as format from "../lib/format.js";
@@ -28,6 +28,9 @@ const colours = new Map();
 
 /** @param {number[]} numbers */
 const sum = (numbers) => numbers.reduce((total, n) => total + n, 0);
+
+/** @param {Series[]} series @param {number} bucket */
+const totalAt = (series, bucket) => sum(series.map(({ counts }) => counts[bucket]));
 
 /** @param {number} from @param {number} to */
 export function rangeName(from, to) {
@@ -65,17 +68,27 @@ async function loadSeries({ step, buckets }, from, address, known) {
   const load = (address) => get("api/scheduled/timeline", { address, from, step, buckets });
   const coloured = assignColours(known);
   const named = address ? [address] : coloured;
-  const [whole, ...parts] = await Promise.all([address, ...(address ? [] : coloured)].map(load));
+  const timelines = await Promise.all(named.map(load));
   /** @type {Series[]} */
   const series = named.map((address, index) => ({
     address,
     name: nameOf(address),
     look: `series-${colours.get(address) ?? 0}`,
-    counts: (parts[index] ?? whole).counts,
+    counts: timelines[index].counts,
   }));
-  const rest = whole.counts.map((total, index) => Math.max(total - sum(series.map(({ counts }) => counts[index])), 0));
-  series.push({ name: "others", look: "series-other", counts: rest });
-  return { series: series.filter(({ counts }) => counts.some(Boolean)), whole };
+  const hasOthers =
+    known.length >= MOST_ADDRESSES || known.some((info) => info.scheduled > 0 && !named.includes(info.address));
+  if (!address && hasOthers) {
+    // Asked for last, so that what falls due meanwhile is not taken for another address's.
+    const whole = await load(undefined);
+    const counts = whole.counts.map((total, index) => Math.max(total - totalAt(series, index), 0));
+    series.push({ name: "others", look: "series-other", counts });
+    timelines.push(whole);
+  }
+  return {
+    series: series.filter(({ counts }) => counts.some(Boolean)),
+    estimated: timelines.some(({ estimated }) => estimated),
+  };
 }
 
 /** @param {KeyboardEvent} event */
@@ -94,7 +107,11 @@ function moveFocus(event) {
 }
 
 /** @param {Series} series @param {number} n */
-const legendEntry = ({ name, look }, n) => [h("i", { class: `swatch ${look}` }), clipped(name), h("strong", {}, format.count(n))];
+const legendEntry = ({ name, look }, n) => [
+  h("i", { class: `swatch ${look}` }),
+  clipped(name),
+  h("strong", {}, format.count(n)),
+];
 
 /** The label under a bar, if it gets one. @param {Span} span @param {number} start @param {number} index @param {number} offset */
 function tick(span, start, index, offset) {
@@ -151,10 +168,23 @@ function plot(span, from, totals, series, query) {
   return h(
     "div",
     { class: "timeline" },
-    h("div", { "aria-hidden": "true" },
-      levels.map((level) => h("div", { class: "gridline", style: `--at: ${level / top};` }, h("span", {}, format.compact(level)))),
+    h(
+      "div",
+      { "aria-hidden": "true" },
+      levels.map((level) =>
+        h("div", { class: "gridline", style: `--at: ${level / top};` }, h("span", {}, format.compact(level))),
+      ),
     ),
-    h("div", { class: "bars", role: "group", "aria-label": "Due times; the arrow keys move between them", onkeydown: moveFocus }, bars),
+    h(
+      "div",
+      {
+        class: "bars",
+        role: "group",
+        "aria-label": "Due times; the arrow keys move between them",
+        onkeydown: moveFocus,
+      },
+      bars,
+    ),
     series.length === 0 && empty(`Nothing falls due in the next ${span.name.toLowerCase()}`),
   );
 }
@@ -172,9 +202,10 @@ export async function timelineCard({ query, known, pending, spanLink, controls }
   const spanName = span.name.toLowerCase();
   // Bars start on round local times, so that each keeps its meaning as time passes.
   const from = now() - ((now() + format.zoneOffset(now())) % span.step);
-  const { series, whole } = await loadSeries(span, from, query.address, known);
-  const total = sum(whole.counts);
-  const later = pending > total && !whole.estimated ? ` · ${format.count(pending - total)} later` : "";
+  const { series, estimated } = await loadSeries(span, from, query.address, known);
+  const totals = Array.from({ length: span.buckets }, (_, bucket) => totalAt(series, bucket));
+  const total = sum(totals);
+  const later = pending > total && !estimated ? ` · ${format.count(pending - total)} later` : "";
   const spans = SPANS.map(({ name }) => ({ name, link: spanLink(name.toLowerCase()), chosen: name === span.name }));
   const legend = series.map((one) =>
     one.address
@@ -185,14 +216,14 @@ export async function timelineCard({ query, known, pending, spanLink, controls }
     heading(
       "h2",
       `Due in the next ${spanName}`,
-      `${whole.estimated ? "About " : ""}${format.plural(total, "message")}${later}`,
+      `${estimated ? "About " : ""}${format.plural(total, "message")}${later}`,
       controls,
       segments("Time span", spans),
     ),
     h(
       "div",
       { class: "inset" },
-      plot(span, from, whole.counts, series, { span: spanName, address: query.address, from: query.from, to: query.to }),
+      plot(span, from, totals, series, { span: spanName, address: query.address, from: query.from, to: query.to }),
       h("div", { class: "row legend" }, legend),
     ),
   );

@@ -37,7 +37,9 @@ export const amount = (n) => (n ? count(n) : muted(n ?? "–"));
 
 /** @param {Time | null} time */
 export const fromNow = (time) =>
-  time ? h("time", { datetime: time, title: dateTime(Date.parse(time)) }, relative(Date.parse(time), now())) : muted("–");
+  time
+    ? h("time", { datetime: time, title: dateTime(Date.parse(time)) }, relative(Date.parse(time), now()))
+    : muted("–");
 
 /** @param {string} address */
 export const addressLink = (address) => h("a", { href: href("address", { address }) }, clipped(nameOf(address)));
