@@ -71,6 +71,10 @@ impl Error {
         }
     }
 
+    pub(super) fn is_not_found(&self) -> bool {
+        self.condition() == Some("amqp:not-found")
+    }
+
     pub(super) fn invalid(cause: impl ToString) -> Self {
         Self::Invalid(cause.to_string())
     }

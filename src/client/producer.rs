@@ -166,7 +166,7 @@ impl<T> Producer<T> {
         // With an id, a second copy after a lost connection gets the answer of the first.
         let command = command.deduplication_id(uuid::Uuid::new_v4());
         match command.send_async().await?.await {
-            Err(error) if error.condition() == Some("amqp:not-found") => Ok(false),
+            Err(error) if error.is_not_found() => Ok(false),
             result => result.map(|()| true),
         }
     }

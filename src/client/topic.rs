@@ -157,6 +157,11 @@ impl<T: 'static> Topic<T> {
         options: Reliable,
         mut listener: impl FnMut(Message<T>) -> F + Send + 'static,
     ) -> Result<ListenerId> {
+        if self.name.split('.').any(|word| word == "*" || word == "#") {
+            return Err(Error::invalid(
+                "a reliable listener needs a topic without wildcards",
+            ));
+        }
         let consumer = self.consumer().start(options.start);
         let consumer = consumer.loss_tolerant(options.loss_tolerant).open().await?;
         let handle = move |delivery: Delivery<T>| listener(delivery.accept());

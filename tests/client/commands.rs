@@ -1,18 +1,17 @@
 //! `duemq send` and `duemq receive`.
 
 use std::io::Write;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use duemq::embedded::Broker;
 use serde_json::{Value, json};
 
-/// The command's output, or else what it wrote to stderr. `|` stands for a space in a word.
+use crate::support::process::command;
+
+/// The command's output, or else what it wrote to stderr.
 fn run(broker: &Broker, words: &str, input: &[u8]) -> Result<String, String> {
-    let mut child = Command::new(env!("CARGO_BIN_EXE_duemq"))
-        .args(words.split(' ').map(|word| word.replace('|', " ")))
-        .args(["--url", &broker.url()])
-        .current_dir(broker.journal_path().parent().unwrap())
-        .env_clear()
+    let folder = broker.journal_path().parent().unwrap();
+    let mut child = command(folder, &format!("{words} --url {}", broker.url()))
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
@@ -85,7 +84,8 @@ fn what_send_sets_receive_shows() {
 #[test]
 fn a_schedule_is_cancelled_once() {
     let broker = Broker::start().unwrap();
-    let nightly = "send jobs report --cron 0|2|*|*|* --time-zone Asia/Tokyo --schedule-id nightly";
+    let nightly =
+        "send jobs report --cron `0 2 * * *` --time-zone Asia/Tokyo --schedule-id nightly";
     assert!(
         run_json(&broker, nightly)["due_at"]
             .as_str()

@@ -7,6 +7,8 @@ mod queues;
 mod reconnection;
 mod security;
 mod sending;
+#[path = "../support/mod.rs"]
+mod support;
 mod topics;
 
 use std::time::Duration;

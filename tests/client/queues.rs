@@ -63,6 +63,24 @@ async fn a_consumer_has_its_own_visibility() {
 }
 
 #[tokio::test]
+async fn a_message_that_cannot_be_decoded_is_left_for_others() {
+    let (broker, client) = start("").await;
+    let mut raw = support::raw::Client::connect(broker.address());
+    raw.producer(0, "jobs");
+    // A legal body that the library cannot read: an array of five booleans that take no bytes.
+    let unreadable = [0x00, 0x53, 0x77, 0xe0, 0x02, 0x05, 0x41];
+    raw.publish(0, &unreadable);
+    producer(&client, "jobs").await.send("next").await.unwrap();
+
+    let mut jobs = consumer(&client, "jobs").await;
+    assert!(matches!(soon(jobs.receive()).await, Err(Error::Decode(_))));
+    assert_eq!(take(&mut jobs, 1).await, ["next"]);
+    soon(jobs.close()).await;
+    raw.consumer(1, "jobs", 1);
+    raw.delivery_of(&unreadable);
+}
+
+#[tokio::test]
 async fn a_selector_picks_messages() {
     let (_broker, client) = start("").await;
     let producer = producer(&client, "jobs").await;

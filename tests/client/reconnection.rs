@@ -1,9 +1,13 @@
 //! Lost connections and restarted brokers.
 
+use std::collections::VecDeque;
+use std::path::Path;
+
 use duemq::client::{Client, Error, Reliable, Schema, Start};
 use duemq::embedded::Broker;
 
 use crate::cable::Cable;
+use crate::support::process::{Process, wait_for};
 use crate::*;
 
 fn numbers(range: std::ops::Range<u32>) -> Vec<String> {
@@ -91,6 +95,60 @@ async fn a_stream_of_sends_is_stored_once_and_in_order_across_cuts_and_restarts(
         soon(pending).await.unwrap();
     }
     assert_eq!(drain(&direct, "jobs").await, numbers(0..2000));
+}
+
+/// The binary, and where it listens.
+fn serve(folder: &Path, listen: &str) -> (Process, String) {
+    let options = format!("serve --listen {listen} --http-listen 127.0.0.1:0");
+    let process = Process::start(folder, &options);
+    let address = wait_for(|| {
+        let log = std::fs::read_to_string(&process.stderr).unwrap();
+        Some(
+            log.split_once("amqp://")?
+                .1
+                .split_once(char::is_whitespace)?
+                .0
+                .to_owned(),
+        )
+    });
+    (process, address)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_named_producer_outlives_a_broker_that_is_killed() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut process, address) = serve(folder.path(), "127.0.0.1:0");
+    let client = Client::connect(format!("amqp://{address}")).await.unwrap();
+    let producer = client.producer("jobs", Schema::text()).name("p");
+    let (producer, mut pending) = (producer.open().await.unwrap(), VecDeque::new());
+    for texts in numbers(0..2400).chunks(800) {
+        for text in texts {
+            pending.push_back(
+                soon(producer.message().value(text).send_async())
+                    .await
+                    .unwrap(),
+            );
+        }
+        while pending.len() > 700 {
+            soon(pending.pop_front().unwrap()).await.unwrap();
+        }
+        drop(process);
+        (process, _) = serve(folder.path(), &address);
+    }
+    for pending in pending {
+        soon(pending).await.unwrap();
+    }
+    assert_eq!(drain(&client, "jobs").await, numbers(0..2400));
+}
+
+#[tokio::test]
+async fn heartbeats_keep_an_idle_connection() {
+    let (broker, _) = start("limits.idle_timeout = '1s'").await;
+    let cable = Cable::to(broker.address()).await;
+    let producer = producer(&cable.client().await, "jobs").await;
+    tokio::time::sleep(millis(1500)).await;
+    soon(producer.send("still here")).await.unwrap();
+    assert_eq!(cable.attempts(), 1);
 }
 
 #[tokio::test]

@@ -83,6 +83,9 @@ async fn a_reliable_listener_starts_at_a_sequence_number_if_it_is_still_there() 
     assert_eq!(heard.next().await.sequence_number(), Some(4));
     assert_eq!(heard.texts(1).await, ["5"]);
 
+    let every = client.topic("#", Schema::text());
+    let wild = every.add_reliable_listener(from(4), heard.listener()).await;
+    assert!(matches!(wild, Err(Error::Invalid(_))));
     let gone = topic.add_reliable_listener(from(1), heard.listener()).await;
     assert_eq!(gone.unwrap_err().condition(), Some("amqp:not-found"));
     let tolerant = from(1).loss_tolerant(true);

@@ -184,9 +184,14 @@ impl Job {
         self.answer(Ok(receipts));
     }
 
-    /// With the broker's own verdict on it, which also settles any doubt.
+    /// With the broker's verdict on this transmission. It looks for duplicates before it looks
+    /// for room or for a schedule to cancel, so only those refusals speak for earlier ones too.
     pub(super) fn refuse(self, error: Error) {
-        self.answer(Err(error));
+        let is_final = matches!(error, Error::Overloaded(_)) || error.is_not_found();
+        match self.doubt {
+            Some(_) if !is_final => self.answer(Err(Error::lost(format!("then {error}")))),
+            _ => self.answer(Err(error)),
+        }
     }
 
     /// Without a verdict.
