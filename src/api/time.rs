@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use utoipa::ToSchema;
 
-use crate::config::parse_duration;
+use crate::duration::parse_duration;
 use crate::message::{Millis, parse_instant};
 
 /// An RFC 3339 time, such as `2030-01-31T09:00:00.000Z`. Requests may give epoch milliseconds.

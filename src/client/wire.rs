@@ -5,30 +5,26 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use fe2o3_amqp_types::messaging;
 use serde_amqp::Value;
 
-pub const DEAD_LETTER_ERROR: &str = "x-opt-dead-letter-error";
-pub const DEAD_LETTER_REASON: &str = "x-opt-dead-letter-reason";
+pub use crate::message::names::{
+    DEAD_LETTER_ERROR, DEAD_LETTER_REASON, DELIVERY_TIME, ENQUEUED_TIME, JOURNAL_ID, RECEIPT_TO,
+    SCHEDULE_TICK, SEQUENCE_NUMBER, TOPIC,
+};
+
 pub const DEDUPLICATION_ID: &str = "x-opt-deduplication-id";
 pub const DELIVERY_CRON: &str = "x-opt-delivery-cron";
 pub const DELIVERY_DELAY: &str = "x-opt-delivery-delay";
 pub const DELIVERY_LIMIT: &str = "x-opt-delivery-limit";
 pub const DELIVERY_PERIOD: &str = "x-opt-delivery-period";
 pub const DELIVERY_REPEAT: &str = "x-opt-delivery-repeat";
-pub const DELIVERY_TIME: &str = "x-opt-delivery-time";
 pub const DELIVERY_TIME_ZONE: &str = "x-opt-delivery-timezone";
 pub const DISABLE_REPLICATION: &str = "x-opt-disable-replication";
-pub const ENQUEUED_TIME: &str = "x-opt-enqueued-time";
 pub const EVENT_TIME: &str = "x-opt-event-time";
-pub const JOURNAL_ID: &str = "x-opt-journal-id";
 pub const KEY: &str = "x-opt-key";
 pub const ORDERING_KEY: &str = "x-opt-ordering-key";
-pub const RECEIPT_TO: &str = "x-opt-receipt-to";
 pub const REPLICATION_CLUSTERS: &str = "x-opt-replication-clusters";
 pub const SCHEDULE_CANCEL: &str = "x-opt-schedule-cancel";
 pub const SCHEDULE_ID: &str = "x-opt-schedule-id";
-pub const SCHEDULE_TICK: &str = "x-opt-schedule-tick";
 pub const SEQUENCE_ID: &str = "x-opt-sequence-id";
-pub const SEQUENCE_NUMBER: &str = "x-opt-sequence-number";
-pub const TOPIC: &str = "x-opt-topic";
 
 pub type Sections = messaging::Message<messaging::Body<Value>>;
 

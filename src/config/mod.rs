@@ -35,7 +35,8 @@ pub use pattern::Pattern;
 pub use queue::{Consumers, OnReject, ProcessingMode, QueueSettings};
 pub use topic::{Retain, TopicSettings};
 pub use user::{ANONYMOUS, Password, Right, UserSettings};
-pub use value::{DurationError, parse_duration};
+
+pub use crate::duration::{DurationError, parse_duration};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Config {

@@ -8,41 +8,20 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::time::Duration;
 
 use bytesize::ByteSize;
 use config::{Value, ValueKind};
-use jiff::{Span, SpanRelativeTo};
 
 use super::name::{TEMPORARY_PREFIX, check_name};
 use super::pattern::Pattern;
 use super::table::is_variable;
+use crate::duration::{DurationError, parse_duration};
 
 pub(super) const SECOND: i64 = 1000;
 pub(super) const HOUR: i64 = 3600 * SECOND;
 pub(super) const DAY: i64 = 24 * HOUR;
 
 pub(super) type Parsed<T> = Result<T, String>;
-
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum DurationError {
-    #[error("expected a duration such as 500ms, 30s, \"1h 30m\" or 7d")]
-    Unreadable,
-    #[error("months and years vary in length, so give the duration in days")]
-    Calendar,
-    #[error("a duration cannot be negative")]
-    Negative,
-}
-
-/// Reads "30s", "1h 30m" or "7d" as milliseconds, rounded up. A day is 24 hours.
-pub fn parse_duration(text: &str) -> Result<i64, DurationError> {
-    let span: Span = text.trim().parse().or(Err(DurationError::Unreadable))?;
-    let signed = span
-        .to_duration(SpanRelativeTo::days_are_24_hours())
-        .or(Err(DurationError::Calendar))?;
-    let duration = Duration::try_from(signed).or(Err(DurationError::Negative))?;
-    i64::try_from(duration.as_nanos().div_ceil(1_000_000)).or(Err(DurationError::Unreadable))
-}
 
 pub(super) fn must_be(expected: impl Display, value: &Value) -> String {
     let found = match &value.kind {
