@@ -18,7 +18,9 @@ CREATE TABLE nodes (
     released_time INTEGER,
     scheduled       INTEGER NOT NULL DEFAULT 0,
     scheduled_bytes INTEGER NOT NULL DEFAULT 0,
-    next_due        INTEGER
+    next_due        INTEGER,
+    -- What the inbox holds for this block, or an earlier one, has been written since.
+    last_lingered   INTEGER NOT NULL DEFAULT 0
 );
 
 -- A queue has one cursor; a topic has one for each subscription.
@@ -98,6 +100,10 @@ CREATE TABLE scheduled_blocks (
 );
 CREATE INDEX blocks_by_due ON scheduled_blocks (node, due, message) WHERE merged;
 CREATE INDEX unmerged_blocks ON scheduled_blocks (block) WHERE NOT merged;
+
+-- Blocks of new scheduled messages for many nodes, kept until each node has written its own.
+-- `owners` is a JSON array of [node, the block that the message is meant for].
+CREATE TABLE inbox (block INTEGER PRIMARY KEY, owners TEXT NOT NULL);
 
 -- Where the messages in merged blocks are, by a hash of their schedule id.
 CREATE TABLE schedule_ids (

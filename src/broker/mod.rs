@@ -8,6 +8,7 @@ mod blocking;
 mod connections;
 mod context;
 mod directory;
+mod inbox;
 mod intake;
 mod log;
 mod naming;

@@ -4,7 +4,10 @@ use rustc_hash::FxHashMap;
 
 use super::Broker;
 use super::address::Address;
-use crate::journal::{AddressId, Change, Recovered, Result, SubscriptionId, SubscriptionRow};
+use super::inbox::Inbox;
+use crate::journal::{
+    AddressId, Change, InboxBlock, Recovered, Result, SubscriptionId, SubscriptionRow,
+};
 use crate::message::Kind;
 
 impl Broker {
@@ -25,6 +28,7 @@ impl Broker {
                 &blocks,
             )?);
         }
+        self.recover_inbox(recovered.inbox)?;
         for row in recovered.subscriptions {
             if row.durable {
                 self.directory
@@ -36,6 +40,21 @@ impl Broker {
         temporary
             .into_iter()
             .try_for_each(|id| self.directory.delete(&mut self.cx, id))
+    }
+
+    /// The first commit deletes these blocks, and saves their messages anew.
+    fn recover_inbox(&mut self, blocks: Vec<InboxBlock>) -> Result<()> {
+        let store = &mut self.cx.store;
+        store.inbox = Inbox::recovered(blocks.iter().map(|block| block.id).collect());
+        for InboxBlock { id, owners } in blocks {
+            let block = store.journal.block(id)?;
+            for ((address, meant_for), record) in owners.into_iter().zip(block.records()) {
+                if let Some(address) = self.directory.touch(address) {
+                    address.schedule.recover(store, meant_for, record)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn declare(&mut self) -> Result<()> {

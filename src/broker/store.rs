@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::inbox::Inbox;
 use super::place_set::PlaceSet;
 use crate::journal::{
     AddressId, Block, BlockId, Change, Journal, JournalError, Place, Result, SpanKind,
@@ -53,6 +54,7 @@ pub fn missing(block: BlockId) -> JournalError {
 
 pub struct Store {
     pub journal: Box<dyn Journal>,
+    pub inbox: Inbox,
     next_id: u64,
     reserved_below: u64,
     /// Whether this turn has written anything that a client will be told is durable.
@@ -69,6 +71,7 @@ impl Store {
     pub fn new(journal: Box<dyn Journal>, next_id: u64) -> Self {
         Self {
             journal,
+            inbox: Inbox::default(),
             next_id,
             reserved_below: next_id,
             must_sync: false,
@@ -112,6 +115,7 @@ impl Store {
 
     /// Says whether the commit must be synced before anyone hears of it.
     pub fn commit(&mut self) -> Result<bool> {
+        self.save_inbox()?;
         if self.next_id > self.reserved_below {
             self.reserved_below = self.next_id + ID_RESERVE;
             self.write(Change::ReserveIdsBelow(self.reserved_below))?;
@@ -228,9 +232,24 @@ impl Store {
 pub struct Draft {
     pub records: Vec<Record>,
     bytes: usize,
+    /// The messages' own bytes, without their descriptions.
+    pub size: usize,
 }
 
 impl Draft {
+    /// Roughly the memory that it occupies.
+    pub fn weight(&self) -> usize {
+        self.bytes + self.records.capacity() * size_of::<Record>()
+    }
+
+    pub fn withdraw(&mut self, id: u64) -> Option<Record> {
+        let index = self.records.iter().position(|record| record.id == id)?;
+        let record = self.records.swap_remove(index);
+        self.bytes -= record.message.stored().len();
+        self.size -= record.message.size();
+        Some(record)
+    }
+
     pub fn has_room_for(&self, record: &Record) -> bool {
         self.records.is_empty()
             || self.records.len() < Block::MAX_RECORDS
@@ -244,6 +263,7 @@ impl Draft {
 
     pub fn push(&mut self, record: Record) {
         self.bytes += record.message.stored().len();
+        self.size += record.message.size();
         self.records.push(record);
     }
 

@@ -13,6 +13,8 @@ const FIRING: Budget = Budget(2048);
 const SERVING: Budget = Budget(8192);
 const RELEASING: Budget = Budget(8192);
 const MERGING: Budget = Budget(512);
+/// From this many addresses in a turn, their new scheduled messages share blocks in the inbox.
+const CROWD: usize = 32;
 /// How much memory new scheduled messages may occupy before some are merged.
 const MAX_UNMERGED: usize = 16 << 20;
 
@@ -86,10 +88,11 @@ impl Broker {
     }
 
     fn save(&mut self, id: AddressId, budget: Budget) -> Result<()> {
+        let is_crowded = self.directory.busy().len() >= CROWD;
         let Some(address) = self.directory.touch(id) else {
             return Ok(());
         };
-        address.save(&mut self.cx, budget)?;
+        address.save(&mut self.cx, budget, is_crowded)?;
         if address
             .end_of_life()
             .is_some_and(|at| at <= self.cx.now.steady)

@@ -38,6 +38,8 @@ pub struct Totals {
     pub scheduled: u64,
     pub scheduled_bytes: u64,
     pub next_due: Option<Millis>,
+    /// What the inbox holds for this block, or an earlier one, has been written since.
+    pub last_lingered: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -129,12 +131,22 @@ pub struct Slot {
     pub bytes: u64,
 }
 
+/// A block of scheduled messages for many addresses.
+#[derive(Debug)]
+pub struct InboxBlock {
+    pub id: BlockId,
+    /// For each message: its address, and the block of that address that it is meant for.
+    pub owners: Vec<(AddressId, BlockId)>,
+}
+
 #[derive(Debug, Default)]
 pub struct Recovered {
     pub next_id: u64,
     pub addresses: Vec<(AddressRow, Totals)>,
     pub subscriptions: Vec<SubscriptionRow>,
     pub unmerged_blocks: Vec<ScheduledBlock>,
+    /// In the order of writing.
+    pub inbox: Vec<InboxBlock>,
     pub controls: Vec<(String, Control)>,
 }
 
@@ -175,6 +187,8 @@ pub enum Change<'a> {
     History(SubscriptionId, Place, Option<History>),
     PutScheduled(&'a ScheduledBlock),
     DropScheduled(BlockId),
+    /// Deleting takes the block too.
+    Inbox(BlockId, Option<&'a [(AddressId, BlockId)]>),
     ScheduleId(AddressId, &'a str, Option<Slot>),
     Control(&'a str, Option<&'a Control>),
     /// Changes nothing, but needs all that a change needs.

@@ -258,7 +258,7 @@ impl Address {
     }
 
     /// Deletes messages that nobody needs any more, and writes all that has changed.
-    pub fn save(&mut self, cx: &mut Context, budget: Budget) -> Result<()> {
+    pub fn save(&mut self, cx: &mut Context, budget: Budget, is_crowded: bool) -> Result<()> {
         for subscription in &mut self.subscriptions {
             self.log
                 .unwanted
@@ -284,7 +284,8 @@ impl Address {
         let mut totals = self.saved;
         totals.has_producers |= self.producers.save(&mut cx.store, self.row.id)?;
         self.log.save(&mut cx.store, &mut totals)?;
-        self.schedule.save(&mut cx.store, &mut totals)?;
+        self.schedule
+            .save(&mut cx.store, &mut totals, is_crowded.then_some(cx.now))?;
         if totals != self.saved {
             (self.saved, self.last_used) = (totals, cx.now.steady);
             cx.store.write(Change::Totals(self.row.id, &totals))?;
@@ -339,6 +340,7 @@ impl Address {
             steady: [
                 self.blocked.front().map(|send| send.until),
                 self.backlogs_due,
+                self.schedule.lingers_until(),
                 self.end_of_life(),
             ]
             .into_iter()

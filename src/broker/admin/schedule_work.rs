@@ -223,7 +223,11 @@ impl ScheduleWork {
 impl Broker {
     /// Has the journal's rows show what this turn has done so far.
     pub(super) fn flush_schedules(&mut self) -> Result<()> {
-        for id in self.directory.busy().to_vec() {
+        let busy = self.directory.busy().iter().copied();
+        for id in busy
+            .chain(self.cx.store.inbox.holders())
+            .collect::<Vec<_>>()
+        {
             if let Some(address) = self.directory.touch(id) {
                 address.schedule.flush(&mut self.cx.store)?;
             }

@@ -66,6 +66,7 @@ impl Schedule {
     }
 
     fn start_merge(&mut self, store: &mut Store) -> Result<()> {
+        self.seal(store)?;
         if let Some(id) = self.merge.remnant.take() {
             self.row(store, id)?;
             self.pin(id, self.block(store, id)?);

@@ -5,6 +5,7 @@
 //! until [`merge`] rewrites them as a sorted run. Of merged blocks, memory holds only
 //! the heads that come before the horizon.
 
+mod arrivals;
 mod merge;
 mod pick;
 
@@ -13,8 +14,8 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::store::{Draft, Store, missing};
-use super::time::earliest;
+use super::store::{Store, missing};
+use super::time::{Now, earliest};
 use crate::journal::{
     AddressId, Block, BlockId, Bounds, Change, Head, Result, ScheduledBlock, Slot, Totals,
 };
@@ -39,9 +40,9 @@ pub struct Schedule {
     address: AddressId,
     count: u64,
     bytes: u64,
-    arrivals: Draft,
-    /// The id that `arrivals` will be written under, and their earliest due time.
-    arrivals_block: Option<(BlockId, Millis)>,
+    arrivals: Option<arrivals::Arrivals>,
+    /// The newest block that was written after its messages had been in the inbox.
+    last_lingered: u64,
     blocks: FxHashMap<BlockId, Resident>,
     heads: BTreeSet<Head>,
     /// Every block that is not in `blocks` has its head here or later.
@@ -94,8 +95,8 @@ impl Schedule {
             address,
             count: totals.scheduled,
             bytes: totals.scheduled_bytes,
-            arrivals: Draft::default(),
-            arrivals_block: None,
+            arrivals: None,
+            last_lingered: totals.last_lingered,
             blocks: FxHashMap::default(),
             heads: BTreeSet::new(),
             horizon: (totals.scheduled > 0).then_some(START),
@@ -129,40 +130,25 @@ impl Schedule {
     /// The memory that merging would free.
     pub fn pinned_weight(&self) -> usize {
         self.pinned_weight
+            + self
+                .arrivals
+                .as_ref()
+                .map_or(0, |arrivals| arrivals.draft.weight())
     }
 
     /// Exact after [`Self::save`]; before it, possibly too early.
     pub fn next_due(&self) -> Option<Millis> {
-        let stored = earliest(
-            self.heads.first().map(|head| head.due),
-            self.horizon.map(|head| head.due),
-        );
-        earliest(stored, self.arrivals_block.map(|(_, due)| due))
+        earliest(
+            self.next_written_due(),
+            self.arrivals.as_ref().map(|arrivals| arrivals.first_due),
+        )
     }
 
-    /// `name` must not be pending.
-    pub fn add(
-        &mut self,
-        store: &mut Store,
-        mut record: Record,
-        name: Option<String>,
-    ) -> Result<()> {
-        if !self.arrivals.has_room_for(&record) {
-            self.seal(store)?;
-        }
-        let (due, _) = order(&record);
-        let (block, first_due) = self
-            .arrivals_block
-            .get_or_insert_with(|| (BlockId(store.next_id()), due));
-        *first_due = due.min(*first_due);
-        record.named = name.is_some();
-        if let Some(name) = name {
-            self.new_names.insert(name.into(), (*block, record.id));
-        }
-        self.count += 1;
-        self.bytes += record.message.size() as u64;
-        self.arrivals.push(record);
-        Ok(())
+    fn next_written_due(&self) -> Option<Millis> {
+        earliest(
+            self.heads.first().map(|head| head.due),
+            self.horizon.map(|head| head.due),
+        )
     }
 
     pub fn is_pending(&self, store: &mut Store, name: &str) -> Result<bool> {
@@ -179,14 +165,7 @@ impl Schedule {
             store.write(Change::ScheduleId(self.address, name, None))?;
             return self.remove(store, slot).map(|()| true);
         };
-        if let Some(index) = self
-            .arrivals
-            .records
-            .iter()
-            .position(|record| record.id == message)
-        {
-            let record = self.arrivals.records.swap_remove(index);
-            self.count_out(record.message.size() as u64);
+        if self.withdraw(store, id, message)? {
             return Ok(true);
         }
         let block = self.block(store, id)?;
@@ -236,7 +215,11 @@ impl Schedule {
         store: &mut Store,
         time: Millis,
     ) -> Result<Option<(Record, Option<String>)>> {
-        if self.arrivals_block.is_some_and(|(_, due)| due <= time) {
+        if self
+            .arrivals
+            .as_ref()
+            .is_some_and(|arrivals| arrivals.first_due <= time)
+        {
             self.seal(store)?;
         }
         self.read_heads(store)?;
@@ -265,8 +248,14 @@ impl Schedule {
         Ok((record, name))
     }
 
-    pub fn save(&mut self, store: &mut Store, totals: &mut Totals) -> Result<()> {
-        self.seal(store)?;
+    /// With `may_linger`, new messages may go to the inbox, and `totals` then leaves them out.
+    pub fn save(
+        &mut self,
+        store: &mut Store,
+        totals: &mut Totals,
+        may_linger: Option<Now>,
+    ) -> Result<()> {
+        self.save_arrivals(store, may_linger)?;
         for id in std::mem::take(&mut self.changed) {
             let Some(resident) = self.blocks.get_mut(&id) else {
                 continue;
@@ -291,29 +280,24 @@ impl Schedule {
         if self.new_names.capacity() > 4 * self.new_names.len() + 64 {
             self.new_names.shrink_to_fit();
         }
-        totals.scheduled = self.count;
-        totals.scheduled_bytes = self.bytes;
-        totals.next_due = self.next_due();
+        let lingering = self.arrivals.as_ref().map(|arrivals| &arrivals.draft);
+        totals.scheduled = self.count - lingering.map_or(0, |draft| draft.records.len() as u64);
+        totals.scheduled_bytes = self.bytes - lingering.map_or(0, |draft| draft.size as u64);
+        totals.next_due = self.next_written_due();
+        totals.last_lingered = self.last_lingered;
         Ok(())
     }
 
     /// Deletes the blocks that the journal cannot find by their address.
     pub fn discard(self, store: &mut Store) -> Result<()> {
+        if let Some(lingering) = self.arrivals.and_then(|arrivals| arrivals.lingering) {
+            store
+                .inbox
+                .let_go(lingering.first_inbox_block, self.address);
+        }
         self.blocks
             .into_keys()
             .try_for_each(|id| store.drop_scheduled(self.address, id))
-    }
-
-    fn seal(&mut self, store: &mut Store) -> Result<()> {
-        let mut records = self.arrivals.take();
-        if let Some((id, _)) = self.arrivals_block.take()
-            && !records.is_empty()
-        {
-            records.sort_unstable_by_key(order);
-            let block = self.add_block(store, id, records, false)?;
-            self.pin(id, block);
-        }
-        Ok(())
     }
 
     fn add_block(

@@ -14,7 +14,7 @@ impl Schedule {
 
     /// Brings the journal's rows up to date in the middle of a turn.
     pub fn flush(&mut self, store: &mut Store) -> Result<()> {
-        self.save(store, &mut Totals::default())
+        self.save(store, &mut Totals::default(), None)
     }
 
     pub fn read_block(&self, store: &mut Store, id: BlockId) -> Result<Arc<Block>> {

@@ -307,3 +307,24 @@ fn a_repeat_cannot_outrun_a_cancel() {
     }
     assert_eq!((work.job().affected, sim.counts("q").0), (4001, 0));
 }
+
+#[test]
+fn a_bulk_cancel_reaches_messages_that_are_only_in_the_inbox() {
+    let mut sim = Simulation::new("");
+    let relay = sim.try_sender(None, None).unwrap();
+    sim.send(
+        relay,
+        (0..50).map(|n| after("", DAY).field(property::TO, format!("q{n}"))),
+    );
+    assert_eq!(sim.query("SELECT count(*) FROM inbox"), ["1"]);
+    let mut work = sim.start_job(Order::Cancel(everything()));
+    while sim.advance(&mut work) {}
+    sim.restart_after(0);
+    assert_eq!(
+        (
+            work.job().affected,
+            sim.query("SELECT count(*) FROM blocks")
+        ),
+        (50, vec!["0".into()])
+    );
+}

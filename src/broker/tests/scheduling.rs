@@ -305,3 +305,61 @@ fn a_burst_at_a_full_address_delays_no_other() {
     assert_eq!(sim.bodies(consumer), ["on time"]);
     assert!(sim.counts("q").0 > 0);
 }
+
+#[test]
+fn messages_for_many_addresses_share_blocks_and_survive_crashes_once_each() {
+    let mut random = fastrand::Rng::with_seed(8);
+    let mut sim = Simulation::new("");
+    let (mut pending, mut saw_inbox) = (std::collections::BTreeMap::new(), false);
+    let mut relay = sim.try_sender(None, None).unwrap();
+    for round in 0..150 {
+        let mut expected = Vec::new();
+        let transfer = |number| {
+            let key = (
+                format!("q{}", random.u8(..50)),
+                random.u16(..400).to_string(),
+            );
+            let (label, cancels) = (format!("{round}.{number}"), random.u8(..40) == 0);
+            let draft = if cancels {
+                cancel(&key.1)
+            } else {
+                named(&label, DAY, &key.1)
+            };
+            let draft = draft.field(property::TO, key.0.as_str());
+            expected.push(if cancels {
+                pending.remove(&key).is_some()
+            } else {
+                pending.insert(key, label);
+                true
+            });
+            sim.transfer(relay, &draft, None)
+        };
+        let transfers = (0..100).map(transfer).collect();
+        let syncs = sim.syncs;
+        sim.turn(transfers);
+        let answers = std::mem::take(&mut sim.inbox(relay).answers);
+        assert!(
+            answers.values().map(Result::is_ok).eq(expected) && sim.syncs > syncs,
+            "round {round}"
+        );
+        saw_inbox |= sim.query("SELECT count(*) FROM inbox") != ["0"];
+        sim.wait(random.i64(0..60));
+        while random.u8(..12) == 0 {
+            sim.restart_after(0);
+            relay = sim.try_sender(None, None).unwrap();
+        }
+    }
+    sim.wait(500);
+    assert_eq!(
+        sim.query("SELECT sum(scheduled), (SELECT count(*) FROM inbox) FROM addresses"),
+        [format!("{}|0", pending.len())]
+    );
+    let expected = pending
+        .iter()
+        .map(|((address, id), label)| format!("{address}|{id}|{label}"));
+    assert!(
+        saw_inbox
+            && expected
+                .eq(sim.query("SELECT address, schedule_id, body FROM messages ORDER BY 1, 2"))
+    );
+}

@@ -268,7 +268,8 @@ impl Checker<'_> {
                 "SELECT count(*) FROM blocks WHERE id NOT IN (
                      SELECT block FROM (SELECT node, block FROM ready_blocks
                               UNION ALL SELECT node, block FROM scheduled_blocks)
-                     WHERE node IN (SELECT id FROM nodes UNION ALL SELECT owner FROM orphans))",
+                     WHERE node IN (SELECT id FROM nodes UNION ALL SELECT owner FROM orphans)
+                     UNION ALL SELECT block FROM inbox)",
             ),
             (
                 "schedule ids that name no pending message",

@@ -40,6 +40,21 @@ fn bits_at(row: &Row<'_>, column: usize) -> rusqlite::Result<u64> {
     row.get(column).map(i64::cast_unsigned)
 }
 
+fn json_at<T: serde::de::DeserializeOwned>(row: &Row<'_>, column: usize) -> rusqlite::Result<T> {
+    let parsed = serde_json::from_str(row.get_ref(column)?.as_str()?);
+    Ok(parsed.map_err(|error| rusqlite::types::FromSqlError::Other(error.into()))?)
+}
+
+fn inbox_block(row: &Row<'_>) -> rusqlite::Result<InboxBlock> {
+    let owners = json_at::<Vec<(u64, u64)>>(row, 1)?.into_iter();
+    Ok(InboxBlock {
+        id: BlockId(row.get(0)?),
+        owners: owners
+            .map(|(address, block)| (AddressId(address), BlockId(block)))
+            .collect(),
+    })
+}
+
 fn history(row: &Row<'_>) -> rusqlite::Result<History> {
     Ok(History {
         delivery_count: row.get(2)?,
@@ -88,8 +103,7 @@ fn address(row: &Row<'_>) -> rusqlite::Result<(AddressRow, Totals)> {
     } else {
         Kind::Queue
     };
-    let lane_lengths = serde_json::from_str(row.get_ref(5)?.as_str()?)
-        .map_err(|error| rusqlite::types::FromSqlError::Other(error.into()))?;
+    let lane_lengths = json_at(row, 5)?;
     let totals = Totals {
         has_producers: row.get(4)?,
         lane_lengths,
@@ -99,6 +113,7 @@ fn address(row: &Row<'_>) -> rusqlite::Result<(AddressRow, Totals)> {
         scheduled: row.get(9)?,
         scheduled_bytes: row.get(10)?,
         next_due: row.get(11)?,
+        last_lingered: row.get(12)?,
     };
     Ok((
         AddressRow {
@@ -206,6 +221,7 @@ impl Journal for SqliteJournal {
                 [],
                 scheduled_block,
             )?,
+            inbox: self.rows("SELECT * FROM inbox ORDER BY block", [], inbox_block)?,
             controls: self.rows("SELECT * FROM controls", [], control)?,
         })
     }
