@@ -146,6 +146,7 @@ impl Broker {
                 due_at: None,
                 expires_at: None,
                 delivery_limit: None,
+                dead_lettered: true,
                 ..old.clone()
             };
             let destination = self.ensure_address(Kind::Queue, &destination)?;

@@ -30,7 +30,7 @@ struct Entry(
 
 /// The fields that most records leave unset.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
-struct Rest(Option<u64>, u64, bool, bool, Option<u32>, Option<u64>);
+struct Rest(Option<u64>, u64, bool, bool, bool, Option<u32>, Option<u64>);
 
 impl Rest {
     fn is_empty(&self) -> bool {
@@ -95,6 +95,7 @@ impl Block {
                         r.order_key,
                         r.tick,
                         r.repeats,
+                        r.dead_lettered,
                         r.named,
                         r.delivery_limit,
                         r.origin,
@@ -139,7 +140,7 @@ impl Block {
                 priority,
                 rest,
             ) = entry;
-            let Rest(order_key, tick, repeats, named, delivery_limit, origin) = rest;
+            let Rest(order_key, tick, repeats, dead_lettered, named, delivery_limit, origin) = rest;
             let stored = data.slice_ref(data.get(start..)?.get(..length)?);
             let message = Message::from_stored(stored, description_len);
             records.push(Record {
@@ -152,6 +153,7 @@ impl Block {
                 order_key,
                 tick,
                 repeats,
+                dead_lettered,
                 named,
                 delivery_limit,
                 origin,

@@ -87,6 +87,8 @@ pub struct Record {
     pub tick: u64,
     /// Whether it schedules the next tick when it falls due. A copy that has fired does not.
     pub repeats: bool,
+    /// Whether the broker wrote its dead-letter annotations, which a sender could write too.
+    pub dead_lettered: bool,
     /// Whether the message is pending under a schedule id.
     pub named: bool,
     /// The message's own limit on attempts.
@@ -109,6 +111,7 @@ impl Record {
             order_key: None,
             tick: 0,
             repeats: false,
+            dead_lettered: false,
             named: false,
             delivery_limit: None,
             origin: None,

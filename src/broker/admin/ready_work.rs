@@ -124,6 +124,7 @@ impl ReadyWork {
             enqueued_at: broker.cx.now.wall,
             due_at: None,
             origin: None,
+            dead_lettered: record.dead_lettered && !matches!(self.action, ReadyAction::Redrive),
             message: match self.action {
                 ReadyAction::Redrive => record.message.revived(),
                 _ => record.message,
@@ -143,11 +144,11 @@ impl ReadyWork {
 
 /// The queue or subscription that gave a dead letter up.
 fn origin(broker: &mut Broker, record: &Record) -> Attempt<Target> {
-    let letter = view::dead_letter(&record.message);
+    let letter = view::dead_letter(&record.message).filter(|_| record.dead_lettered);
     let Some((address, queue)) =
         letter.and_then(|letter| letter.original_address.zip(letter.original_queue))
     else {
-        return refuse(Condition::InvalidField, "it is not a dead letter");
+        return refuse(Condition::InvalidField, "the broker did not dead-letter it");
     };
     if address != queue {
         return broker

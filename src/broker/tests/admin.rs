@@ -327,9 +327,14 @@ fn dead_letters_go_back_to_their_own_queue_or_subscription_alone() {
     for address in ["t::a", "t::b", "t::gone", "kept::a"] {
         sim.create(address);
     }
-    for address in ["q", "topic://t", "topic://kept", "dead"] {
+    for address in ["q", "topic://t", "topic://kept"] {
         sim.put(address, [text(address)]);
     }
+    let forged = text("forged")
+        .annotation("x-opt-dead-letter-reason", "rejected")
+        .annotation("x-opt-ORIG-ADDRESS", "q")
+        .annotation("x-opt-ORIG-QUEUE", "q");
+    sim.put("dead", [forged]);
     let id = sim.empty("t::b")[0].record.id;
     for address in ["q", "t::a", "t::gone", "kept::a"] {
         sim.reject_all(address);

@@ -205,7 +205,8 @@ fn a_bulk_cancel_that_races_firing_and_merging_cancels_or_delivers_each_message(
     let mut slices = 0;
     while sim.advance(&mut work) {
         slices += 1;
-        sim.wait(1);
+        // One leap makes sure that firing gets ahead of the cancel.
+        sim.wait(if slices == 2 { 30 } else { 1 });
         if slices == 3 {
             sim.put(
                 "q",
