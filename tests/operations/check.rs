@@ -36,6 +36,8 @@ fn a_busy_journal_is_sound_at_every_instant() {
         "bench keyed --keys 20 --consumers 3 --retry 10 --shuffle 16",
         "bench timed --after 50ms --spread 200ms --schedule-ids --priorities 4",
         "bench news --topic --consumers 2 --durable --transaction 7",
+        // Enough for its blocks to be merged.
+        "bench distant --send-only --after 1h --spread 1h --schedule-ids --size 15000",
     ]
     .map(|load| operator.spawn_client(&format!("{load} --count 1500 --rate 1000")));
     let mut is_busy = || {
@@ -51,6 +53,10 @@ fn a_busy_journal_is_sound_at_every_instant() {
     for load in loads {
         load.wait().output();
     }
+    operator.client("bench distant --cancel --count 500");
+    assert_eq!(operator.json("check")["scheduled"], 1000);
+    operator.run("queue delete distant --yes").output();
+    assert_eq!(operator.json("check")["scheduled"], 0);
 }
 
 #[test]

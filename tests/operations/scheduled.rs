@@ -1,10 +1,8 @@
-//! `duemq scheduled` and `duemq job`.
+//! `duemq scheduled`.
 
-use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::operator::{Operator, squeezed};
-use crate::terminal::Terminal;
 
 /// a, b and c are due on the first three days of 2099, and d, in another queue, on the fourth.
 fn with_reminders() -> (Operator, [u64; 4]) {
@@ -116,33 +114,11 @@ fn a_long_list_is_paged_through_and_a_cut_one_says_so() {
         (ids.as_array().unwrap().len(), distinct.len()),
         (2100, 2100)
     );
+    operator
+        .run("scheduled reschedule --to 90m --shift 1d -y")
+        .output();
+    assert_eq!(operator.json("check")["scheduled"], 2100);
     let cut = operator.run("scheduled list");
     assert_eq!(cut.stderr, "Stopped at 50. For all, add --limit 0.\n");
     assert_eq!(cut.output().lines().count(), 51);
-}
-
-#[test]
-fn ctrl_c_stops_a_job_in_the_broker() {
-    let operator = Operator::start("");
-    operator.client("bench later --send-only --count 20000 --after 1h --size 64");
-    // Each message costs hundreds of comparisons, so that the job is long.
-    let selector = format!("{}TRUE", "JMSPriority = 0 OR ".repeat(400));
-    let cancel = format!("scheduled cancel --selector `{selector}` --yes");
-    let terminal = Terminal::run(operator.command(&cancel));
-    terminal.wait_to_see("Cancelling");
-    kill_process(Pid::from_child(&terminal.child), Signal::INT).unwrap();
-    let (status, screen) = terminal.finish();
-    assert!(status == 130 && screen.contains("stays done"), "{screen}");
-
-    let job = operator.json("job list");
-    assert_eq!(job["state"], "stopped");
-    let left = operator.json("queue info later")["scheduled"]
-        .as_u64()
-        .unwrap();
-    assert!(left > 0);
-    assert_eq!(job["affected"], 20000 - left);
-    operator
-        .run(&format!("job wait {}", job["id"]))
-        .ends_with(130, "stopped");
-    assert_eq!(operator.json(&format!("job stop {}", job["id"])), job);
 }

@@ -80,7 +80,7 @@ pub enum Verb {
 pub struct Range {
     /// A queue or topic [default: all]
     address: Option<String>,
-    /// Only those due at this time or later
+    /// Only those due at this time or later: RFC 3339, a duration from now, or now
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     from: Option<Time>,
     /// Only those due before this time
