@@ -16,7 +16,9 @@ def sends(result: Row, way: str, load: tuple[int, int]) -> Step:
     def measure(trial: Trial) -> Figures:
         program = trial.binary.parent / "examples/client_rate"
         count, in_flight = str(trial.size(load[0], peers=0)), str(load[1])
-        return {result: float(run([program, trial.broker.url, way, count, in_flight], trial.timeout))}
+        return {
+            result: float(run([program, trial.broker.url, way, count, in_flight], trial.timeout))
+        }
 
     return Step(measure, (result,))
 
