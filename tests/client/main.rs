@@ -3,6 +3,7 @@
 mod cable;
 mod commands;
 mod events;
+mod producers;
 mod queues;
 mod reconnection;
 mod security;
