@@ -132,8 +132,10 @@ impl Reading {
 
     fn lateness(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
         let limits = (0..LATENESS_BUCKETS - 1).map(|bucket| f64::from(1 << bucket) / 1000.0);
-        // The library writes the greatest number as infinity.
-        let buckets: Vec<_> = limits.chain([f64::MAX]).zip(self.meters.lateness).collect();
+        let buckets: Vec<_> = limits
+            .chain([f64::INFINITY])
+            .zip(self.meters.lateness)
+            .collect();
         let help = "How long after its due time a scheduled message became ready.";
         let (sum, count) = (
             self.meters.total_lateness as f64 / 1000.0,

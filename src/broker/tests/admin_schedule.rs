@@ -201,6 +201,8 @@ fn more_overlapping_blocks_than_are_read_give_an_estimate_but_exact_pages() {
 fn a_bulk_cancel_that_races_firing_and_merging_cancels_or_delivers_each_message() {
     let mut sim = Simulation::new("");
     sim.scatter("q", 3000, 100);
+    // These replace some of the first, and lie in later blocks with early due times.
+    sim.scatter("q", 1000, 100);
     let mut work = sim.start_job(Order::Cancel(everything()));
     let mut slices = 0;
     while sim.advance(&mut work) {

@@ -1,0 +1,234 @@
+//! Publishing, and ready messages.
+
+use fe2o3_amqp_types::definitions::{AmqpError, Error};
+use fe2o3_amqp_types::messaging::annotations::OwnedKey;
+
+use super::*;
+
+#[tokio::test]
+async fn a_published_message_reaches_a_consumer_as_it_was_described() {
+    let api = Api::start("");
+    let message = json!({
+        "json": {"total": 5}, "key": "k", "priority": 7, "message_id": "m", "subject": "s", "reply_to": "r",
+        "correlation_id": "c", "properties": {"n": 1, "ratio": 0.5, "ok": true}, "deduplication_id": "once",
+    });
+    let published = api.publish("q", message.clone()).await;
+    let again = api.publish("q", message.clone()).await;
+    assert_eq!(
+        (&again["id"], &again["duplicate"]),
+        (&published["id"], &json!(true))
+    );
+    let shown = &api.get("/api/messages?address=q&key=k").await["items"][0];
+    for field in [
+        "key",
+        "priority",
+        "message_id",
+        "subject",
+        "reply_to",
+        "correlation_id",
+        "properties",
+    ] {
+        assert_eq!(shown[field], message[field]);
+    }
+
+    let delivery = api.consumer("q").await.next().await.into_message();
+    let id = delivery
+        .message_annotations
+        .unwrap()
+        .get(&OwnedKey::from("x-opt-journal-id"))
+        .cloned();
+    assert_eq!(id, published["id"].as_i64().map(Into::into));
+    assert_eq!(
+        delivery.properties.unwrap().content_type,
+        Some("application/json".into())
+    );
+    assert_eq!(
+        delivery.body.try_into_value().unwrap(),
+        r#"{"total":5}"#.into()
+    );
+}
+
+#[tokio::test]
+async fn bodies_are_cut_to_the_size_asked_for() {
+    let api = Api::start("");
+    let batch = json!({"messages": [{"text": "aéb"}, {"base64": "/wABAg=="}, {}]});
+    api.ok("POST /api/messages/batch?address=q", batch).await;
+    assert_eq!(
+        each(
+            &api.get("/api/messages?address=q&max_body=2").await,
+            "/body"
+        ),
+        json!([
+            {"text": "a", "base64": null, "size": 4, "truncated": true},
+            {"text": null, "base64": "/wA=", "size": 4, "truncated": true},
+            {"text": "", "base64": null, "size": 0, "truncated": false},
+        ])
+    );
+}
+
+#[tokio::test]
+async fn a_bad_message_stores_nothing_and_a_refused_batch_says_what_was_stored() {
+    let api =
+        Api::start("[limits]\nmax_message_size = '64KiB'\n[[queue]]\nname = 'q'\nmax_size = 2");
+    for (message, status, cause) in [
+        (json!({"text": "a", "base64": "YQ=="}), 400, "only one"),
+        (json!({"base64": "!"}), 400, "base64"),
+        (json!({"priority": 10}), 400, "priority"),
+        (json!({"properties": {"list": []}}), 400, "list"),
+        (json!({"at": 1_900_000_000}), 400, "seconds"),
+        (json!({"after": "-1s"}), 400, "negative"),
+        (json!({"cron": "0 9 * * *"}), 400, "schedule-id"),
+        (json!({"delay": "1s"}), 400, "delay"),
+        (json!({"text": "x".repeat(70_000)}), 413, "bytes"),
+    ] {
+        api.refused(
+            "POST /api/messages/batch?address=q",
+            json!({"messages": [{}, message]}),
+            status,
+            cause,
+        )
+        .await;
+    }
+    api.refused(
+        "POST /api/messages/batch?address=q",
+        json!({"messages": vec![json!({}); 1001]}),
+        413,
+        "1000",
+    )
+    .await;
+    let (status, answer) = api
+        .ask(
+            "POST /api/messages/batch?address=q",
+            json!({"messages": [{}, {}, {}]}),
+        )
+        .await;
+    assert_eq!(
+        (status, answer["published"].as_array().unwrap().len()),
+        (429, 2)
+    );
+    assert_eq!(api.get("/api/address?address=q").await["ready"], 2);
+}
+
+#[tokio::test]
+async fn a_dead_letter_shows_why_and_can_be_sent_back() {
+    let api = Api::start("");
+    let id = api.publish("q", json!({"text": "pay"})).await["id"].clone();
+    let mut consumer = api.consumer("q").await;
+    let delivery = consumer.next().await;
+    assert_eq!(
+        each(&api.get("/api/messages?address=q").await, "/state"),
+        json!(["unsettled"])
+    );
+    let error = Error::new(AmqpError::InternalError, Some("card declined".into()), None);
+    consumer.link.reject(&delivery, error).await.unwrap();
+    api.until(
+        "/api/addresses?dead_letters=true",
+        "/items/0/name",
+        json!("q.dlq"),
+    )
+    .await;
+
+    let letter = &api
+        .get(&format!("/api/messages?address=q.dlq&id={id}"))
+        .await["items"][0]["dead_letter"];
+    assert_eq!(
+        (&letter["reason"], &letter["original_queue"]),
+        (&json!("rejected"), &json!("q"))
+    );
+    assert!(letter["error"].as_str().unwrap().contains("card declined"));
+    let job = api
+        .job(
+            "POST /api/messages/redrive?address=q.dlq",
+            json!({"filter": {"ids": [id]}}),
+        )
+        .await;
+    assert_eq!(
+        (&job["state"], &job["affected"]),
+        (&json!("done"), &json!(1))
+    );
+    assert_eq!(consumer.take().await, "pay");
+}
+
+#[tokio::test]
+async fn messages_are_moved_and_purged_by_a_filter() {
+    let api = Api::start("[[queue]]\nname = 'to'");
+    let messages: Vec<_> = (0..6)
+        .map(|n| json!({"text": n.to_string(), "properties": {"n": n}}))
+        .collect();
+    api.ok(
+        "POST /api/messages/batch?address=from",
+        json!({"messages": messages}),
+    )
+    .await;
+    api.refused(
+        "POST /api/messages/move?address=from",
+        json!({"to": "typo"}),
+        404,
+        "typo",
+    )
+    .await;
+    api.refused(
+        "POST /api/messages/move?address=from",
+        json!({"to": "from"}),
+        400,
+        "where they are",
+    )
+    .await;
+    api.refused(
+        "POST /api/messages/purge?address=from",
+        json!({"filter": {"selector": ""}}),
+        400,
+        "empty",
+    )
+    .await;
+    api.job(
+        "POST /api/messages/move?address=from",
+        json!({"to": "to", "filter": {"selector": "n > 3"}}),
+    )
+    .await;
+    assert_eq!(
+        api.job("POST /api/messages/purge?address=from", Value::Null)
+            .await["affected"],
+        4
+    );
+    assert_eq!(
+        each(&api.get("/api/messages?address=to").await, "/body/text"),
+        json!(["4", "5"])
+    );
+    assert_eq!(
+        each(&api.get("/api/jobs").await, "/kind"),
+        json!(["purge", "move"])
+    );
+}
+
+#[tokio::test]
+async fn a_job_can_be_stopped_and_its_count_is_exact() {
+    let api = Api::start("");
+    let batch = json!({"messages": vec![json!({}); 1000]});
+    for _ in 0..20 {
+        api.ok("POST /api/messages/batch?address=q", batch.clone())
+            .await;
+    }
+    // The lock holds the first slice up until the stop has been asked for.
+    let outsider = rusqlite::Connection::open(api.broker.journal_path()).unwrap();
+    outsider.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let (status, job) = api
+        .ask("POST /api/messages/purge?address=q", Value::Null)
+        .await;
+    assert_eq!(
+        (status, &job["state"], &job["total"]),
+        (202, &json!("running"), &json!(20_000))
+    );
+    let line = format!("DELETE /api/jobs/{}", job["id"]);
+    let (job, ()) = tokio::join!(api.ok(&line, Value::Null), async {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        drop(outsider);
+    });
+    let left = api.get("/api/address?address=q").await["ready"]
+        .as_u64()
+        .unwrap();
+    assert_eq!(
+        (&job["state"], &job["affected"]),
+        (&json!("stopped"), &json!(20_000 - left))
+    );
+}
