@@ -13,6 +13,7 @@ class DueMQ(Broker):
     def __init__(self, cache: Path, binary: Path) -> None:
         super().__init__(cache)
         self.binary = binary
+        self.http_url = ""
 
     @property
     def journal(self) -> Path:
@@ -29,3 +30,4 @@ class DueMQ(Broker):
         options += ["--http-listen", f"{LOOPBACK}:0"]
         server = self.spawn([self.binary, "serve", *options, "--journal", self.journal])
         self.url = server.wait_for(r"listening on (amqp://[\d.]+:\d+)\D")[1]
+        self.http_url = server.wait_for(r"listening on (http://[\d.]+:\d+)\D")[1]

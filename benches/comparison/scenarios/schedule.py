@@ -24,6 +24,7 @@ from comparison.model import (
     Trial,
 )
 from comparison.process import BenchmarkError
+from comparison.scenarios import admin
 from comparison.scenarios.queues import INTAKE
 
 SCHEDULERS = (DUEMQ, ARTEMIS)
@@ -192,9 +193,11 @@ SCENARIOS = [
     scenario(
         MONTH,
         Step(counts, (COUNTS,)),
+        admin.BROWSE,
         Step(lateness, (LATENESS,)),
         Step(burst, (BURST, BYSTANDER)),
         Step(restart, (RESTART,)),
+        admin.CANCEL_ALL,
     ),
     scenario(HOUR),
     scenario(MANY_QUEUES),
