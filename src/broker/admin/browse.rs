@@ -75,6 +75,7 @@ impl ScheduleSearch {
                 ..ScheduledFilter::default()
             })?,
         };
+        broker.flush_schedules()?;
         if let Some(name) = query.schedule_id {
             search.answered = Some(search.look_up(broker, &name)?);
         } else if broker.scheduled_at(search.address) == 0 {
@@ -84,7 +85,6 @@ impl ScheduleSearch {
     }
 
     fn look_up(&mut self, broker: &mut Broker, name: &str) -> Attempt<Option<Key>> {
-        broker.flush_schedules()?;
         let named = broker.named_messages(self.address, name)?.into_iter();
         let named: BTreeMap<_, _> = named
             .map(|pick| ((order(&pick.record), pick.address), pick.record))

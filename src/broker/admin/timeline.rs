@@ -28,7 +28,7 @@ pub struct Buckets {
 }
 
 impl Buckets {
-    pub fn of_timeline(broker: &Broker, query: &TimelineQuery) -> Attempt<Self> {
+    pub fn of_timeline(broker: &mut Broker, query: &TimelineQuery) -> Attempt<Self> {
         let (step, count) = (query.step.0, query.buckets);
         if !(1..=MAX_BUCKETS).contains(&count) {
             return refuse(
@@ -42,6 +42,7 @@ impl Buckets {
                 "step must be at least 1 ms, and not reach past the end of time",
             );
         }
+        broker.flush_schedules()?;
         let address = broker.locate_schedule(query.address.as_deref())?;
         let from = query
             .from
@@ -57,7 +58,8 @@ impl Buckets {
     }
 
     /// One bucket for the whole range.
-    pub fn of_count(broker: &Broker, query: &CountQuery) -> Attempt<Self> {
+    pub fn of_count(broker: &mut Broker, query: &CountQuery) -> Attempt<Self> {
+        broker.flush_schedules()?;
         let address = broker.locate_schedule(query.address.as_deref())?;
         let [from, to] = [(query.from, 0), (query.to, END_OF_TIME)]
             .map(|(time, open)| time.map_or(open, |time| time.0.clamp(0, END_OF_TIME)));

@@ -331,3 +331,14 @@ fn a_bulk_cancel_reaches_messages_that_are_only_in_the_inbox() {
         (50, vec!["0".into()])
     );
 }
+
+#[test]
+fn pages_and_timelines_show_messages_that_are_only_in_the_inbox() {
+    let mut sim = Simulation::new("");
+    let relay = sim.try_sender(None, None).unwrap();
+    let spread = || (0..50).map(|n| after("", DAY).field(property::TO, format!("q{n}")));
+    sim.send(relay, spread());
+    assert_eq!(sim.scheduled(ScheduledQuery::default()).len(), 50);
+    sim.send(relay, spread());
+    assert_eq!(sim.timeline(NOW, 2 * DAY, 1).counts, [100]);
+}
