@@ -8,11 +8,11 @@ use super::time::{Deadline, Now, earliest};
 use crate::journal::{AddressId, Result};
 use crate::message::Record;
 
-/// Work for one turn, shared among the addresses. Each takes a few milliseconds.
-const FIRING: Budget = Budget(2048);
+/// Work for one turn, shared among the addresses. Each takes a millisecond or a few.
+const FIRING: Budget = Budget(1024);
 const SERVING: Budget = Budget(8192);
 const RELEASING: Budget = Budget(8192);
-const MERGING: Budget = Budget(512);
+const MERGING: Budget = Budget(48);
 /// From this many addresses in a turn, their new scheduled messages share blocks in the inbox.
 const CROWD: usize = 32;
 /// How much memory new scheduled messages may occupy before some are merged.

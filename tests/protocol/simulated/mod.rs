@@ -209,19 +209,8 @@ fn detached(link: LinkId) -> Output {
 fn deliver(link: LinkId, tag: u64, message: &[u8]) -> Output {
     let (message, _) = Intake::new(0).read(message, WALL, false).unwrap();
     let record = Record {
-        id: tag,
         sequence: tag + 1,
-        enqueued_at: WALL,
-        due_at: None,
-        expires_at: None,
-        priority: 4,
-        order_key: None,
-        tick: 0,
-        named: false,
-        repeats: false,
-        delivery_limit: None,
-        origin: None,
-        message,
+        ..Record::new(tag, WALL, message)
     };
     Output::Deliver(Delivery {
         link,
