@@ -1,6 +1,7 @@
 //! What only operators do to an address.
 
 use super::Address;
+use super::capacity::discards_newest;
 use crate::broker::store::Store;
 use crate::journal::{Place, Result, SubscriptionId};
 use crate::message::Record;
@@ -17,9 +18,11 @@ impl Address {
         }
     }
 
-    /// Whether a topic would keep a message that fell due now, or pass it on.
-    pub fn has_audience(&self) -> bool {
-        self.retains() || !self.subscriptions.is_empty() || !self.listeners.is_empty()
+    /// Whether it would hold on to this message if that fell due now. Listeners answer for themselves.
+    pub fn would_keep(&self, record: &Record) -> bool {
+        let mut readers = self.subscriptions.iter();
+        let is_wanted = readers.any(|it| it.wants(record) && !discards_newest(it, &self.log));
+        (is_wanted || self.retains()) && !self.discards_arrivals()
     }
 
     /// Whether a later subscription could replay what is appended.

@@ -6,7 +6,9 @@ use super::work::Tally;
 use super::{Attempt, Found, Target, answer_to, full_name, view};
 use crate::api::MessageState;
 use crate::broker::Broker;
+use crate::broker::address::Address;
 use crate::broker::context::{Budget, refuse};
+use crate::broker::directory::Directory;
 use crate::broker::intake::{full, still_there};
 use crate::broker::naming::{Name, checked};
 use crate::message::{Condition, Kind, Record};
@@ -93,12 +95,12 @@ impl ReadyWork {
             _ => origin(broker, &seen.record)?,
         };
         let found = broker.found(target)?;
+        let reached = || reach(&broker.directory, found);
         let problem = if target == self.walk.target {
             "is where it is"
-        } else if found
-            .address
-            .max_message_size()
-            .is_some_and(|limit| seen.record.message.size() > limit)
+        } else if reached()
+            .filter_map(Address::max_message_size)
+            .any(|limit| seen.record.message.size() > limit)
         {
             "has a max_message_size that is too small for it"
         } else if found.subscription.is_some() && found.address.is_replayable() {
@@ -108,8 +110,8 @@ impl ReadyWork {
             .is_some_and(|own| !own.wants(&seen.record))
         {
             "has a selector that does not take it"
-        } else if found.reader().is_none() && !found.address.has_audience() {
-            "has no subscription, and would drop it"
+        } else if found.reader().is_none() && !reached().any(|it| it.would_keep(&seen.record)) {
+            "has no subscription that takes it, and would drop it"
         } else {
             return Ok(target);
         };
@@ -131,15 +133,22 @@ impl ReadyWork {
             },
             ..record
         };
-        let address = still_there(&mut broker.directory, to.address)?;
-        if address.shortage(1).is_some() {
-            return full(address);
+        let is_full = |address: &&Address| address.shortage(1).is_some();
+        if let Some(limited) = reach(&broker.directory, broker.found(to)?).find(is_full) {
+            return full(limited);
         }
+        let address = still_there(&mut broker.directory, to.address)?;
         match to.subscription {
             Some(only) => Ok(address.append_for(&mut broker.cx.store, only, record)?),
             None => Ok(broker.relay(to.address, record)?),
         }
     }
+}
+
+/// The addresses that get a message which is moved there. One subscription's goes to no listener.
+fn reach<'a>(directory: &'a Directory, to: Found<'a>) -> impl Iterator<Item = &'a Address> {
+    let count = to.subscription.map_or(usize::MAX, |_| 1);
+    directory.with_listeners(to.address).take(count)
 }
 
 /// The queue or subscription that gave a dead letter up.
