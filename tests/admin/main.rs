@@ -3,6 +3,7 @@
 mod addresses;
 mod messages;
 mod monitoring;
+mod moving;
 mod scheduled;
 #[path = "../support/mod.rs"]
 mod support;
