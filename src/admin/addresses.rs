@@ -8,7 +8,7 @@ use axum::http::StatusCode;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::extract::{Body, Query};
+use super::extract::{Body, Destination, Query};
 use super::{Admin, ApiError, Reply, Shared};
 use crate::api::{
     AddressDetail, AddressInfo, AddressQuery, AddressesQuery, CreateAddress, Object, Page,
@@ -54,11 +54,11 @@ async fn show_address(
 )]
 async fn create_address(
     State(admin): Shared,
-    Query(query): Query<AddressQuery>,
+    Destination(address): Destination,
     Body(request): Body<CreateAddress>,
 ) -> Result<(StatusCode, Json<AddressDetail>), ApiError> {
     let created = admin
-        .ask(move |broker| broker.create_address(&query.address, request))
+        .ask(move |broker| broker.create_address(&address, request))
         .await?;
     Ok((StatusCode::CREATED, Json(created)))
 }

@@ -20,7 +20,7 @@ pub fn encode(message: &NewMessage) -> Result<Bytes, Refusal> {
         delivery_annotations: None,
         message_annotations: Some(annotations(message)).filter(|all| !all.is_empty()),
         properties: Some(properties(message)),
-        application_properties: Some(application_properties(&message.properties)?)
+        application_properties: Some(application_properties(&message.properties))
             .filter(|all| !all.is_empty()),
         body: body(message)?,
         footer: None,
@@ -99,23 +99,20 @@ fn properties(message: &NewMessage) -> Properties {
     }
 }
 
-fn application_properties(properties: &Object) -> Result<ApplicationProperties, Refusal> {
+/// Lists and objects were refused when the request was read.
+fn application_properties(properties: &Object) -> ApplicationProperties {
     let simple = |value: &Json| match value {
-        Json::Null => Some(SimpleValue::Null),
         Json::Bool(flag) => Some(SimpleValue::Bool(*flag)),
         Json::String(text) => Some(SimpleValue::String(text.clone())),
         Json::Number(number) => (number.as_i64().map(SimpleValue::Long))
             .or(number.as_u64().map(SimpleValue::Ulong))
             .or(number.as_f64().map(SimpleValue::from)),
-        Json::Array(_) | Json::Object(_) => None,
+        Json::Null | Json::Array(_) | Json::Object(_) => None,
     };
-    let entries = properties.iter().map(|(name, value)| match simple(value) {
-        Some(value) => Ok((name.clone(), value)),
-        None => Err(Refusal::invalid_field(format!(
-            "the property {name:?} must be a string, a number, a boolean or null"
-        ))),
-    });
-    entries.collect::<Result<_, _>>().map(ApplicationProperties)
+    let entries = properties
+        .iter()
+        .map(|(name, value)| (name.clone(), simple(value).unwrap_or(SimpleValue::Null)));
+    ApplicationProperties(entries.collect())
 }
 
 fn body(message: &NewMessage) -> Result<Body<Value>, Refusal> {
@@ -123,7 +120,7 @@ fn body(message: &NewMessage) -> Result<Body<Value>, Refusal> {
     match (&message.text, &message.json, &message.base64) {
         (None, None, None) => value(Value::Null),
         (Some(text), None, None) => value(Value::String(text.clone())),
-        (None, Some(json), None) => value(Value::String(json.to_string())),
+        (None, Some(json), None) => value(Value::String(json.0.get().into())),
         (None, None, Some(encoded)) => match BASE64.decode(encoded.as_bytes()) {
             Ok(bytes) => Ok(Body::Data(vec![Data(bytes.into())].into())),
             Err(error) => Err(Refusal::invalid_field(format!(

@@ -7,6 +7,7 @@ use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 
 use super::ApiError;
+use crate::api::AddressQuery;
 
 pub struct Query<T>(pub T);
 
@@ -35,18 +36,51 @@ impl<S: Send + Sync> FromRequestParts<S> for Id {
     }
 }
 
-/// JSON. No body at all reads as `{}`.
+/// The `address` of a request that may bring it into being.
+pub struct Destination(pub String);
+
+impl<S: Sync> FromRequestParts<S> for Destination {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        let Query(AddressQuery { address }) = Query::from_request_parts(parts, state).await?;
+        if address.contains('?') {
+            let cause = format!("{address:?} has a `?`, where a consumer's link options begin");
+            return Err(ApiError::new(StatusCode::BAD_REQUEST, cause));
+        }
+        Ok(Self(address))
+    }
+}
+
+/// JSON that has yet to be read. No body at all reads as `{}`.
+pub struct Unread(Bytes);
+
+impl Unread {
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T, ApiError> {
+        match axum::Json::from_bytes(if self.0.is_empty() { b"{}" } else { &self.0 }) {
+            Ok(axum::Json(body)) => Ok(body),
+            Err(bad) => Err(ApiError::new(StatusCode::BAD_REQUEST, bad.body_text())),
+        }
+    }
+}
+
+impl<S: Send + Sync> FromRequest<S> for Unread {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
+        match Bytes::from_request(request, state).await {
+            Ok(bytes) => Ok(Self(bytes)),
+            Err(bad) => Err(ApiError::new(bad.status(), bad.body_text())),
+        }
+    }
+}
+
 pub struct Body<T>(pub T);
 
 impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
-        let bytes = Bytes::from_request(request, state).await;
-        let bytes = bytes.map_err(|bad| ApiError::new(bad.status(), bad.body_text()))?;
-        match axum::Json::from_bytes(if bytes.is_empty() { b"{}" } else { &bytes }) {
-            Ok(axum::Json(body)) => Ok(Self(body)),
-            Err(bad) => Err(ApiError::new(StatusCode::BAD_REQUEST, bad.body_text())),
-        }
+        Unread::from_request(request, state).await?.read().map(Self)
     }
 }

@@ -6,11 +6,13 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use jiff::Timestamp;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::encode::encode;
-use super::extract::{Body, Query};
+use super::extract::{Body, Destination, Query, Unread};
 use super::jobs::{self, Started};
 use super::{Admin, ApiError, Reply, Shared};
 use crate::access::User;
@@ -67,13 +69,20 @@ impl Admin {
 pub async fn publish(
     State(admin): Shared,
     Extension(user): Extension<User>,
-    Query(query): Query<AddressQuery>,
+    Destination(address): Destination,
     Body(message): Body<NewMessage>,
 ) -> Reply<Published> {
     let mut published = admin
-        .store(user, query.address, vec![admin.take_in(&message)?])
+        .store(user, address, vec![admin.take_in(&message)?])
         .await?;
     Ok(Json(published.pop().unwrap_or_default()))
+}
+
+/// Counts a batch in no memory. Once read, the three bytes of `{},` take six hundred.
+#[derive(Deserialize)]
+struct BatchOutline {
+    #[serde(default)]
+    messages: Vec<IgnoredAny>,
 }
 
 /// Publishes messages in order, up to the first that is refused. If one is malformed, none is stored.
@@ -84,22 +93,23 @@ pub async fn publish(
 pub async fn publish_batch(
     State(admin): Shared,
     Extension(user): Extension<User>,
-    Query(query): Query<AddressQuery>,
-    Body(batch): Body<Batch>,
+    Destination(address): Destination,
+    body: Unread,
 ) -> Reply<PublishedBatch> {
-    if batch.messages.len() > MAX_BATCH {
+    if body.read::<BatchOutline>()?.messages.len() > MAX_BATCH {
         return Err(ApiError::new(
             StatusCode::PAYLOAD_TOO_LARGE,
             format!("a batch takes {MAX_BATCH} messages"),
         ));
     }
+    let batch: Batch = body.read()?;
     let taken = batch.messages.iter().enumerate().map(|(index, message)| {
         admin.take_in(message).map_err(|refusal| {
             Refusal::new(refusal.condition, format!("messages[{index}]: {refusal}"))
         })
     });
     let published = admin
-        .store(user, query.address, taken.collect::<Result<_, _>>()?)
+        .store(user, address, taken.collect::<Result<_, _>>()?)
         .await?;
     Ok(Json(PublishedBatch { published }))
 }

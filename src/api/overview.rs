@@ -37,9 +37,9 @@ pub struct Counters {
     pub refused: u64,
     /// Scheduled messages that fell due.
     pub fired: u64,
-    /// Deliveries to consumers, redeliveries among them.
+    /// Deliveries to consumers, redeliveries and receipts among them.
     pub delivered: u64,
-    /// Deliveries that consumers accepted.
+    /// Deliveries that consumers accepted, receipts among them.
     pub accepted: u64,
     /// Messages that were rejected, or reached their delivery limit.
     pub dead_lettered: u64,

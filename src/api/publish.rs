@@ -1,6 +1,9 @@
 //! Sending messages over HTTP.
 
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use super::{Object, Span, Time};
@@ -14,8 +17,10 @@ pub const MAX_BATCH: usize = 1000;
 pub struct NewMessage {
     /// A body that is sent as an AMQP string.
     pub text: Option<String>,
-    /// A body that is sent as JSON text, with the content type `application/json`.
-    pub json: Option<serde_json::Value>,
+    /// A body that is sent as the JSON text that it was written as, with the content type
+    /// `application/json`.
+    #[schema(value_type = Option<serde_json::Value>)]
+    pub json: Option<JsonText>,
     /// A body that is sent as bytes.
     pub base64: Option<String>,
     pub content_type: Option<String>,
@@ -24,6 +29,7 @@ pub struct NewMessage {
     pub subject: Option<String>,
     pub reply_to: Option<String>,
     /// Application properties: strings, numbers, booleans or nulls.
+    #[serde(deserialize_with = "scalars")]
     pub properties: Object,
     pub key: Option<String>,
     pub ordering_key: Option<String>,
@@ -50,6 +56,32 @@ pub struct NewMessage {
     pub expires_at: Option<Time>,
     pub delivery_limit: Option<u32>,
     pub deduplication_id: Option<String>,
+}
+
+/// JSON as it was written. Reading it into values would round its numbers and sort its keys.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct JsonText(pub Box<RawValue>);
+
+impl PartialEq for JsonText {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.get() == other.0.get()
+    }
+}
+
+/// Refuses a list or an object before building it, which can take a hundred times its size.
+fn scalars<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Object, D::Error> {
+    let read = |(name, value): (String, Box<RawValue>)| {
+        if value.get().starts_with(['[', '{']) {
+            return Err(de::Error::custom(format!(
+                "the property {name:?} must be a string, a number, a boolean or null"
+            )));
+        }
+        let value = serde_json::from_str(value.get()).map_err(de::Error::custom)?;
+        Ok((name, value))
+    };
+    let written: BTreeMap<String, Box<RawValue>> = Deserialize::deserialize(deserializer)?;
+    written.into_iter().map(read).collect()
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -79,9 +79,33 @@ impl<'de> Deserialize<'de> for Span {
 fn parse_text_or_number<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
     deserializer: D,
 ) -> Result<T, D::Error> {
-    let parsed = match serde_json::Value::deserialize(deserializer)? {
-        serde_json::Value::String(text) => text.parse(),
-        other => other.to_string().parse(),
-    };
-    parsed.map_err(de::Error::custom)
+    let text = deserializer.deserialize_any(AsText)?;
+    text.parse().map_err(de::Error::custom)
+}
+
+/// Takes text or a number, and refuses anything else without reading it into memory.
+struct AsText;
+
+impl de::Visitor<'_> for AsText {
+    type Value = String;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("text or a number of milliseconds")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<String, E> {
+        Ok(text.into())
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<String, E> {
+        Ok(number.to_string())
+    }
+
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<String, E> {
+        Ok(number.to_string())
+    }
+
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<String, E> {
+        Ok(number.to_string())
+    }
 }

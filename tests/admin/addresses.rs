@@ -13,7 +13,7 @@ async fn any_name_can_be_created_listed_and_deleted() {
     let api = Api::start("");
     let names = [
         "..",
-        "/a/../b?c=d&e",
+        "/a/../b=c&d",
         ":x",
         "<b>é\"\\",
         "queue://q",

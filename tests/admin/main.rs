@@ -4,6 +4,7 @@ mod addresses;
 mod messages;
 mod monitoring;
 mod moving;
+mod requests;
 mod scheduled;
 #[path = "../support/mod.rs"]
 mod support;

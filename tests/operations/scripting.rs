@@ -35,7 +35,7 @@ fn others_text_never_drives_the_terminal() {
 #[test]
 fn a_name_stays_a_name_in_a_url() {
     let operator = Operator::start("");
-    let name = "a/../b?limit=1&c %2F+é";
+    let name = "a/../b&limit=1&c %2F+é";
     operator.run(&format!("queue add `{name}`")).output();
     assert_eq!(operator.column("queue list", "/name"), json!([name]));
 }
