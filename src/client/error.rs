@@ -51,6 +51,10 @@ pub enum Error {
     /// A newer producer has taken this one's name. This one sends nothing more.
     #[error("another producer has taken this producer's name")]
     Superseded,
+    /// The message that was given this sequence id failed, and a higher id would make its next
+    /// try a duplicate. Send it again first, or open the producer again to go on without it.
+    #[error("the message with the sequence id {0} failed, and must be sent again first")]
+    SequenceGap(u64),
     /// The connection ended before the answer came. A message may or may not have been stored.
     #[error("the connection ended before the broker answered: {0}")]
     Unconfirmed(String),

@@ -93,7 +93,7 @@ impl<'a, T> MessageBuilder<'a, T> {
     }
 
     /// On a named producer, in place of its own count. An id no higher than the highest
-    /// stored is a duplicate.
+    /// stored is a duplicate. If the message fails, higher ids get [`Error::SequenceGap`].
     pub fn sequence_id(self, id: u64) -> Self {
         match (self.producer.name(), i64::try_from(id)) {
             (None, _) => self.fail(Error::invalid("a sequence id needs a named producer")),

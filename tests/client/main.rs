@@ -8,6 +8,7 @@ mod queues;
 mod reconnection;
 mod security;
 mod sending;
+mod sequences;
 #[path = "../support/mod.rs"]
 mod support;
 mod topics;

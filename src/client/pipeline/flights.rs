@@ -11,6 +11,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
 use super::Job;
+use super::gap::Gap;
 use crate::client::error::{Ended, Unsent, accepted};
 use crate::client::{Receipt, Result};
 
@@ -34,6 +35,8 @@ pub struct Flights {
     jobs: BTreeMap<u64, Job>,
     /// Unordered, since a cancel can pass a send that waits for room.
     outcomes: FuturesUnordered<Numbered>,
+    /// It counts from the next link on, since the broker stores nothing more from this one.
+    pub refused: Gap,
 }
 
 impl Flights {
@@ -66,6 +69,7 @@ impl Flights {
             Ok(()) => self.update(number, |job| job.is_accepted = true),
             Err(error) => {
                 if let Some(job) = self.jobs.remove(&number) {
+                    self.refused.note(&job);
                     job.refuse(error);
                 }
             }

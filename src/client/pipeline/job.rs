@@ -9,6 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::Instant;
 use uuid::Uuid;
 
+use super::gap::span;
 use crate::client::wire::{self, Sections};
 use crate::client::{Error, Receipt, Result};
 
@@ -19,6 +20,10 @@ pub struct Job {
     pub(super) messages: Vec<Sendable<Body<Value>>>,
     /// The first message's place among all of its producer's.
     pub(super) number: u64,
+    /// Its lowest and highest, on a named producer.
+    pub(super) sequence_ids: Option<(u64, u64)>,
+    /// Whether the application chose any of them.
+    pub(super) has_given_ids: bool,
     pub(super) created: Instant,
     /// Why its last transmission has no answer.
     pub(super) doubt: Option<Error>,
@@ -96,11 +101,10 @@ impl Numbering {
                 && wire::annotation(message, wire::SCHEDULE_CANCEL).is_none()
             {
                 let given = wire::annotation(message, wire::SEQUENCE_ID).and_then(wire::unsigned);
-                wire::annotate(
-                    message,
-                    wire::SEQUENCE_ID,
-                    sequence.take(given).cast_signed(),
-                );
+                let id = sequence.take(given);
+                wire::annotate(message, wire::SEQUENCE_ID, id.cast_signed());
+                job.sequence_ids = span(job.sequence_ids, Some((id, id)));
+                job.has_given_ids |= given.is_some();
             }
         }
         job
@@ -134,6 +138,8 @@ impl Job {
         let job = Self {
             messages: messages.into_iter().map(Sendable::from).collect(),
             number: 0,
+            sequence_ids: None,
+            has_given_ids: false,
             created: Instant::now(),
             doubt: None,
             is_accepted: false,

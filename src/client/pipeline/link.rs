@@ -1,6 +1,5 @@
 //! A producer's links, for as long as they last.
 
-use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -146,7 +145,10 @@ impl Links {
         };
         let _ = timeout(RECEIPT_PATIENCE, last_receipts).await;
         let _ = self.receipts.close().await;
-        result.map_err(|ended| (ended, lock(&flights).take_jobs()))
+        let mut flights = flights.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let unanswered = flights.take_jobs();
+        backlog.gap.merge(flights.refused);
+        result.map_err(|ended| (ended, unanswered))
     }
 }
 
@@ -157,10 +159,11 @@ impl Outlet {
         flights: &Mutex<Flights>,
     ) -> Result<(), Ended> {
         while backlog.fill().await {
-            match self.send_first(&mut backlog.jobs, flights).await {
+            match self.send_first(backlog, flights).await {
                 Ok(()) => {}
                 Err(Unsent::Message(error)) => {
                     if let Some(job) = backlog.jobs.pop_front() {
+                        backlog.gap.note(&job);
                         job.refuse(error);
                     }
                 }
@@ -174,12 +177,13 @@ impl Outlet {
     /// before then leaves no doubt.
     async fn send_first(
         &mut self,
-        jobs: &mut VecDeque<Job>,
+        Backlog { jobs, gap, .. }: &mut Backlog,
         flights: &Mutex<Flights>,
     ) -> Result<(), Unsent> {
         let Some(job) = jobs.front_mut() else {
             return Ok(());
         };
+        gap.admit(job).map_err(Unsent::Message)?;
         job.address_receipts(&self.receipts_address);
         let number = job.number;
         if let [message] = &job.messages[..] {

@@ -1,12 +1,14 @@
 //! The task behind a producer: it keeps sends in order across links and connections.
 
 mod flights;
+mod gap;
 mod job;
 mod link;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use gap::Gap;
 pub use job::Job;
 use job::Numbering;
 use link::Links;
@@ -29,6 +31,7 @@ struct Backlog {
     jobs: VecDeque<Job>,
     inbox: mpsc::UnboundedReceiver<Job>,
     numbering: Numbering,
+    gap: Gap,
     closing: Closing,
 }
 
@@ -51,6 +54,7 @@ impl Pipeline {
                 jobs: VecDeque::new(),
                 inbox,
                 numbering: Numbering::new(target.name.is_some(), terms.last_sequence_id),
+                gap: Gap::default(),
                 closing,
             };
             let pipeline = Self {
@@ -140,9 +144,10 @@ impl Backlog {
     }
 
     fn abandon(&mut self, error: &Error) {
-        self.jobs
-            .drain(..)
-            .for_each(|job| job.abandon(error.clone()));
+        for job in self.jobs.drain(..) {
+            self.gap.note(&job);
+            job.abandon(error.clone());
+        }
     }
 
     /// Fails each job that has waited too long for a connection, until none is left.
@@ -152,6 +157,7 @@ impl Backlog {
             let waited = job.created.max(began).elapsed();
             sleep(connection.settings.timeout.saturating_sub(waited)).await;
             if let Some(job) = self.jobs.pop_front() {
+                self.gap.note(&job);
                 job.abandon(connection.outage());
             }
             if let Ok(job) = self.inbox.try_recv() {
