@@ -66,3 +66,22 @@ async fn a_higher_id_does_not_pass_one_that_gave_up_waiting() {
     }
     assert_eq!(drain(&direct, "jobs").await, ["a", "b"]);
 }
+
+#[tokio::test]
+async fn a_batch_does_not_pass_a_send_that_waits_for_room() {
+    let config = "[[topic]]\nname = 'news'\nmax_size = 1\noverflow = 'block'";
+    let (_broker, client) = start(config).await;
+    let topic = client.topic("news", Schema::text());
+    let mut audit = topic.subscription("audit").open().await.unwrap();
+    let producer = named(&client, "topic://news").await;
+    producer.send("a").await.unwrap();
+    let blocked = producer.message().value("b").send_async_with_receipt();
+    let blocked = blocked.await.unwrap();
+    // On a topic, scheduled messages need no room.
+    let later = (0..2).map(|_| producer.message().deliver_after(HOUR));
+    let mut batch = producer.send_all_async(later).await.unwrap();
+    assert!(tokio::time::timeout(millis(200), &mut batch).await.is_err());
+    assert_eq!(take(&mut audit, 2).await, ["a", "b"]);
+    assert!(!soon(blocked).await.unwrap().duplicate);
+    assert_eq!(soon(batch).await, Ok(()));
+}

@@ -193,6 +193,9 @@ impl Outlet {
             }
             return Ok(());
         }
+        // A commit would pass a send that waits for room, and make its sequence id a duplicate.
+        let earlier = poll_fn(|context| lock(flights).poll_outcomes(context));
+        earlier.await.map_err(Unsent::Link)?;
         let transaction = Transaction::declare(&self.controller, None).await?;
         if let Err(unsent) = post(&transaction, &mut self.sender, job).await {
             let _ = transaction.rollback().await;
