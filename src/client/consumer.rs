@@ -10,7 +10,7 @@ use serde_amqp::Value;
 use serde_amqp::primitives::Timestamp;
 use tokio::sync::oneshot;
 
-use super::feed::{Command, Feed, Handle, Kept, Source};
+use super::feed::{Command, Feed, Handle, Source};
 use super::{Client, Delivery, Error, Message, Result, Schema, wire};
 
 const PREFETCH: u16 = 100;
@@ -52,15 +52,8 @@ pub struct ConsumerBuilder<T> {
 
 impl<T> ConsumerBuilder<T> {
     pub(super) fn new(client: Client, address: String, schema: Schema<T>) -> Self {
-        let kept = match address.split_once("://") {
-            _ if address.contains("::") => Kept::Yes,
-            Some(("queue", _)) => Kept::Yes,
-            Some(("topic", _)) => Kept::No,
-            _ => Kept::Perhaps,
-        };
         let source = Source {
             address,
-            kept,
             visibility: None,
             priority: None,
             selector: None,
@@ -115,7 +108,6 @@ impl<T> ConsumerBuilder<T> {
     /// Attaches to the address. A subscription has all that is published from here on.
     pub async fn open(self) -> Result<Consumer<T>> {
         Ok(Consumer {
-            kept: self.source.kept,
             feed: Feed::start(self.client.connection, self.source).await?,
             schema: self.schema,
             prefetch: self.prefetch.into(),
@@ -132,7 +124,6 @@ impl<T> ConsumerBuilder<T> {
 #[derive(Debug)]
 pub struct Consumer<T> {
     feed: Handle,
-    kept: Kept,
     schema: Schema<T>,
     prefetch: u64,
     wanted: u64,
@@ -169,8 +160,7 @@ impl<T> Stream for Consumer<T> {
             self.taken += 1;
             // The broker has taken these back, and they may be with another consumer by now.
             if let Ok((_, ticket)) = &arrival
-                && self.kept == Kept::Yes
-                && self.feed.is_from_a_lost_link(ticket)
+                && self.feed.was_taken_back(ticket)
             {
                 continue;
             }

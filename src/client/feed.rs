@@ -23,21 +23,9 @@ use super::{Error, Result, Start};
 
 const SELECTOR: &str = "apache.org:selector-filter:string";
 
-/// What becomes of unsettled messages when a link is lost.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kept {
-    /// A queue or a named subscription delivers them again.
-    Yes,
-    /// A live subscription ends with its link.
-    No,
-    /// The address does not say which it is.
-    Perhaps,
-}
-
 #[derive(Debug, Clone)]
 pub struct Source {
     pub address: String,
-    pub kept: Kept,
     pub visibility: Option<Duration>,
     pub priority: Option<i32>,
     pub selector: Option<String>,
@@ -108,11 +96,13 @@ pub struct Handle {
     pub commands: mpsc::UnboundedSender<Command>,
     pub arrivals: mpsc::UnboundedReceiver<Arrival>,
     current_link: Arc<AtomicU64>,
+    is_live: bool,
 }
 
 impl Handle {
-    pub fn is_from_a_lost_link(&self, ticket: &Ticket) -> bool {
-        ticket.link != self.current_link.load(Ordering::Relaxed)
+    /// Whether its link has ended, and a queue or a named subscription will deliver it again.
+    pub fn was_taken_back(&self, ticket: &Ticket) -> bool {
+        !self.is_live && ticket.link != self.current_link.load(Ordering::Relaxed)
     }
 }
 
@@ -127,6 +117,8 @@ pub struct Feed {
     commands: mpsc::UnboundedReceiver<Command>,
     arrivals: mpsc::UnboundedSender<Arrival>,
     current_link: Arc<AtomicU64>,
+    /// Whether it has a subscription of its own, which ends with the link.
+    is_live: bool,
     closing: Closing,
     wanted: u64,
     arrived: u64,
@@ -138,16 +130,18 @@ impl Feed {
     pub async fn start(connection: Arc<Connection>, source: Source) -> Result<Handle> {
         let (commands, command_inbox) = mpsc::unbounded_channel();
         let (arrival_outbox, arrivals) = mpsc::unbounded_channel();
-        let handle = Handle {
+        let mut handle = Handle {
             commands,
             arrivals,
             current_link: Arc::default(),
+            is_live: false,
         };
-        let feed = Self {
+        let mut feed = Self {
             source,
             commands: command_inbox,
             arrivals: arrival_outbox,
             current_link: handle.current_link.clone(),
+            is_live: false,
             closing: connection.closing(),
             wanted: 0,
             arrived: 0,
@@ -158,12 +152,16 @@ impl Feed {
             match connection.attach_in_time(&feed.source).await {
                 Err(error) => drop(started.send(Err(error))),
                 Ok(receiver) => {
-                    let _ = started.send(Ok(()));
+                    // An address need not say whether it is a topic, but the broker does.
+                    feed.is_live =
+                        topic_position(&receiver).is_some() && !feed.source.address.contains("::");
+                    let _ = started.send(Ok(feed.is_live));
                     feed.run(&connection, receiver).await;
                 }
             }
         });
-        start.await.unwrap_or(Err(Error::Closed)).map(|()| handle)
+        handle.is_live = start.await.unwrap_or(Err(Error::Closed))?;
+        Ok(handle)
     }
 
     async fn run(mut self, connection: &Connection, mut receiver: Receiver) {
@@ -210,10 +208,7 @@ impl Feed {
     async fn serve(&mut self, receiver: &mut Receiver) -> Result<(), Ended> {
         let link = self.current_link.load(Ordering::Relaxed);
         if self.source.start == Some(Start::Next) {
-            let last = |fields: &Option<Fields>| {
-                wire::unsigned(fields.as_ref()?.get("last-sequence-number")?)
-            };
-            self.pass(receiver.properties(last));
+            self.pass(topic_position(receiver));
         }
         self.give_credit(receiver).await?;
         loop {
@@ -262,16 +257,14 @@ impl Feed {
 
     /// Notes that the next link must start after this sequence number.
     fn pass(&mut self, number: Option<u64>) {
-        if let (Kept::No, Some(start), Some(number)) =
-            (self.source.kept, &mut self.source.start, number)
-        {
+        if let (true, Some(start), Some(number)) = (self.is_live, &mut self.source.start, number) {
             *start = Start::Sequence(number.saturating_add(1));
         }
     }
 
     /// A message that the library cannot decode is left for other consumers, if there can be any.
     fn unreadable(&self) -> TerminalDeliveryState {
-        if self.source.kept == Kept::No {
+        if self.is_live {
             return Accepted {}.into();
         }
         let elsewhere = Modified {
@@ -281,4 +274,9 @@ impl Feed {
         };
         elsewhere.into()
     }
+}
+
+/// The sequence number of the topic's latest message. A queue gives none.
+fn topic_position(receiver: &Receiver) -> Option<u64> {
+    receiver.properties(|fields| wire::unsigned(fields.as_ref()?.get("last-sequence-number")?))
 }

@@ -298,3 +298,29 @@ async fn an_embedded_broker_keeps_only_a_journal_that_it_was_given() {
     drop(temporary);
     assert!(!path.exists());
 }
+
+#[tokio::test]
+async fn a_consumer_of_a_bare_name_gets_nothing_twice_after_a_cut() {
+    let (broker, direct) = start("[[topic]]\nname = 'news'\nretain = 10").await;
+    let cable = Cable::to(broker.address()).await;
+    let client = cable.client().await;
+    for (address, start) in [("jobs", Start::Next), ("news", Start::First)] {
+        let producer = producer(&direct, address).await;
+        let batch = ["a", "b", "c"].map(|text| producer.message().value(text));
+        producer.send_all(batch).await.unwrap();
+        let consumer = client.consumer(address, Schema::text()).start(start);
+        let mut consumer = consumer.open().await.unwrap();
+        assert_eq!(take(&mut consumer, 1).await, ["a"]);
+        // By the time of this answer, the settlement has arrived and the rest has been fetched.
+        crate::producer(&client, "other")
+            .await
+            .send("")
+            .await
+            .unwrap();
+        cable.cut_until_noticed().await;
+        cable.mend();
+        producer.send("d").await.unwrap();
+        assert_eq!(take(&mut consumer, 3).await, ["b", "c", "d"], "{address}");
+        consumer.close().await;
+    }
+}
