@@ -12,6 +12,7 @@ use tokio::sync::mpsc;
 use super::feed::{Command, Ticket};
 use super::wire::{self, Sections};
 use super::{Body, Property, Result, Schema};
+use crate::message::MAX_ERROR_LEN;
 
 /// A received message.
 #[derive(Debug)]
@@ -202,9 +203,12 @@ impl<T> Delivery<T> {
             .settle(failed(Some([when].into_iter().collect())));
     }
 
-    /// Dead-letters it at once, with this text.
+    /// Dead-letters it at once, with the first 1,024 bytes of this text.
     pub fn reject(mut self, reason: impl ToString) {
-        let error = definitions::Error::new(AmqpError::InternalError, reason.to_string(), None);
+        // The broker keeps no more, and a settlement must fit in one frame.
+        let mut reason = reason.to_string();
+        reason.truncate(reason.floor_char_boundary(MAX_ERROR_LEN));
+        let error = definitions::Error::new(AmqpError::InternalError, reason, None);
         self.settlement.settle(Rejected { error: Some(error) });
     }
 

@@ -46,6 +46,20 @@ async fn each_settlement_has_its_effect() {
 }
 
 #[tokio::test]
+async fn a_reason_that_is_larger_than_a_frame_is_cut() {
+    let (_broker, client) = start("").await;
+    producer(&client, "jobs").await.send("job").await.unwrap();
+    let mut jobs = consumer(&client, "jobs").await;
+    let mut dead = consumer(&client, "jobs.dlq").await;
+    soon(jobs.receive())
+        .await
+        .unwrap()
+        .reject("€".repeat(500_000));
+    let letter = soon(dead.receive()).await.unwrap().accept();
+    assert!(letter.dead_letter_error().unwrap().ends_with("€€€"));
+}
+
+#[tokio::test]
 async fn a_consumer_has_its_own_visibility() {
     let (_broker, client) = start("").await;
     let queue = client.queue("jobs", Schema::text());
