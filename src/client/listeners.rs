@@ -14,7 +14,7 @@ use super::{Consumer, Delivery, Error};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct ListenerId(u64);
 
-/// The listeners run until they are removed, or the last clone of this is dropped.
+/// The listeners run until they are removed, or their consumer ends.
 #[derive(Debug, Clone, Default)]
 pub struct Listeners(Arc<Mutex<HashMap<ListenerId, oneshot::Sender<()>>>>);
 
@@ -29,9 +29,8 @@ impl Listeners {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         let id = ListenerId(NEXT.fetch_add(1, Ordering::Relaxed));
         let (running, mut removed) = oneshot::channel();
-        let mut listeners = self.lock();
-        listeners.retain(|_, running| !running.is_closed());
-        listeners.insert(id, running);
+        self.lock().insert(id, running);
+        let listeners = self.clone();
         tokio::spawn(async move {
             let error = loop {
                 let next = tokio::select! {
@@ -47,21 +46,20 @@ impl Listeners {
                             .await;
                     }
                     Err(error @ Error::Decode(_)) => tracing::warn!("{error}"),
-                    Err(Error::Closed) => return,
                     Err(error) => break error,
                 }
             };
-            drop(removed);
-            on_end(error);
+            listeners.remove(id);
+            if error != Error::Closed {
+                on_end(error);
+            }
         });
         id
     }
 
     /// Whether it was running. A call in progress finishes.
     pub fn remove(&self, id: ListenerId) -> bool {
-        self.lock()
-            .remove(&id)
-            .is_some_and(|running| !running.is_closed())
+        self.lock().remove(&id).is_some()
     }
 
     fn lock(&self) -> MutexGuard<'_, HashMap<ListenerId, oneshot::Sender<()>>> {

@@ -11,7 +11,8 @@ use super::{
     ProducerBuilder, Receipt, Result, Schema, Start,
 };
 
-/// A topic. Clones share one producer and the listeners, which stop when the last is dropped.
+/// A topic. Clones share one producer and the listeners, which run until they are removed or
+/// the client is closed.
 #[derive(Debug)]
 pub struct Topic<T> {
     client: Client,

@@ -37,6 +37,19 @@ async fn listeners_hear_everything_in_one_order_until_they_are_removed() {
 }
 
 #[tokio::test]
+async fn a_listener_outlives_its_topic_and_ends_with_the_client() {
+    let (_broker, client) = start("").await;
+    let (topic, mut heard) = (|| client.topic("news", Schema::text()), Heard::new());
+    topic().add_listener(heard.listener()).await.unwrap();
+    topic().publish("a").await.unwrap();
+    assert_eq!(heard.texts(1).await, ["a"]);
+    soon(client.close()).await;
+    let Heard(sender, mut calls) = heard;
+    drop(sender);
+    assert!(soon(calls.recv()).await.is_none());
+}
+
+#[tokio::test]
 async fn a_listener_that_panics_gets_the_next_message() {
     let (_broker, client) = start("").await;
     let (topic, mut heard) = (client.topic("news", Schema::text()), Heard::new());

@@ -26,7 +26,7 @@ pub type HandlerError = Box<dyn std::error::Error + Send + Sync>;
 type ErrorHandler = dyn Fn(&Event, &HandlerError) -> bool + Send + Sync;
 
 /// Emits events to topics, and calls handlers for them. Clones share one producer and the
-/// handlers, which stop when the last is dropped.
+/// handlers, which run until they are removed or the client is closed.
 #[derive(Clone)]
 #[must_use]
 pub struct Events {
