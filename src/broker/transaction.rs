@@ -150,7 +150,7 @@ impl Broker {
         commit: bool,
     ) -> Attempt<()> {
         let transaction = self.take_transaction(connection, id).ok_or_else(unknown)?;
-        let obstacle = match commit.then(|| self.check_transaction(&transaction)) {
+        let obstacle = match commit.then(|| self.check_transaction(connection, &transaction)) {
             Some(Ok(())) => return self.apply_transaction(transaction),
             Some(Err(Failure::Journal(error))) => return Err(error.into()),
             Some(Err(Failure::Refused(obstacle))) => Some(obstacle),
@@ -200,8 +200,23 @@ impl Broker {
     }
 
     /// Finds anything that would make a part of the transaction fail.
-    fn check_transaction(&mut self, transaction: &Transaction) -> Attempt<()> {
+    fn check_transaction(
+        &mut self,
+        connection: ConnectionId,
+        transaction: &Transaction,
+    ) -> Attempt<()> {
         transaction.doom.clone().map_or(Ok(()), Err)?;
+        // A blocked send would pass for a duplicate of the higher sequence ids in this commit.
+        let mut senders = transaction
+            .sequenced_links
+            .iter()
+            .filter_map(|&link| self.senders.get(&LinkKey { connection, link }));
+        if senders.any(|sender| !sender.blocked.is_empty()) {
+            return refuse(
+                Condition::ResourceLimitExceeded,
+                "an earlier sequenced send is still waiting for room",
+            );
+        }
         let mut growth: BTreeMap<AddressId, i64> = BTreeMap::new();
         for Settlement {
             subscription: (address, id),

@@ -153,3 +153,23 @@ fn an_unreadable_first_send_or_a_failed_commit_leaves_no_hole_for_a_resend_to_fa
     sim.put("q", [1, 2].map(from_till));
     assert_eq!(bodies(&sim.empty("q")), ["1", "2"]);
 }
+
+#[test]
+fn a_sequenced_commit_does_not_pass_a_blocked_send() {
+    let mut sim = Simulation::with_queue("max_size = 1\noverflow = 'block'");
+    let sender = sim.try_sender(node("q"), Some("till")).unwrap();
+    sim.send(sender, [named("pending", DAY, "r")]);
+    assert_eq!(sim.offer(sender, sequenced(1), None), None);
+    let transaction = sim.begin();
+    sim.offer(
+        sender,
+        sequenced(2).annotation("x-opt-schedule-id", "r"),
+        Some(transaction),
+    );
+    assert_eq!(
+        condition(sim.discharge(transaction, true)),
+        Condition::TransactionRollback
+    );
+    let sender = sim.try_sender(node("q"), Some("till")).unwrap();
+    assert_eq!(sim.attachment(sender).last_sequence_id, None);
+}

@@ -18,8 +18,8 @@ const UNREPORTED: usize = 1000;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  duemq send reminders 'Call Ada' --after 2h --schedule-id call-ada
-  duemq send reminders --cancel call-ada
+  duemq send reminders 'Call the bank' --after 2h --schedule-id call-bank
+  duemq send reminders --cancel call-bank
   duemq send jobs report --cron '0 2 * * *' --time-zone Europe/Berlin --schedule-id nightly
   duemq send orders --lines --file orders.jsonl -p region=eu -p rush:=true")]
 pub struct Arguments {
