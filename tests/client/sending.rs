@@ -27,7 +27,7 @@ async fn every_field_reaches_the_consumer() {
     let happened = UNIX_EPOCH + millis(1_700_000_000_123);
     let message = (producer.message().value(order.clone()))
         .key_bytes([0xff])
-        .key("ada")
+        .key("k-1")
         .ordering_key([1, 2])
         .property("rush", true)
         .properties([("region", "eu")])
@@ -46,7 +46,7 @@ async fn every_field_reaches_the_consumer() {
     assert_eq!(message.content_type(), Some("application/json"));
     assert_eq!(
         (message.key(), message.ordering_key()),
-        (Some("ada"), Some(&[1, 2][..]))
+        (Some("k-1"), Some(&[1, 2][..]))
     );
     let properties: Vec<_> = message.properties().collect();
     assert_eq!(
