@@ -8,7 +8,7 @@ use super::Broker;
 use super::address::is_wildcard_topic;
 use super::api::ConnectionId;
 use super::context::{Attempt, refuse};
-use crate::config::{Pattern, TEMPORARY_PREFIX, check_name};
+use crate::config::{DEAD_LETTER_SUFFIX, Pattern, TEMPORARY_PREFIX, check_name};
 use crate::journal::AddressId;
 use crate::message::{Condition, Kind};
 
@@ -162,7 +162,7 @@ impl Broker {
 
     /// Whether it comes with what is declared: a dead-letter queue, or the topic behind a wildcard.
     fn is_implied(&self, kind: Kind, name: &str) -> bool {
-        match (kind, name.strip_suffix(".dlq")) {
+        match (kind, name.strip_suffix(DEAD_LETTER_SUFFIX)) {
             (Kind::Topic, _) => Pattern::is_wildcard(name),
             (Kind::Queue, Some(source))
                 if self

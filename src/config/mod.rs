@@ -30,7 +30,7 @@ pub use intake::Overflow;
 pub use limits::Limits;
 pub use listeners::{Amqp, Http, Tls};
 pub use load::Overrides;
-pub use name::{MAX_NAME_LENGTH, NameError, TEMPORARY_PREFIX, check_name};
+pub use name::{DEAD_LETTER_SUFFIX, MAX_NAME_LENGTH, NameError, TEMPORARY_PREFIX, check_name};
 pub use pattern::Pattern;
 pub use queue::{Consumers, OnReject, ProcessingMode, QueueSettings};
 pub use topic::{Retain, TopicSettings};

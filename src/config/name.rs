@@ -3,7 +3,7 @@
 pub const MAX_NAME_LENGTH: usize = 512;
 /// Starts the names that the broker gives to temporary queues and topics.
 pub const TEMPORARY_PREFIX: &str = "$temp.";
-pub(super) const DEAD_LETTER_SUFFIX: &str = ".dlq";
+pub const DEAD_LETTER_SUFFIX: &str = ".dlq";
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum NameError {

@@ -9,7 +9,7 @@ use crate::broker::context::{Context, Departure};
 use crate::broker::log::Log;
 use crate::broker::store::{ReadyBlock, Store};
 use crate::broker::time::earliest;
-use crate::config::OnReject;
+use crate::config::{DEAD_LETTER_SUFFIX, OnReject};
 use crate::journal::{Change, History, Place, Result};
 use crate::message::{DeadLetterReason, Millis};
 
@@ -309,7 +309,7 @@ impl Subscription {
             self.settings.keeps_rejected && reason == DeadLetterReason::DeliveryLimit;
         if let Some(destination) = destination
             .clone()
-            .or_else(|| at_own_limit.then(|| format!("{}.dlq", self.queue_name)))
+            .or_else(|| at_own_limit.then(|| format!("{}{DEAD_LETTER_SUFFIX}", self.queue_name)))
         {
             let (address, queue) = (self.row.address, self.queue_name.clone());
             cx.departures.push(Departure {
