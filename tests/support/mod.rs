@@ -4,8 +4,10 @@
 #![allow(dead_code)]
 
 mod frames;
+pub mod ledger;
 pub mod process;
 pub mod raw;
+pub mod shim;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
