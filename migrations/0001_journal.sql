@@ -40,12 +40,16 @@ CREATE TABLE cursors (
 -- Up to 64 messages, written once. `entries` is a JSON array that holds, for each,
 -- [start, length, description length, id, sequence, enqueued, due, expires, priority, rest].
 -- `data` holds each message's JSON description, then its AMQP sections.
+-- `seals` holds three 32-bit words for each: checksums of its entry and its data, and its size.
 CREATE TABLE blocks (
-    id       INTEGER PRIMARY KEY,
-    checksum INTEGER NOT NULL,
-    entries  TEXT NOT NULL,
-    data     BLOB NOT NULL
+    id      INTEGER PRIMARY KEY,
+    seals   BLOB NOT NULL,
+    entries TEXT NOT NULL,
+    data    BLOB NOT NULL
 );
+
+-- Copies of the blocks in which a message failed its checksum. Only an operator deletes them.
+CREATE TABLE damaged_blocks (id INTEGER PRIMARY KEY, seals BLOB, entries TEXT, data BLOB);
 
 -- A ready message's place is (lane << 56) + its position in the lane.
 CREATE TABLE ready_blocks (

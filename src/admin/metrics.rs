@@ -77,6 +77,11 @@ impl Reading {
                 "Scheduled messages that were cancelled.",
                 counted.cancelled,
             ),
+            (
+                "damaged",
+                "Stored messages that were found to fail their checksums.",
+                counted.damaged,
+            ),
         ] {
             out.encode_descriptor(name, help, None, MetricType::Counter)?
                 .encode_counter::<NoLabelSet, _, u64>(&value, None)?;

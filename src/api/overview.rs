@@ -46,6 +46,8 @@ pub struct Counters {
     pub expired: u64,
     /// Scheduled messages that a sender or an operator cancelled.
     pub cancelled: u64,
+    /// Stored messages that were found to fail their checksums.
+    pub damaged: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]

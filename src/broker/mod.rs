@@ -7,6 +7,7 @@ pub mod api;
 mod blocking;
 mod connections;
 mod context;
+mod damage;
 mod directory;
 mod inbox;
 mod intake;

@@ -47,7 +47,7 @@ impl Broker {
         let store = &mut self.cx.store;
         store.inbox = Inbox::recovered(blocks.iter().map(|block| block.id).collect());
         for InboxBlock { id, owners } in blocks {
-            let block = store.journal.block(id)?;
+            let block = store.read_block(id)?;
             for ((address, meant_for), record) in owners.into_iter().zip(block.records()) {
                 if let Some(address) = self.directory.touch(address) {
                     address.schedule.recover(store, meant_for, record)?;

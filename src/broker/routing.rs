@@ -76,6 +76,9 @@ impl Broker {
                 address.schedule.pop(&mut self.cx.store, self.cx.now.wall)?
         {
             budget.spend(record.message.size());
+            if record.damaged {
+                continue;
+            }
             self.cx.meters.fired(self.cx.now.wall - ready_time(&record));
             if record.repeats {
                 record = self.tick(id, record, name)?;
@@ -133,6 +136,9 @@ impl Broker {
                 continue;
             };
             let old = address.log.get(&mut self.cx.store, place)?;
+            if old.damaged {
+                continue;
+            }
             let message = old.message.dead_letter(
                 &address.row.name,
                 &queue,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::damage::Damage;
 use super::inbox::Inbox;
 use super::place_set::PlaceSet;
 use crate::journal::{
@@ -55,6 +56,7 @@ pub fn missing(block: BlockId) -> JournalError {
 pub struct Store {
     pub journal: Box<dyn Journal>,
     pub inbox: Inbox,
+    pub damage: Damage,
     next_id: u64,
     reserved_below: u64,
     /// Whether this turn has written anything that a client will be told is durable.
@@ -72,6 +74,7 @@ impl Store {
         Self {
             journal,
             inbox: Inbox::default(),
+            damage: Damage::default(),
             next_id,
             reserved_below: next_id,
             must_sync: false,
@@ -157,7 +160,7 @@ impl Store {
         let block = ReadyBlock {
             id,
             first,
-            block: Arc::new(self.journal.block(id)?),
+            block: Arc::new(self.read_block(id)?),
         };
         self.cache_ready(address, block.clone());
         Ok(block)
@@ -178,7 +181,7 @@ impl Store {
         if let Some(cached) = self.touch(key) {
             return Ok(cached.block);
         }
-        let block = Arc::new(self.journal.block(id)?);
+        let block = Arc::new(self.read_block(id)?);
         self.cache(
             key,
             ReadyBlock {

@@ -155,7 +155,13 @@ fn contents(report: &Report) -> String {
 fn conclude(format: Format, journal: &Path, report: &Report) -> Result<(), Failure> {
     if report.findings.is_empty() {
         let contents = contents(report);
-        let sentence = format!("The settings are valid, and {journal:?} is sound: {contents}.");
+        let mut sentence = format!("The settings are valid, and {journal:?} is sound: {contents}.");
+        if report.damaged_blocks > 0 {
+            let blocks = counted(report.damaged_blocks, "block");
+            sentence += &format!(
+                " Damaged messages were dropped earlier: the table damaged_blocks keeps {blocks}."
+            );
+        }
         return format.say(report, &sentence);
     }
     let lines: Vec<_> = report.findings.iter().map(|line| escape(line)).collect();

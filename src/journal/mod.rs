@@ -2,6 +2,7 @@
 
 mod admin;
 mod block;
+mod encoding;
 mod rows;
 pub mod sqlite;
 
@@ -36,6 +37,23 @@ pub enum JournalError {
     Sqlite(#[from] rusqlite::Error),
 }
 
+/// Why the journal takes no new messages.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Shortage {
+    pub severity: Severity,
+    pub cause: std::sync::Arc<str>,
+}
+
+/// How much has been used of the room that is set aside for deleting.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    Low,
+    /// Work that can wait must.
+    Scarce,
+    /// Nothing may be copied.
+    Exhausted,
+}
+
 /// One writer's view of the store. Reads see all earlier writes, committed or not,
 /// and the writes between two commits survive a crash together or not at all.
 pub trait Journal: Send {
@@ -43,6 +61,11 @@ pub trait Journal: Send {
     fn commit(&mut self) -> Result<()>;
     /// Does a slice of housekeeping, and says by when it wants to be called again.
     fn tidy(&mut self, now: Millis) -> Result<Option<Millis>>;
+    /// Asks for room to write about `bytes` more in this commit, and says why there is none.
+    /// Deleting has room set aside, and need not ask.
+    fn claim_room(&mut self, _bytes: u64) -> Result<Option<Shortage>> {
+        Ok(None)
+    }
 
     fn recover(&mut self) -> Result<Recovered>;
     fn spans(&mut self, owner: u64, kind: SpanKind) -> Result<Vec<(u64, Span)>>;
@@ -52,6 +75,7 @@ pub trait Journal: Send {
         visit: &mut dyn FnMut(Place, History),
     ) -> Result<()>;
 
+    /// A message that fails its checksum is no error: its record is `damaged`.
     fn block(&mut self, id: BlockId) -> Result<Block>;
     /// The ready block that holds `place`, and its first place.
     fn ready_block(&mut self, address: AddressId, place: Place) -> Result<(Place, BlockId)>;
@@ -62,7 +86,7 @@ pub trait Journal: Send {
     fn retries(&mut self, subscription: SubscriptionId, limit: u32)
     -> Result<Vec<(Millis, Place)>>;
 
-    fn scheduled_block(&mut self, id: BlockId) -> Result<ScheduledBlock>;
+    fn scheduled_block(&mut self, id: BlockId) -> Result<Option<ScheduledBlock>>;
     /// Merged blocks in the order of their heads, from `from` on.
     fn merged_blocks(
         &mut self,

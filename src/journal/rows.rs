@@ -162,6 +162,8 @@ pub enum Change<'a> {
     Backlog(SubscriptionId, u64),
     DropSubscription(SubscriptionId),
     AddBlock(BlockId, &'a Block),
+    /// Keeps a copy of a block as it is stored, for an operator, unless there is one.
+    KeepDamaged(BlockId),
     AddReady {
         address: AddressId,
         first: Place,

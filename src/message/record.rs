@@ -91,6 +91,8 @@ pub struct Record {
     pub dead_lettered: bool,
     /// Whether the message is pending under a schedule id.
     pub named: bool,
+    /// It failed its checksum, and `message` is a blank that must reach nobody.
+    pub damaged: bool,
     /// The message's own limit on attempts.
     pub delivery_limit: Option<u32>,
     /// A hash of the sender's container id, kept only where a no-local subscription needs it.
@@ -113,6 +115,7 @@ impl Record {
             repeats: false,
             dead_lettered: false,
             named: false,
+            damaged: false,
             delivery_limit: None,
             origin: None,
             message,

@@ -77,8 +77,8 @@ fn the_counts_are_those_of_the_messages() {
 fn rows_that_disagree_are_found() {
     let operator = with_backup();
     for (damage, words) in [
-        ("UPDATE blocks SET checksum = 1", "fails its checksum"),
-        ("UPDATE blocks SET data = 5", "cannot be read"),
+        ("UPDATE blocks SET data = 5", "fails its checksum"),
+        ("UPDATE blocks SET seals = 5", "cannot be read"),
         ("DELETE FROM blocks", "is missing"),
         (
             "DELETE FROM ready_blocks",
@@ -123,7 +123,7 @@ fn damaged_bytes_are_found() {
     let body = sound.windows(12).position(|bytes| bytes == b"payment-4711");
     flipped[body.unwrap() + 8] ^= 1;
     write(&flipped);
-    assert_found(&operator, "queue \"jobs\": block ");
+    assert_found(&operator, "queue \"jobs\": message ");
 
     let mut wiped = sound.clone();
     wiped[sound.len() - 5 * 4096..].fill(0);

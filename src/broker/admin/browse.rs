@@ -175,6 +175,10 @@ impl ScheduleSearch {
             }
             let (block, (kind, name)) = (snapshot.block(id)?, snapshot.address(key.1)?);
             let record = block.records().get(index).ok_or_else(|| missing(id))?;
+            if record.damaged {
+                tracing::error!("{} fails its checksum", block.describe(id, index));
+                continue;
+            }
             self.showing.add(
                 full_name(kind, &name),
                 record,

@@ -54,7 +54,10 @@ impl Broker {
             connections: self.connections.len() as u64,
             producers: self.senders.len() as u64,
             consumers: self.receivers.len() as u64,
-            counters: self.cx.meters.counters,
+            counters: Counters {
+                damaged: self.cx.store.damage.found,
+                ..self.cx.meters.counters
+            },
             ..Overview::default()
         };
         let mut next_due = None;

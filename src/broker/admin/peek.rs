@@ -116,6 +116,7 @@ impl Peek {
         {
             budget.spend(seen.record.message.size());
             if !seen.is_unwanted
+                && !seen.record.damaged
                 && self
                     .filter
                     .matches(&seen.record, seen.history.delivery_count)

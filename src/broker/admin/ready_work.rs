@@ -90,6 +90,9 @@ impl ReadyWork {
         if seen.state == MessageState::Unsettled {
             return refuse(Condition::ResourceLocked, "it is with a consumer");
         }
+        if seen.record.damaged {
+            return refuse(Condition::IllegalState, "it fails its checksum");
+        }
         let target = match self.action {
             ReadyAction::Move(target) => target,
             _ => origin(broker, &seen.record)?,

@@ -45,6 +45,12 @@ impl NewTime {
 
     /// The record as it would be at the new time.
     fn apply(self, broker: &Broker, record: &Record) -> std::result::Result<Record, Refusal> {
+        if record.damaged {
+            return Err(Refusal::new(
+                Condition::IllegalState,
+                "it fails its checksum",
+            ));
+        }
         let (old, _) = order(record);
         let wanted = match self {
             Self::At(at) => at,

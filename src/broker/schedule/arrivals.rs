@@ -66,7 +66,7 @@ impl Schedule {
         meant_for: BlockId,
         record: &Record,
     ) -> Result<()> {
-        if meant_for.0 <= self.last_lingered {
+        if meant_for.0 <= self.last_lingered || record.damaged {
             return Ok(());
         }
         self.add(store, record.clone(), name_of(record))

@@ -47,7 +47,11 @@ impl Schedule {
                 }
             }
             budget.spend(record.message.size());
-            draft.push(record);
+            if record.damaged {
+                self.count_out(slot.bytes);
+            } else {
+                draft.push(record);
+            }
             let next = self.vacate(store, slot)?;
             self.merge.sources.extend(next.map(Reverse));
         }

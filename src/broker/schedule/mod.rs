@@ -108,7 +108,7 @@ impl Schedule {
         };
         for row in unmerged {
             let id = row.head.block;
-            let block = Arc::new(store.journal.block(id)?);
+            let block = Arc::new(store.read_block(id)?);
             for (index, record) in block.records().iter().enumerate() {
                 if row.pending >> index & 1 == 1
                     && let Some(name) = name_of(record)
@@ -152,16 +152,16 @@ impl Schedule {
     }
 
     pub fn is_pending(&self, store: &mut Store, name: &str) -> Result<bool> {
-        Ok(self.new_names.contains_key(name)
-            || store.journal.schedule_id(self.address, name)?.is_some())
+        Ok(self.new_names.contains_key(name) || self.merged_slot(store, name)?.is_some())
     }
 
     /// Says whether a message was pending under that name.
     pub fn cancel(&mut self, store: &mut Store, name: &str) -> Result<bool> {
         let Some((id, message)) = self.new_names.remove(name) else {
-            let Some(slot) = store.journal.schedule_id(self.address, name)? else {
+            let Some((slot, row)) = self.merged_slot(store, name)? else {
                 return Ok(false);
             };
+            self.admit(row);
             store.write(Change::ScheduleId(self.address, name, None))?;
             return self.remove(store, slot).map(|()| true);
         };
@@ -366,7 +366,10 @@ impl Schedule {
     fn row(&mut self, store: &mut Store, id: BlockId) -> Result<ScheduledBlock> {
         match self.blocks.get(&id) {
             Some(resident) => Ok(resident.row),
-            None => Ok(self.admit(store.journal.scheduled_block(id)?).row),
+            None => {
+                let row = store.journal.scheduled_block(id)?;
+                Ok(self.admit(row.ok_or_else(|| missing(id))?).row)
+            }
         }
     }
 

@@ -1,10 +1,10 @@
-//! Reaches scheduled messages by their slots, for operators.
+//! Reaches scheduled messages by their slots and schedule ids.
 
 use std::sync::Arc;
 
 use super::{Schedule, slot_of};
 use crate::broker::store::{Store, missing};
-use crate::journal::{Block, BlockId, Result, Slot, Totals};
+use crate::journal::{Block, BlockId, Result, ScheduledBlock, Slot, Totals};
 use crate::message::Record;
 
 impl Schedule {
@@ -32,13 +32,31 @@ impl Schedule {
                     .position(|record| record.id == message);
                 (id, index.ok_or_else(|| missing(id))?)
             }
-            None => match store.journal.schedule_id(self.address, name)? {
-                Some(slot) => (slot.block, slot.index as usize),
+            None => match self.merged_slot(store, name)? {
+                Some((slot, _)) => (slot.block, slot.index as usize),
                 None => return Ok(None),
             },
         };
         let block = self.block(store, id)?;
         let record = block.records().get(index).ok_or_else(|| missing(id))?;
-        Ok(Some((slot_of(id, index as u32, record), record.clone())))
+        Ok((!record.damaged).then(|| (slot_of(id, index as u32, record), record.clone())))
+    }
+
+    /// Where a merged message is pending under a schedule id, and the row of its block.
+    /// A damaged message leaves without its id, which then names an empty slot.
+    pub(super) fn merged_slot(
+        &self,
+        store: &mut Store,
+        name: &str,
+    ) -> Result<Option<(Slot, ScheduledBlock)>> {
+        let Some(slot) = store.journal.schedule_id(self.address, name)? else {
+            return Ok(None);
+        };
+        let row = match self.blocks.get(&slot.block) {
+            Some(resident) => Some(resident.row),
+            None => store.journal.scheduled_block(slot.block)?,
+        };
+        let row = row.filter(|row| row.pending.unbounded_shr(slot.index) & 1 == 1);
+        Ok(row.map(|row| (slot, row)))
     }
 }

@@ -129,6 +129,10 @@ impl Subscription {
         record: Record,
         stored: Mark,
     ) -> Result<bool> {
+        if record.damaged {
+            let key = record.order_key.or_else(|| self.key_headed_by(place));
+            return self.remove(&mut cx.store, place, key).map(|()| true);
+        }
         if self.turns_down(place, &record) {
             self.remove(&mut cx.store, place, record.order_key)?;
             return Ok(true);

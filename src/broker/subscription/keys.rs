@@ -75,6 +75,12 @@ impl Subscription {
         is_its_turn
     }
 
+    /// Finds the key of a parked message whose record no longer says.
+    pub(super) fn key_headed_by(&self, place: Place) -> Option<u64> {
+        let mut keys = self.keys.iter();
+        keys.find_map(|(hash, key)| (key.parked.first == Some(place)).then_some(*hash))
+    }
+
     fn is_next_of(&self, key: &Key, place: Place) -> bool {
         let one_at_a_time = self.settings.processing_mode == ProcessingMode::SequentialPerKey;
         key.parked.first.is_none_or(|head| place <= head)

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::open::snapshot;
 use super::{address, bits_at, read_block, scheduled_block};
 use crate::journal::{
-    AddressId, AddressRow, Block, JournalError, Place, Result, Span, SpanKind, Totals,
+    AddressId, AddressRow, Block, BlockId, JournalError, Place, Result, Span, SpanKind, Totals,
 };
 use crate::message::Record;
 
@@ -23,6 +23,8 @@ pub struct Report {
     pub blocks: u64,
     pub ready: u64,
     pub scheduled: u64,
+    /// Copies of blocks in which a broker has met damage.
+    pub damaged_blocks: u64,
     /// A sentence for each problem. None means that the journal is sound.
     pub findings: Vec<String>,
 }
@@ -108,6 +110,7 @@ impl Checker<'_> {
         self.all_blocks = self.count(
             "SELECT (SELECT count(*) FROM ready_blocks) + (SELECT count(*) FROM scheduled_blocks)",
         )?;
+        self.report.damaged_blocks = self.count("SELECT count(*) FROM damaged_blocks")?;
         let mut addresses = self.addresses()?;
         self.report.addresses = addresses.len() as u64;
         for (id, address) in &mut addresses {
@@ -117,6 +120,7 @@ impl Checker<'_> {
         for address in addresses.values() {
             self.counts(address)?;
         }
+        self.inbox()?;
         self.references()
     }
 
@@ -167,8 +171,7 @@ impl Checker<'_> {
         (self.progress)(self.report.blocks, self.all_blocks);
         self.report.blocks += 1;
         let problem = match read_block(self.db, id).optional() {
-            Ok(Some(Some(block))) => return Ok(Some(block)),
-            Ok(Some(None)) => "fails its checksum".into(),
+            Ok(Some(block)) => return Ok(Some(block)),
             Ok(None) => "is missing".into(),
             Err(error) if is_damage(&error) => format!("cannot be read: {error}"),
             Err(error) => return Err(error.into()),
@@ -176,6 +179,14 @@ impl Checker<'_> {
         address.has_lost_blocks = true;
         self.find(format!("{}: block {id} {problem}", address.title))?;
         Ok(None)
+    }
+
+    fn checksum(&mut self, title: &str, id: u64, block: &Block, slot: usize) -> Step {
+        if block.records().get(slot).is_none_or(|it| !it.damaged) {
+            return Ok(());
+        }
+        let message = block.describe(BlockId(id), slot);
+        self.find(format!("{title}: {message} fails its checksum"))
     }
 
     fn ready_blocks(&mut self, id: AddressId, address: &mut Address) -> Step {
@@ -189,10 +200,11 @@ impl Checker<'_> {
         let sql = "SELECT first_place, block FROM ready_blocks WHERE node = ?";
         let mut statement = self.db.prepare_cached(sql)?;
         for row in statement.query_map([id.0], |row| <(Place, u64)>::try_from(row))? {
-            let (first, block) = row?;
-            let block = self.block(block, address)?.unwrap_or_default();
-            for (place, record) in (first..).zip(block.records()) {
-                if !is_released(place) {
+            let (first, id) = row?;
+            let block = self.block(id, address)?.unwrap_or_default();
+            for (slot, record) in block.records().iter().enumerate() {
+                if !is_released(first + slot as u64) {
+                    self.checksum(&address.title, id, &block, slot)?;
                     address.ready.add(record);
                 }
             }
@@ -222,17 +234,32 @@ impl Checker<'_> {
             let Some(block) = self.block(id, address)? else {
                 continue;
             };
+            for slot in (0..Block::MAX_RECORDS).filter(|slot| row.pending >> slot & 1 == 1) {
+                self.checksum(&address.title, id, &block, slot)?;
+            }
             let slots = (0..u64::BITS).zip(block.records());
             let mut pending = slots
                 .filter_map(|(slot, record)| (row.pending >> slot & 1 == 1).then_some(record))
                 .peekable();
             let first = pending.peek();
             let head = first.map(|first| (first.due_at.unwrap_or(first.enqueued_at), first.id));
-            if head != Some((row.head.due, row.head.message)) {
+            let is_lost = first.is_some_and(|first| first.damaged);
+            if !is_lost && head != Some((row.head.due, row.head.message)) {
                 let title = &address.title;
                 self.find(format!("{title}: block {id} is filed under a wrong time"))?;
             }
             pending.for_each(|record| address.scheduled.add(record));
+        }
+        Ok(())
+    }
+
+    fn inbox(&mut self) -> Step {
+        let sql = "SELECT block FROM inbox JOIN blocks ON id = block";
+        for id in self.db.prepare(sql)?.query_map([], |row| row.get(0))? {
+            let id = id?;
+            let block = read_block(self.db, id)?;
+            (0..block.records().len())
+                .try_for_each(|slot| self.checksum("newly scheduled", id, &block, slot))?;
         }
         Ok(())
     }
@@ -276,7 +303,8 @@ impl Checker<'_> {
                 "SELECT count(*) FROM nodes n CROSS JOIN schedule_ids i ON i.node = n.id
                  LEFT JOIN scheduled_blocks s ON s.block = i.block AND s.node = i.node
                  WHERE NOT coalesce((s.pending >> i.slot) & 1, 0)
-                   AND NOT EXISTS (SELECT 1 FROM id_changes)",
+                   AND NOT EXISTS (SELECT 1 FROM id_changes)
+                   AND NOT EXISTS (SELECT 1 FROM damaged_blocks)",
             ),
             (
                 "subscriptions to no address",

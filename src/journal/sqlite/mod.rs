@@ -93,8 +93,13 @@ fn control(row: &Row<'_>) -> rusqlite::Result<(String, Control)> {
 }
 
 fn checked_block(db: &Connection, id: BlockId) -> Result<Block> {
-    let block = read_block(db, id.0)?;
-    block.ok_or_else(|| JournalError::Damaged(format!("block {} fails its checksum", id.0)))
+    let block = read_block(db, id.0).optional()?;
+    block.ok_or_else(|| JournalError::Damaged(format!("block {} is missing", id.0)))
+}
+
+/// Damage can change a value's type, and checksums then judge what is left.
+fn bytes_at<'a>(row: &'a Row<'_>, column: usize) -> rusqlite::Result<&'a [u8]> {
+    Ok(row.get_ref(column)?.as_bytes().unwrap_or_default())
 }
 
 fn address(row: &Row<'_>) -> rusqlite::Result<(AddressRow, Totals)> {
@@ -140,15 +145,11 @@ fn subscription(row: &Row<'_>) -> rusqlite::Result<SubscriptionRow> {
     })
 }
 
-/// `None` if it fails its checksum.
-fn read_block(db: &Connection, id: u64) -> rusqlite::Result<Option<Block>> {
-    let sql = "SELECT checksum, entries, data FROM blocks WHERE id = ?";
+fn read_block(db: &Connection, id: u64) -> rusqlite::Result<Block> {
+    let sql = "SELECT seals, entries, data FROM blocks WHERE id = ?";
     db.prepare_cached(sql)?.query_row([id], |row| {
-        Ok(Block::decode(
-            bits_at(row, 0)?,
-            row.get_ref(1)?.as_str()?,
-            row.get_ref(2)?.as_blob()?,
-        ))
+        let seals = row.get_ref(0)?.as_blob()?;
+        Ok(Block::decode(seals, bytes_at(row, 1)?, bytes_at(row, 2)?))
     })
 }
 
@@ -301,12 +302,9 @@ impl Journal for SqliteJournal {
         )
     }
 
-    fn scheduled_block(&mut self, id: BlockId) -> Result<ScheduledBlock> {
-        Ok(self.row(
-            "SELECT * FROM scheduled_blocks WHERE block = ?",
-            [id.0],
-            scheduled_block,
-        )?)
+    fn scheduled_block(&mut self, id: BlockId) -> Result<Option<ScheduledBlock>> {
+        let sql = "SELECT * FROM scheduled_blocks WHERE block = ?";
+        Ok(self.row(sql, [id.0], scheduled_block).optional()?)
     }
 
     fn merged_blocks(

@@ -7,8 +7,7 @@ use std::path::Path;
 
 use rusqlite::{Connection, OpenFlags, params_from_iter};
 
-use super::write::damaged;
-use super::{address, bits_at, checked_block, scheduled_block};
+use super::{address, bits_at, bytes_at, checked_block, scheduled_block};
 use crate::journal::{
     AddressId, Block, BlockFilter, BlockId, Extent, Position, Result, ScheduledBlock, Snapshot,
 };
@@ -94,10 +93,10 @@ impl Snapshot for SqliteSnapshot {
     fn outline(&self, id: BlockId) -> Result<Vec<Position>> {
         let mut select = self
             .0
-            .prepare_cached("SELECT entries FROM blocks WHERE id = ?")?;
-        let outline =
-            select.query_row([id.0], |row| Ok(Block::outline(row.get_ref(0)?.as_str()?)))?;
-        outline.map_err(damaged)
+            .prepare_cached("SELECT seals, entries FROM blocks WHERE id = ?")?;
+        Ok(select.query_row([id.0], |row| {
+            Ok(Block::outline(bytes_at(row, 0)?, bytes_at(row, 1)?))
+        })?)
     }
 
     fn block(&self, id: BlockId) -> Result<Block> {

@@ -3,7 +3,7 @@
 use rusqlite::params;
 
 use super::{SqliteJournal, bits};
-use crate::journal::{Block, Change, JournalError, Result};
+use crate::journal::{Change, JournalError, Result};
 
 impl SqliteJournal {
     pub(super) fn apply(&mut self, change: Change<'_>) -> Result<usize> {
@@ -64,13 +64,16 @@ impl SqliteJournal {
                 self.execute("INSERT INTO orphans VALUES (?)", [id.0])
             }
             Change::AddBlock(id, block) => {
-                let entries = block.entries().map_err(damaged)?;
-                let checksum = bits(Block::checksum(&entries, block.data()));
+                let (entries, seals) = block.encode().map_err(damaged)?;
                 self.execute(
                     "INSERT INTO blocks VALUES (?, ?, ?, ?)",
-                    (id.0, checksum, entries, block.data()),
+                    (id.0, seals, entries, block.data()),
                 )
             }
+            Change::KeepDamaged(id) => self.execute(
+                "INSERT OR IGNORE INTO damaged_blocks SELECT * FROM blocks WHERE id = ?",
+                [id.0],
+            ),
             Change::AddReady {
                 address,
                 first,
@@ -203,7 +206,7 @@ impl SqliteJournal {
     }
 }
 
-pub(super) fn damaged(error: serde_json::Error) -> JournalError {
+fn damaged(error: serde_json::Error) -> JournalError {
     JournalError::Damaged(error.to_string())
 }
 

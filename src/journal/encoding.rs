@@ -1,0 +1,283 @@
+//! How a block is stored, so that damage to one message costs no other.
+//!
+//! Beside the messages' bytes lie their entries, as a JSON array, and a seal for each:
+//! a checksum of its entry, a checksum of its bytes, and its size.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Block, Position};
+use crate::message::{Message, Millis, Record};
+
+/// A record as a JSON array, which the `messages` view reads by position.
+#[derive(Serialize, Deserialize)]
+struct Entry(
+    usize,
+    usize,
+    u32,
+    u64,
+    u64,
+    Millis,
+    Option<Millis>,
+    Option<Millis>,
+    u8,
+    #[serde(default, skip_serializing_if = "Rest::is_empty")] Rest,
+);
+
+/// The fields that most records leave unset.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Rest(Option<u64>, u64, bool, bool, bool, Option<u32>, Option<u64>);
+
+impl Rest {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl Entry {
+    fn of(r: &Record, start: usize) -> Self {
+        Self(
+            start,
+            r.message.stored().len(),
+            r.message.description_len(),
+            r.id,
+            r.sequence,
+            r.enqueued_at,
+            r.due_at,
+            r.expires_at,
+            r.priority,
+            Rest(
+                r.order_key,
+                r.tick,
+                r.repeats,
+                r.dead_lettered,
+                r.named,
+                r.delivery_limit,
+                r.origin,
+            ),
+        )
+    }
+
+    fn position(&self) -> Position {
+        let Self(_, _, _, id, _, enqueued_at, due_at, ..) = *self;
+        (due_at.unwrap_or(enqueued_at), id)
+    }
+
+    fn into_record(self, data: &Bytes, seal: Seal) -> Record {
+        let Self(
+            start,
+            length,
+            description_len,
+            id,
+            sequence,
+            enqueued_at,
+            due_at,
+            expires_at,
+            priority,
+            Rest(order_key, tick, repeats, dead_lettered, named, delivery_limit, origin),
+        ) = self;
+        let stored = data.get(start..).and_then(|rest| rest.get(..length));
+        let stored = stored.filter(|stored| checksum(stored) == seal.message);
+        let is_sound = stored.is_some();
+        Record {
+            id,
+            sequence,
+            enqueued_at,
+            due_at,
+            expires_at,
+            priority,
+            order_key,
+            tick,
+            repeats: repeats && is_sound,
+            dead_lettered,
+            named: named && is_sound,
+            damaged: !is_sound,
+            delivery_limit,
+            origin,
+            message: match stored {
+                Some(stored) => Message::from_stored(data.slice_ref(stored), description_len),
+                None => blank(length.saturating_sub(description_len as usize)),
+            },
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Seal {
+    entry: u32,
+    message: u32,
+    /// Keeps an address's count of bytes right when the entry is lost.
+    size: u32,
+}
+
+impl Seal {
+    const BYTES: usize = 12;
+
+    fn write(self, out: &mut Vec<u8>) {
+        let words = [self.entry, self.message, self.size].map(u32::to_le_bytes);
+        out.extend_from_slice(words.as_flattened());
+    }
+
+    fn read_all(bytes: &[u8]) -> Vec<Self> {
+        let seals = bytes.as_chunks::<4>().0.as_chunks::<3>().0.iter();
+        let seals = seals.take(Block::MAX_RECORDS).map(|words| {
+            let [entry, message, size] = words.map(u32::from_le_bytes);
+            Self {
+                entry,
+                message,
+                size,
+            }
+        });
+        seals.collect()
+    }
+}
+
+fn checksum(bytes: &[u8]) -> u32 {
+    xxh3_64(bytes) as u32
+}
+
+/// Takes a lost message's place, and counts for as much.
+fn blank(size: usize) -> Message {
+    Message::from_stored(vec![0; size].into(), 0)
+}
+
+/// The entry for each seal. Any bracket may begin one, so damage does not hide those after it.
+fn sound_entries(seals: &[Seal], text: &[u8]) -> Vec<Option<Entry>> {
+    let mut entries = Vec::with_capacity(seals.len());
+    let mut rest = text.get(1..).unwrap_or_default();
+    while let Some(start) = rest.iter().position(|&byte| byte == b'[') {
+        rest = &rest[start..];
+        let mut reader = serde_json::Deserializer::from_slice(rest).into_iter::<Entry>();
+        let mut passed = 1;
+        if let Some(Ok(entry)) = reader.next()
+            && let sum = checksum(&rest[..reader.byte_offset()])
+            && let Some(lost) = (seals[entries.len()..].iter()).position(|seal| seal.entry == sum)
+        {
+            entries.resize_with(entries.len() + lost, || None);
+            entries.push(Some(entry));
+            passed = reader.byte_offset();
+        }
+        rest = &rest[passed..];
+    }
+    entries.resize_with(seals.len(), || None);
+    entries
+}
+
+impl Block {
+    /// The entries and the seals that are stored beside its data.
+    pub(super) fn encode(&self) -> serde_json::Result<(String, Vec<u8>)> {
+        let count = self.records().len();
+        let mut text = Vec::with_capacity(count * 80);
+        let mut seals = Vec::with_capacity(count * Seal::BYTES);
+        let mut start = 0;
+        text.push(b'[');
+        for record in self.records() {
+            if !seals.is_empty() {
+                text.push(b',');
+            }
+            let (from, stored) = (text.len(), record.message.stored());
+            serde_json::to_writer(&mut text, &Entry::of(record, start))?;
+            start += stored.len();
+            let seal = Seal {
+                entry: checksum(&text[from..]),
+                // Writing a damaged record again must not make it pass.
+                message: checksum(stored) ^ u32::from(record.damaged),
+                size: record.message.size() as u32,
+            };
+            seal.write(&mut seals);
+        }
+        text.push(b']');
+        let text = String::from_utf8(text).map_err(serde::ser::Error::custom)?;
+        Ok((text, seals))
+    }
+
+    /// The due time and id of each entry. A lost one has the time of the one before, and id 0.
+    pub(super) fn outline(seals: &[u8], entries: &[u8]) -> Vec<Position> {
+        let entries = sound_entries(&Seal::read_all(seals), entries);
+        let first = entries.iter().flatten().next();
+        let mut due = first.map_or(0, |first| first.position().0);
+        let positions = entries.iter().map(|entry| {
+            let position = entry.as_ref().map_or((due, 0), Entry::position);
+            due = position.0;
+            position
+        });
+        positions.collect()
+    }
+
+    /// A message that is not what was written keeps its slot, as a record that is `damaged`.
+    pub(super) fn decode(seals: &[u8], entries: &[u8], data: &[u8]) -> Self {
+        let (seals, data) = (Seal::read_all(seals), Bytes::copy_from_slice(data));
+        let entries = sound_entries(&seals, entries);
+        // A lost entry borrows a neighbour's times, which keeps the block in order.
+        let times = |entry: &Entry| (entry.5, entry.6);
+        let mut nearest = entries.iter().flatten().next().map_or((0, None), times);
+        let records = entries.into_iter().zip(seals).map(|(entry, seal)| {
+            let Some(entry) = entry else {
+                let message = blank(data.len().min(seal.size as usize));
+                return Record {
+                    due_at: nearest.1,
+                    damaged: true,
+                    ..Record::new(0, nearest.0, message)
+                };
+            };
+            nearest = times(&entry);
+            entry.into_record(&data, seal)
+        });
+        Self::from_parts(records.collect(), data)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sample() -> Block {
+        let records = (1..=4).map(|id| Record {
+            due_at: Some(1000 * id as Millis),
+            order_key: (id % 2 == 0).then_some(77),
+            ..Record::new(
+                id,
+                5,
+                Message::from_stored(format!("{{}}body {id}").into(), 2),
+            )
+        });
+        Block::new(records.collect())
+    }
+
+    #[test]
+    fn any_flipped_bit_costs_at_most_its_own_message() {
+        let block = sample();
+        let (entries, seals) = block.encode().unwrap();
+        let parts = [seals, entries.into_bytes(), block.data().to_vec()];
+        let sound = Block::decode(&parts[0], &parts[1], &parts[2]);
+        assert_eq!(sound.records(), block.records());
+        for part in 0..parts.len() {
+            for bit in 0..parts[part].len() * 8 {
+                let mut parts = parts.clone();
+                parts[part][bit / 8] ^= 1 << (bit % 8);
+                let read = Block::decode(&parts[0], &parts[1], &parts[2]);
+                let lost = read.records().iter().filter(|it| it.damaged).count();
+                assert!(lost <= 1, "part {part}, bit {bit}");
+                assert_eq!(read.records().len(), 4);
+                for (read, written) in read.records().iter().zip(block.records()) {
+                    assert!(read.damaged || read == written, "part {part}, bit {bit}");
+                    assert_eq!(read.message.size(), written.message.size());
+                }
+                let outline = Block::outline(&parts[0], &parts[1]);
+                assert!(outline.is_sorted_by_key(|(due, _)| due));
+            }
+        }
+    }
+
+    #[test]
+    fn a_damaged_record_stays_so_when_it_is_written_again() {
+        let mut records = sample().records().to_vec();
+        records[2].damaged = true;
+        let block = Block::new(records);
+        let (entries, seals) = block.encode().unwrap();
+        let read = Block::decode(&seals, entries.as_bytes(), block.data());
+        let damaged: Vec<_> = read.records().iter().map(|it| it.damaged).collect();
+        assert_eq!(damaged, [false, false, true, false]);
+    }
+}
