@@ -4,6 +4,9 @@
 CREATE TABLE id_counter (reserved_below INTEGER NOT NULL);
 INSERT INTO id_counter VALUES (1);
 
+-- Changes that are committed, and have yet to reach the tables below. One row for each commit.
+CREATE TABLE redo (id INTEGER PRIMARY KEY, edits BLOB NOT NULL);
+
 CREATE TABLE nodes (
     id            INTEGER PRIMARY KEY,
     name          TEXT NOT NULL,

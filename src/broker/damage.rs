@@ -6,7 +6,7 @@
 use rustc_hash::FxHashSet;
 
 use super::store::Store;
-use crate::journal::{Block, BlockId, Change, Result};
+use crate::journal::{Block, BlockId, Change, Journal, Result};
 
 #[derive(Default)]
 pub struct Damage {

@@ -10,7 +10,7 @@ use super::directory::Directory;
 use super::outbox::LinkKey;
 use crate::api::{Published, Time};
 use crate::config::Overflow;
-use crate::journal::{AddressId, Change, Result};
+use crate::journal::{AddressId, Change, Journal, Result};
 use crate::message::{Condition, Kind, Message, Millis, Record, Refusal, Request};
 
 /// A send that has been checked and routed.

@@ -42,7 +42,7 @@ pub use time::{Deadline, Now};
 pub use turn::Turn;
 
 use crate::config::Config;
-use crate::journal::{AddressId, Journal, Result};
+use crate::journal::{AddressId, Deferring, Journal, Result};
 use api::{Command, ConnectionId, Outcome, Output, TransactionId};
 use context::{Context, answer_to};
 use outbox::LinkKey;
@@ -75,10 +75,11 @@ impl Broker {
     /// `seed` decides retry jitter and the names of temporary addresses.
     pub fn open(
         config: Arc<Config>,
-        mut journal: Box<dyn Journal>,
+        journal: Box<dyn Journal>,
         now: Now,
         seed: u64,
     ) -> Result<Self> {
+        let mut journal = Deferring::new(journal);
         let mut recovered = journal.recover()?;
         let controls = admin::Controls::from_iter(std::mem::take(&mut recovered.controls));
         let cx = Context {

@@ -7,7 +7,7 @@ use super::damage::Damage;
 use super::inbox::Inbox;
 use super::place_set::PlaceSet;
 use crate::journal::{
-    AddressId, Block, BlockId, Change, Journal, JournalError, Place, Result, SpanKind,
+    AddressId, Block, BlockId, Change, Deferring, Journal, JournalError, Place, Result, SpanKind,
 };
 use crate::message::Record;
 
@@ -54,7 +54,7 @@ pub fn missing(block: BlockId) -> JournalError {
 }
 
 pub struct Store {
-    pub journal: Box<dyn Journal>,
+    pub journal: Deferring,
     pub inbox: Inbox,
     pub damage: Damage,
     next_id: u64,
@@ -70,7 +70,7 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn new(journal: Box<dyn Journal>, next_id: u64) -> Self {
+    pub fn new(journal: Deferring, next_id: u64) -> Self {
         Self {
             journal,
             inbox: Inbox::default(),
@@ -118,7 +118,6 @@ impl Store {
 
     /// Says whether the commit must be synced before anyone hears of it.
     pub fn commit(&mut self) -> Result<bool> {
-        self.save_inbox()?;
         if self.next_id > self.reserved_below {
             self.reserved_below = self.next_id + ID_RESERVE;
             self.write(Change::ReserveIdsBelow(self.reserved_below))?;

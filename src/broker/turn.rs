@@ -5,7 +5,7 @@ use super::context::Budget;
 use super::outbox::{Mail, Mark};
 use super::receivers::position_lost;
 use super::time::{Deadline, Now, earliest};
-use crate::journal::{AddressId, Result};
+use crate::journal::{AddressId, Journal, Result};
 use crate::message::Record;
 
 /// Work for one turn, shared among the addresses. Each takes a millisecond or a few.
@@ -44,6 +44,7 @@ impl Broker {
         self.merge()?;
         self.directory.rest();
 
+        self.cx.store.save_inbox()?;
         let tidy_at = self.cx.store.journal.tidy(self.cx.now.wall)?;
         let mark = Mark(self.cx.store.next_id());
         let must_sync = self.cx.store.commit()?;
@@ -59,6 +60,12 @@ impl Broker {
             mail: self.cx.outbox.take(),
             next,
         })
+    }
+
+    /// Between turns, brings the journal's tables and views up to date, without a sync.
+    pub fn catch_up(&mut self) -> Result<()> {
+        self.cx.store.journal.catch_up()?;
+        self.cx.store.journal.commit()
     }
 
     /// Includes the addresses that become busy on the way.

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::{AddressId, Block, BlockId, Result, ScheduledBlock};
 use crate::message::{Kind, Millis};
 
@@ -17,7 +19,7 @@ pub struct Control {
 }
 
 /// What holds for every message that a scheduled block was written with.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bounds {
     pub last_due: Millis,
     pub least_id: u64,

@@ -6,7 +6,7 @@ use super::BlockId;
 use crate::message::{Message, Record};
 
 /// Up to [`Block::MAX_RECORDS`] records whose messages share one buffer.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Block {
     records: Vec<Record>,
     data: Bytes,

@@ -2,6 +2,7 @@
 
 mod admin;
 mod block;
+mod deferred;
 mod encoding;
 mod rows;
 pub mod sqlite;
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 
 pub use admin::*;
 pub use block::Block;
+pub use deferred::{Deferring, apply_redo};
 pub use rows::*;
 
 use crate::message::Millis;
@@ -67,6 +69,8 @@ pub trait Journal: Send {
         Ok(None)
     }
 
+    /// The redo rows, in the order of writing.
+    fn redo(&mut self) -> Result<Vec<Vec<u8>>>;
     fn recover(&mut self) -> Result<Recovered>;
     fn spans(&mut self, owner: u64, kind: SpanKind) -> Result<Vec<(u64, Span)>>;
     fn for_each_history(

@@ -1,15 +1,17 @@
 //! What the journal stores, and the changes that it takes.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Block, Bounds, Control};
 use crate::message::{Kind, Millis};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct AddressId(pub u64);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SubscriptionId(pub u64);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct BlockId(pub u64);
 
 /// Where a ready message is in its address: its lane in the top byte, then its
@@ -28,7 +30,7 @@ pub struct AddressRow {
 }
 
 /// What changes about an address as messages come and go.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Totals {
     pub has_producers: bool,
     pub lane_lengths: [u64; LANES],
@@ -75,7 +77,7 @@ impl SubscriptionRow {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum SpanKind {
     /// Gone from the address.
     Released = 0,
@@ -85,7 +87,7 @@ pub enum SpanKind {
 }
 
 /// A run of equal words in a bitmap of places. It is filed under its first word.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     pub last_word: u64,
     pub bits: u64,
@@ -103,14 +105,14 @@ pub struct History {
 }
 
 /// A scheduled block's first pending message. Messages fall due in this order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Head {
     pub due: Millis,
     pub message: u64,
     pub block: BlockId,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ScheduledBlock {
     pub address: AddressId,
     pub head: Head,
@@ -175,6 +177,7 @@ pub enum Change<'a> {
         first: Place,
         next_expiry: Option<Millis>,
     },
+    /// Deletes the block, even if it has no row.
     DropReady {
         address: AddressId,
         first: Place,
@@ -193,6 +196,8 @@ pub enum Change<'a> {
     Inbox(BlockId, Option<&'a [(AddressId, BlockId)]>),
     ScheduleId(AddressId, &'a str, Option<Slot>),
     Control(&'a str, Option<&'a Control>),
+    /// Appends a row of changes that [`super::Deferring`] has put off, or deletes them all.
+    Redo(Option<&'a [u8]>),
     /// Changes nothing, but needs all that a change needs.
     Probe,
     LastSequence(AddressId, &'a str, u64),

@@ -3,7 +3,7 @@
 use super::Address;
 use crate::broker::context::{Budget, Context};
 use crate::broker::time::earliest;
-use crate::journal::{Change, Result};
+use crate::journal::{Change, Journal, Result};
 use crate::message::Millis;
 
 /// A block is not visited more often than this. Dispatch checks each message exactly.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::broker::outbox::LinkKey;
 use crate::broker::store::Store;
-use crate::journal::{AddressId, Change, Result};
+use crate::journal::{AddressId, Change, Journal, Result};
 
 /// A link's hold on a producer name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -14,7 +14,7 @@ use crate::broker::place_set::{PlaceSet, places_in};
 use crate::broker::routing::with_expiry_moved;
 use crate::broker::schedule::{order, slot_of};
 use crate::broker::store::missing;
-use crate::journal::{AddressId, BlockId, Result, Slot};
+use crate::journal::{AddressId, BlockId, Journal, Result, Slot};
 use crate::message::{Condition, Millis, Record, Refusal};
 
 const SLICE: Budget = Budget(1024);
@@ -238,7 +238,7 @@ impl Broker {
                 address.schedule.flush(&mut self.cx.store)?;
             }
         }
-        Ok(())
+        self.cx.store.journal.catch_up()
     }
 
     /// How many messages are scheduled at one address, or at all.

@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 use super::store::{Store, missing};
 use super::time::{Now, earliest};
 use crate::journal::{
-    AddressId, Block, BlockId, Bounds, Change, Head, Result, ScheduledBlock, Slot, Totals,
+    AddressId, Block, BlockId, Bounds, Change, Head, Journal, Result, ScheduledBlock, Slot, Totals,
 };
 use crate::message::{Millis, Record};
 

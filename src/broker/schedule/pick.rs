@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Schedule, slot_of};
 use crate::broker::store::{Store, missing};
-use crate::journal::{Block, BlockId, Result, ScheduledBlock, Slot, Totals};
+use crate::journal::{Block, BlockId, Journal, Result, ScheduledBlock, Slot, Totals};
 use crate::message::Record;
 
 impl Schedule {

@@ -6,7 +6,7 @@ use super::settle::counted;
 use crate::broker::context::{Budget, Context};
 use crate::broker::store::Store;
 use crate::broker::time::earliest;
-use crate::journal::{Change, History, Place, Result};
+use crate::journal::{Change, History, Journal, Place, Result};
 
 const RETRIES_PER_READ: u32 = 32;
 

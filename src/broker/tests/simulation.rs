@@ -431,7 +431,8 @@ impl Simulation {
     }
 
     /// Each row as the `sqlite3` shell would print it.
-    pub fn query(&self, sql: &str) -> Vec<String> {
+    pub fn query(&mut self, sql: &str) -> Vec<String> {
+        self.broker.as_mut().unwrap().catch_up().unwrap();
         let db =
             Connection::open_with_flags(self.path(), OpenFlags::SQLITE_OPEN_READ_ONLY).unwrap();
         let mut statement = db.prepare(sql).unwrap();
@@ -454,7 +455,7 @@ impl Simulation {
 
     /// An address's scheduled and ready messages, by the `addresses` view.
     #[track_caller]
-    pub fn counts(&self, address: &str) -> (usize, usize) {
+    pub fn counts(&mut self, address: &str) -> (usize, usize) {
         let row = self
             .query(&format!(
                 "SELECT scheduled, ready FROM addresses WHERE name = '{address}'"

@@ -10,8 +10,8 @@ use rusqlite::backup::{Backup, StepResult};
 use tempfile::NamedTempFile;
 
 use super::PAGE_SIZE;
-use super::open::{lock, private_folder, snapshot, with_suffix};
-use crate::journal::JournalError;
+use super::open::{lock, open, private_folder, snapshot, with_suffix};
+use crate::journal::{Journal, JournalError, apply_redo};
 
 /// Each step is synced, so that the broker's own syncs never queue behind a long one.
 const PAGES_PER_STEP: i32 = (8 << 20) / PAGE_SIZE as i32;
@@ -116,11 +116,22 @@ fn copy_beside(
     }
     drop(steps);
     copy.close().map_err(|(_, error)| failed(error))?;
+    catch_up(file.path())?;
     // Out of WAL mode, the copy can be read without files being made beside it.
     Connection::open(file.path())
         .and_then(|copy| copy.execute_batch("PRAGMA journal_mode = DELETE"))
         .map_err(failed)?;
     Ok(file)
+}
+
+/// Has a copy's views show all that it holds.
+fn catch_up(copy: &Path) -> Result<(), BackupError> {
+    let applied = open(copy).and_then(|(mut journal, _)| {
+        apply_redo(&mut journal)?;
+        journal.commit()
+    });
+    fs::remove_file(with_suffix(copy, "-lock")).map_err(writing(copy))?;
+    Ok(applied?)
 }
 
 fn publish(copy: NamedTempFile, target: &Path, replace: bool) -> Result<u64, BackupError> {

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::open::snapshot;
 use super::{address, bits_at, read_block, scheduled_block};
+use crate::journal::deferred::is_sound_redo;
 use crate::journal::{
     AddressId, AddressRow, Block, BlockId, JournalError, Place, Result, Span, SpanKind, Totals,
 };
@@ -120,8 +121,24 @@ impl Checker<'_> {
         for address in addresses.values() {
             self.counts(address)?;
         }
-        self.inbox()?;
-        self.references()
+        // Until its redo rows are applied, a journal's newest blocks and ids refer to nothing.
+        if self.redo_rows()? == 0 {
+            self.references()?;
+        }
+        self.inbox()
+    }
+
+    fn redo_rows(&mut self) -> Step<usize> {
+        let mut statement = self.db.prepare("SELECT id, edits FROM redo")?;
+        let mut count = 0;
+        for row in statement.query_map([], |row| <(u64, Vec<u8>)>::try_from(row))? {
+            let (id, edits) = row?;
+            count += 1;
+            if !is_sound_redo(&edits) {
+                self.find(format!("redo row {id} is unreadable"))?;
+            }
+        }
+        Ok(count)
     }
 
     fn find(&mut self, finding: String) -> Step {

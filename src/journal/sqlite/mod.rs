@@ -208,6 +208,10 @@ impl Journal for SqliteJournal {
         self.tidy_slice(now)
     }
 
+    fn redo(&mut self) -> Result<Vec<Vec<u8>>> {
+        self.rows("SELECT edits FROM redo ORDER BY id", [], |row| row.get(0))
+    }
+
     fn recover(&mut self) -> Result<Recovered> {
         let addresses = self.rows("SELECT * FROM nodes", [], address)?;
         self.recover_ids(&addresses.iter().map(|(row, _)| row.id).collect())?;

@@ -185,6 +185,8 @@ impl SqliteJournal {
             Change::Control(address, None) => {
                 self.execute("DELETE FROM controls WHERE address = ?", [address])
             }
+            Change::Redo(Some(edits)) => self.execute("INSERT INTO redo VALUES (NULL, ?)", [edits]),
+            Change::Redo(None) => self.execute("DELETE FROM redo", []),
             Change::Probe => self.begin().map(|()| 0),
             Change::LastSequence(address, name, sequence) => self.execute(
                 "INSERT OR REPLACE INTO producers VALUES (?, ?, ?)",

@@ -154,6 +154,7 @@ impl Driver {
         loop {
             let first = next.take().or_else(|| self.wait(deadline));
             if matches!(first, Some(Event::Stop)) {
+                self.broker.catch_up()?;
                 return self.syncer.finish();
             }
             let mut events = Vec::from_iter(first);
