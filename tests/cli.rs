@@ -208,6 +208,7 @@ fn bench_passes_its_checks_with_each_option() {
     for (index, (options, deliveries)) in [
         ("--producers 3 --consumers 2 --addresses 4", 300),
         ("--in-flight 1", 300),
+        ("--in-flight 1 --credit 50", 300),
         ("--rate 2000 --after 50ms --spread 50ms --schedule-ids", 300),
         ("--keys 20 --consumers 3 --retry 10 --shuffle 16", 300),
         ("--priorities 10 --dedup id", 300),
@@ -216,6 +217,8 @@ fn bench_passes_its_checks_with_each_option() {
         ("--select 10", 30),
         ("--topic --consumers 3", 900),
         ("--topic --consumers 3 --durable", 900),
+        ("--topic --consumers 2 --slow-consumers 1", 600),
+        ("--duration 1h", 300),
     ]
     .into_iter()
     .enumerate()
@@ -226,6 +229,16 @@ fn bench_passes_its_checks_with_each_option() {
     }
     let report = broker.bench("large --count 2 --size 3000000");
     assert_eq!(report["received"]["count"], 2);
+}
+
+#[test]
+fn bench_stops_sending_in_time_and_waits_for_what_it_sent() {
+    let broker = Broker::start();
+    for options in ["--producers 3 --in-flight 10", "--transaction 7"] {
+        let report = broker.bench(&format!("--duration 200ms {options}"));
+        assert!(report["sent"]["count"].as_u64() > Some(0), "{options}");
+        assert_eq!(report["sent"]["count"], report["received"]["count"]);
+    }
 }
 
 #[test]

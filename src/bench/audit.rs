@@ -27,16 +27,17 @@ pub enum Verdict {
     Discard,
 }
 
+#[derive(Default)]
 struct BitSet(Vec<u64>);
 
 impl BitSet {
-    fn new(len: u64) -> Self {
-        Self(vec![0; len.div_ceil(64) as usize])
-    }
-
     /// Returns whether `index` is new.
     fn insert(&mut self, index: u64) -> bool {
-        let (word, bit) = (&mut self.0[(index / 64) as usize], 1 << (index % 64));
+        let place = (index / 64) as usize;
+        if place >= self.0.len() {
+            self.0.resize(place + 1, 0);
+        }
+        let (word, bit) = (&mut self.0[place], 1 << (index % 64));
         let is_new = *word & bit == 0;
         *word |= bit;
         is_new
@@ -44,6 +45,7 @@ impl BitSet {
 }
 
 /// What a queue, or one subscription, has delivered.
+#[derive(Default)]
 struct Seen {
     delivered: BitSet,
     received: BitSet,
@@ -58,12 +60,8 @@ pub struct Audit {
 
 impl Audit {
     pub fn new(plan: &Plan) -> Self {
-        let unseen = |_| Seen {
-            delivered: BitSet::new(plan.count),
-            received: BitSet::new(plan.count),
-        };
         Self {
-            seen: (0..plan.copies()).map(unseen).collect(),
+            seen: (0..plan.copies()).map(|_| Seen::default()).collect(),
             highest: FxHashMap::default(),
             faults: Faults::default(),
         }

@@ -9,7 +9,8 @@ use serde::Serialize;
 use tokio::time::{Instant, timeout};
 
 use super::Error;
-use super::socket::{Endpoint, MAX_FRAME_SIZE, Socket};
+use super::socket::{MAX_FRAME_SIZE, Socket};
+use super::transport::Endpoint;
 use crate::amqp::codec::{code, composite, serialize};
 use crate::amqp::frame::{self, FrameKind, MIN_MAX_FRAME_SIZE};
 use crate::amqp::outcome::{Outcome, State};

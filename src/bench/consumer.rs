@@ -12,6 +12,8 @@ use crate::amqp::outcome::Outcome;
 
 /// After this long without a delivery, the broker may be waiting for what `--shuffle` holds.
 const HOLD_LIMIT: Duration = Duration::from_millis(20);
+/// Between the messages of one of `--slow-consumers`.
+const SLOW_PAUSE: Duration = Duration::from_millis(10);
 
 pub struct Consumer {
     connection: Connection,
@@ -48,6 +50,9 @@ impl Consumer {
 
     pub async fn consume(mut self) -> Result<(), Error> {
         let run = self.inbox.run.clone();
+        if self.inbox.index >= run.plan.consumers() {
+            return self.dawdle(&run).await;
+        }
         match self.receive(&run).await {
             Ok(()) => {
                 self.settle_all_but(0);
@@ -67,8 +72,8 @@ impl Consumer {
     async fn receive(&mut self, run: &Run) -> Result<(), Error> {
         while !run.is_stopped() {
             for link in self.connection.links() {
-                if self.connection.credit(link) <= run.plan.in_flight / 2 {
-                    self.connection.grant(link, run.plan.in_flight);
+                if self.connection.credit(link) <= run.plan.credit() / 2 {
+                    self.connection.grant(link, run.plan.credit());
                 }
             }
             let is_holding = !self.inbox.unsettled.is_empty();
@@ -93,6 +98,28 @@ impl Consumer {
             });
         }
         Ok(())
+    }
+
+    /// Accepts whatever comes, slowly.
+    async fn dawdle(mut self, run: &Run) -> Result<(), Error> {
+        let mut pauses = tokio::time::interval(SLOW_PAUSE);
+        while !run.is_stopped() {
+            tokio::select! {
+                exchanged = self.connection.exchange(Duration::MAX) => exchanged?,
+                _ = pauses.tick() => self.connection.grant(0, 1),
+            }
+            self.connection.read(|event| {
+                if let Event::Transfer(_, transfer, _) = event {
+                    let ids = transfer.delivery_id.into_iter();
+                    self.inbox
+                        .unsettled
+                        .extend(ids.map(|id| (id, Verdict::Discard)));
+                }
+                Ok(())
+            })?;
+            self.settle_all_but(0);
+        }
+        self.connection.close(|_| Ok(())).await
     }
 
     /// Settles neighbours with the same verdict in one frame.

@@ -14,9 +14,12 @@ mod producer;
 mod report;
 mod run;
 mod socket;
+mod transport;
 
 use std::io;
+use std::pin::pin;
 use std::rc::Rc;
+use std::time::Duration;
 
 use fe2o3_amqp_types::definitions;
 use tokio::task::{JoinSet, LocalSet};
@@ -29,7 +32,7 @@ pub use plan::Plan;
 use producer::Producer;
 pub use report::Report;
 use run::Run;
-pub use socket::Endpoint;
+pub use transport::Endpoint;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -96,7 +99,7 @@ pub fn run(plan: Plan, endpoint: &Endpoint) -> Result<Report, Error> {
 async fn drive(run: Rc<Run>, endpoint: &Endpoint) -> Result<Report, Error> {
     // Every link is attached before the first send, so that no subscriber misses it.
     let mut consumers = Vec::new();
-    for index in 0..run.plan.consumers() {
+    for index in 0..run.plan.consumers().saturating_add(run.plan.slow_consumers) {
         consumers.push(Consumer::attach(run.clone(), endpoint, index).await?);
     }
     let mut producers = Vec::new();
@@ -112,8 +115,12 @@ async fn drive(run: Rc<Run>, endpoint: &Endpoint) -> Result<Report, Error> {
     for producer in producers {
         tasks.spawn_local(producer.produce());
     }
+    let mut time_is_up = pin!(tokio::time::sleep(
+        run.plan.duration.unwrap_or(Duration::MAX)
+    ));
     loop {
         tokio::select! {
+            () = &mut time_is_up, if !run.is_time_up() => run.end_sending(),
             ended = tasks.join_next() => match ended {
                 Some(result) => result.map_err(io::Error::from)??,
                 None => return Ok(run.report()),

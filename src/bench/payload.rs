@@ -12,6 +12,9 @@ const PROPERTIES: u8 = 0x73;
 const APPLICATION_PROPERTIES: u8 = 0x74;
 const DATA: u8 = 0x75;
 
+/// About twice the longest that the sections before a body can be.
+const HEAD_ROOM: usize = 512;
+
 const MARK: &[u8; 4] = b"due1";
 pub const STAMP_SIZE: usize = MARK.len() + 4 * size_of::<u64>();
 
@@ -73,22 +76,31 @@ impl Stamp {
 
 /// Encodes one message after another, into the same buffers.
 pub struct Encoder {
-    message: BytesMut,
-    body: Vec<u8>,
+    /// Everything before the body's bytes.
+    head: BytesMut,
+    /// The application properties that never change, encoded once.
+    constants: BytesMut,
+    /// The body starts at `HEAD_ROOM`, so that it is made in place and not copied.
+    message: Vec<u8>,
     random: fastrand::Rng,
 }
 
 impl Encoder {
     pub fn new(plan: &Plan) -> Self {
+        let mut constants = BytesMut::new();
+        for text in ["type", "order.created", "region", "eu-west", "bucket"] {
+            encode::string(&mut constants, text);
+        }
         Self {
-            message: BytesMut::new(),
-            body: vec![0; plan.size as usize],
+            head: BytesMut::new(),
+            constants,
+            message: vec![0; HEAD_ROOM + plan.size as usize],
             random: fastrand::Rng::new(),
         }
     }
 
     pub fn encode(&mut self, plan: &Plan, stamp: &Stamp) -> &[u8] {
-        let out = &mut self.message;
+        let out = &mut self.head;
         out.clear();
         composite(out, HEADER, 2, |out| {
             encode::boolean(out, true);
@@ -98,11 +110,7 @@ impl Encoder {
         properties(out, plan, stamp.number);
         encode::descriptor(out, APPLICATION_PROPERTIES);
         encode::map(out, |out| {
-            encode::string(out, "type");
-            encode::string(out, "order.created");
-            encode::string(out, "region");
-            encode::string(out, "eu-west");
-            encode::string(out, "bucket");
+            out.put_slice(&self.constants);
             encode::long(out, Plan::bucket_of(stamp.number).into());
             if plan.dedup != Some(Deduplication::Id) {
                 return 3;
@@ -111,13 +119,20 @@ impl Encoder {
             hex_string(out, self.random.u64(..));
             4
         });
-
-        let (start, rest) = self.body.split_at_mut(STAMP_SIZE);
-        stamp.write(start);
-        self.random.fill(rest);
         encode::descriptor(out, DATA);
-        encode::binary(out, if plan.cancel { &[] } else { &self.body });
-        out
+        if plan.cancel {
+            encode::binary(out, &[]);
+            return out;
+        }
+        out.put_u8(wire::code::BINARY32);
+        out.put_u32(plan.size);
+
+        let start = HEAD_ROOM - out.len();
+        let (head, body) = self.message[start..].split_at_mut(out.len());
+        head.copy_from_slice(out);
+        stamp.write(body);
+        self.random.fill(&mut body[STAMP_SIZE..]);
+        &self.message[start..]
     }
 }
 

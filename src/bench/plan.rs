@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use clap::builder::ArgPredicate;
 use clap::value_parser;
 use jiff::Timestamp;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -27,7 +28,11 @@ pub struct Plan {
     pub address: String,
     /// Messages to send, by all producers together
     #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = value_parser!(u64).range(1..=MAX_COUNT))]
+    #[arg(default_value_if("duration", ArgPredicate::IsPresent, "1000000000"))]
     pub count: u64,
+    /// Stop sending after this long, and wait for what was sent
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, conflicts_with_all = ["receive_only", "select"])]
+    pub duration: Option<Duration>,
     /// The first message's number, to carry on from an earlier run
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u64).range(..=MAX_COUNT))]
     pub first: u64,
@@ -43,9 +48,12 @@ pub struct Plan {
     /// Send in turn to ADDRESS-0, ADDRESS-1 and so on
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
     pub addresses: u16,
-    /// Unsettled sends for each producer, and credit for each receiving link
+    /// Unsettled sends for each producer
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u32).range(1..=1_000_000))]
     pub in_flight: u32,
+    /// Credit for each receiving link [default: as --in-flight]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1_000_000))]
+    credit: Option<u32>,
     /// Sends a second, by all producers together [default: no limit]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub rate: Option<u32>,
@@ -91,6 +99,15 @@ pub struct Plan {
     /// Subscribe durably, and unsubscribe at the end
     #[arg(long, requires = "topic", help_heading = "Consumers")]
     pub durable: bool,
+    /// Add N subscribers that take 100 messages a second, and are neither checked nor awaited
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 0,
+        requires = "topic",
+        help_heading = "Consumers"
+    )]
+    pub slow_consumers: u16,
     /// Subscribers read the existing queues PREFIX-0, PREFIX-1 and so on
     #[arg(long, value_name = "PREFIX", requires = "topic", conflicts_with_all = ["durable", "addresses"], help_heading = "Consumers")]
     pub subscriber_queues: Option<String>,
@@ -145,6 +162,10 @@ impl Plan {
     pub(super) fn consumers(&self) -> u16 {
         let sends_only = self.send_only || self.cancel;
         if sends_only { 0 } else { self.consumers }
+    }
+
+    pub(super) fn credit(&self) -> u32 {
+        self.credit.unwrap_or(self.in_flight)
     }
 
     /// How many times each message should be delivered.

@@ -26,6 +26,8 @@ pub struct Producer {
     connection: Connection,
     encoder: Encoder,
     next_number: u64,
+    /// Whether the broker has kept it from sending since it last caught up with `--rate`.
+    was_held_back: bool,
     ledger: Ledger,
 }
 
@@ -64,6 +66,7 @@ impl Producer {
             connection: Connection::open(endpoint, &name, links, run.plan.timeout).await?,
             encoder: Encoder::new(&run.plan),
             next_number: run.plan.first + u64::from(index),
+            was_held_back: false,
             ledger: Ledger::default(),
             index,
             run,
@@ -100,7 +103,7 @@ impl Producer {
             self.commit_and_declare();
             let (plan, number) = (&self.run.plan, self.next_number);
             let link = plan.address_of(number);
-            if !plan.numbers().contains(&number)
+            if !self.run.wants(number)
                 || !self.connection.can_send(link)
                 || self.connection.unwritten_bytes() >= BATCH_BYTES
                 || self.ledger.unsettled.len() >= plan.in_flight as usize
@@ -108,15 +111,22 @@ impl Producer {
                     .transaction
                     .is_some_and(|size| !self.ledger.has_room(size))
             {
+                self.was_held_back = true;
                 return Duration::MAX;
             }
-            // At a set rate the clock runs from the planned time, so that a stall is not hidden.
-            let sent_us = plan.rate.map_or(now_us, |rate| {
+            let planned_us = plan.rate.map_or(now_us, |rate| {
                 self.run.started_us() + (number - plan.first) * 1_000_000 / u64::from(rate)
             });
-            if sent_us > now_us {
-                return Duration::from_micros(sent_us - now_us);
+            if planned_us > now_us {
+                self.was_held_back = false;
+                return Duration::from_micros(planned_us - now_us);
             }
+            // A stall counts against the broker in full, and our own timer's lateness does not.
+            let sent_us = if self.was_held_back {
+                planned_us
+            } else {
+                now_us
+            };
 
             let stamp = Stamp::new(plan, self.index, number, sent_us);
             let message = self.encoder.encode(plan, &stamp);
@@ -130,6 +140,7 @@ impl Producer {
             };
             self.connection.send(link, transaction, message);
             self.ledger.unsettled.push_back(Some(request));
+            self.run.note_issued();
             self.next_number += u64::from(plan.producers());
         }
     }
@@ -139,7 +150,7 @@ impl Producer {
         let plan = &self.run.plan;
         let Some(size) = plan.transaction else { return };
         let coordinator = Link::from(plan.addresses);
-        let has_more = plan.numbers().contains(&self.next_number);
+        let has_more = self.run.wants(self.next_number);
         while self.connection.can_send(coordinator) {
             let mut body = BytesMut::new();
             let (request, next) = match &self.ledger.transaction {

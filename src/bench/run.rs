@@ -17,7 +17,10 @@ pub struct Run {
     /// Keeps this run's producer and subscription names apart from those of others.
     pub name: String,
     started_us: Cell<u64>,
-    expected_deliveries: u64,
+    /// Sends so far, whether or not they were accepted.
+    issued: Cell<u64>,
+    is_time_up: Cell<bool>,
+    expected_deliveries: Cell<u64>,
     tally: RefCell<Tally>,
     stopped: watch::Sender<bool>,
 }
@@ -47,7 +50,9 @@ impl Run {
         Self {
             name: format!("duemq-bench-{:08x}", fastrand::u32(..)),
             started_us: Cell::new(0),
-            expected_deliveries: plan.selected_count() * u64::from(plan.copies()),
+            issued: Cell::new(0),
+            is_time_up: Cell::new(false),
+            expected_deliveries: Cell::new(plan.selected_count() * u64::from(plan.copies())),
             tally: RefCell::new(Tally {
                 sent: Meter::new(plan.lap),
                 received: Meter::new(plan.lap),
@@ -67,6 +72,29 @@ impl Run {
 
     pub fn started_us(&self) -> u64 {
         self.started_us.get()
+    }
+
+    /// Whether the message with this number is still to be sent.
+    pub fn wants(&self, number: u64) -> bool {
+        self.plan.numbers().contains(&number) && !self.is_time_up()
+    }
+
+    pub fn note_issued(&self) {
+        self.issued.set(self.issued.get() + 1);
+    }
+
+    pub fn is_time_up(&self) -> bool {
+        self.is_time_up.get()
+    }
+
+    /// Cuts the run down to what has been sent, or to one message, so that a broker that gave no
+    /// credit does not pass.
+    pub fn end_sending(&self) {
+        self.is_time_up.set(true);
+        self.issued.set(self.issued.get().max(1));
+        let copies = u64::from(self.plan.copies());
+        self.expected_deliveries.set(self.issued.get() * copies);
+        self.stop_if_complete(&self.tally.borrow());
     }
 
     /// Notes that the broker has accepted a send.
@@ -110,11 +138,16 @@ impl Run {
         if self.plan.receive_only {
             return 0;
         }
-        self.plan.count - tally.sent.count
+        let total = if self.is_time_up() {
+            self.issued.get()
+        } else {
+            self.plan.count
+        };
+        total - tally.sent.count
     }
 
     fn stop_if_complete(&self, tally: &Tally) {
-        if self.unsent(tally) == 0 && tally.received.count == self.expected_deliveries {
+        if self.unsent(tally) == 0 && tally.received.count == self.expected_deliveries.get() {
             self.stop();
         }
     }
@@ -138,7 +171,7 @@ impl Run {
             let active_us = {
                 let tally = self.tally.borrow();
                 let progress_us = tally.sent.last_us.max(tally.received.last_us);
-                let awaited = tally.due_ms.filter(|_| self.expected_deliveries > 0);
+                let awaited = tally.due_ms.filter(|_| self.expected_deliveries.get() > 0);
                 let last_due_us = awaited.map_or(0, |(_, last)| micros(last));
                 progress_us.max(last_due_us).max(self.started_us())
             };
@@ -164,7 +197,10 @@ impl Run {
             first_due_ms,
             retried: tally.retried,
             unsent: self.unsent(&tally),
-            missing: self.expected_deliveries - tally.received.count,
+            missing: self
+                .expected_deliveries
+                .get()
+                .saturating_sub(tally.received.count),
             faults: tally.audit.faults,
         }
     }

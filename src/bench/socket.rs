@@ -1,31 +1,20 @@
 //! A socket with a buffer each way, and the login that comes before AMQP.
 
-use std::io;
+use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
 
 use bytes::{Buf, BufMut, BytesMut};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
 use super::Error;
+use super::transport::{Endpoint, Transport};
 use crate::amqp::codec::{Fields, code, composite};
 use crate::amqp::frame::{self, AMQP_HEADER, FrameKind, SASL_HEADER};
 use crate::message::wire::{Reader, Value, encode};
 
 pub const MAX_FRAME_SIZE: u32 = 1 << 20;
-const READ_SIZE: usize = 64 << 10;
 const SASL_OUTCOME: u8 = 0x44;
 
-/// Where a broker listens, and how to log in.
-pub struct Endpoint {
-    /// `host:port`, which is safe to print.
-    pub authority: String,
-    pub host: String,
-    /// The user's name and password.
-    pub login: Option<(String, String)>,
-}
-
 pub struct Socket {
-    stream: TcpStream,
+    transport: Transport,
     pub input: BytesMut,
     pub output: BytesMut,
 }
@@ -33,10 +22,8 @@ pub struct Socket {
 impl Socket {
     /// Connects and logs in. The next bytes, either way, are AMQP frames.
     pub async fn connect(endpoint: &Endpoint) -> Result<Self, Error> {
-        let stream = TcpStream::connect(&endpoint.authority).await?;
-        stream.set_nodelay(true)?;
         let mut socket = Self {
-            stream,
+            transport: Transport::connect(endpoint).await?,
             input: BytesMut::new(),
             output: BytesMut::new(),
         };
@@ -48,18 +35,12 @@ impl Socket {
 
     /// Writes or reads once, whichever is possible first. Nothing is lost if it is cancelled.
     pub async fn exchange(&mut self) -> Result<(), Error> {
-        self.input.reserve(READ_SIZE);
-        let (mut reader, mut writer) = self.stream.split();
-        let moved = tokio::select! {
-            biased;
-            written = writer.write_buf(&mut self.output), if !self.output.is_empty() => written,
-            read = reader.read_buf(&mut self.input) => read,
-        };
-        match moved.map_err(|error| (error.kind(), error)) {
-            Ok(0) | Err((io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe, _)) => {
+        let is_open = self.transport.exchange(&mut self.output, &mut self.input);
+        match is_open.await.map_err(|error| (error.kind(), error)) {
+            Ok(false) | Err((ConnectionReset | BrokenPipe | UnexpectedEof, _)) => {
                 Err(Error::Closed)
             }
-            Ok(_) => Ok(()),
+            Ok(true) => Ok(()),
             Err((_, error)) => Err(error.into()),
         }
     }

@@ -2,14 +2,22 @@
 
 use std::error::Error;
 use std::io::{self, Write};
+use std::sync::Arc;
 
+use super::client::TlsOptions;
 use super::url::UrlOption;
 use crate::bench::{self, Plan};
+use crate::client::endpoint::Endpoint;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
     url: UrlOption,
+    #[command(flatten)]
+    tls: TlsOptions,
+    /// Connect by WebSocket, to the HTTP port in the URL
+    #[arg(long, help_heading = "Broker")]
+    websocket: bool,
     #[command(flatten)]
     plan: Plan,
     /// Print the report as JSON
@@ -17,8 +25,26 @@ pub struct Arguments {
     json: bool,
 }
 
+impl Arguments {
+    fn endpoint(&self) -> Result<bench::Endpoint, Box<dyn Error>> {
+        let endpoint: Endpoint = self.url.url.parse()?;
+        let tls = match endpoint.tls {
+            true => Some(Arc::new(self.tls.read()?.config(true)?)),
+            false => None,
+        };
+        Ok(bench::Endpoint {
+            authority: endpoint.authority,
+            host: endpoint.host,
+            login: endpoint.login,
+            tls,
+            is_websocket: self.websocket,
+        })
+    }
+}
+
 pub fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
-    let report = bench::run(arguments.plan, &arguments.url.endpoint()?)?;
+    let endpoint = arguments.endpoint()?;
+    let report = bench::run(arguments.plan, &endpoint)?;
     let text = if arguments.json {
         serde_json::to_string(&report)?
     } else {

@@ -1,9 +1,5 @@
 //! The `--url` option.
 
-use crate::bench;
-use crate::client::Error;
-use crate::client::endpoint::Endpoint;
-
 /// Kept as text until it is used, because clap's errors would quote the password.
 #[derive(clap::Args)]
 pub struct UrlOption {
@@ -11,18 +7,4 @@ pub struct UrlOption {
     #[arg(long, help_heading = "Broker", default_value = "amqp://127.0.0.1:5672")]
     #[arg(env = "DUEMQ_URL", hide_env_values = true)]
     pub url: String,
-}
-
-impl UrlOption {
-    pub fn endpoint(&self) -> Result<bench::Endpoint, Error> {
-        let endpoint: Endpoint = self.url.parse()?;
-        if endpoint.tls {
-            return Err(Error::Invalid("bench takes only amqp:// URLs".into()));
-        }
-        Ok(bench::Endpoint {
-            authority: endpoint.authority,
-            host: endpoint.host,
-            login: endpoint.login,
-        })
-    }
 }

@@ -31,7 +31,7 @@ impl Tls {
     }
 
     /// Unless it `is_used`, it trusts no one, and so needs no roots on the system.
-    pub(super) fn config(&self, is_used: bool) -> Result<ClientConfig> {
+    pub(crate) fn config(&self, is_used: bool) -> Result<ClientConfig> {
         #[expect(deprecated, reason = "the other provider needs more than a C compiler")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let builder = ClientConfig::builder_with_provider(provider)

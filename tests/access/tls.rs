@@ -12,6 +12,7 @@ use tempfile::TempDir;
 
 use crate::clients::*;
 use crate::support::TestBroker;
+use crate::support::process::Process;
 use crate::support::raw::*;
 
 type Stream = StreamOwned<ClientConnection, TcpStream>;
@@ -108,6 +109,23 @@ fn passwords_work_over_every_transport_at_once() {
     assert_eq!(get(https(), NOWHERE, &[]).0, 401);
     let headers = [&basic("shop", "pohs"), "Host: any.example"];
     assert_eq!(get(https(), NOWHERE, &headers).0, 404);
+}
+
+#[test]
+fn bench_runs_over_tls_and_over_a_websocket() {
+    let authority = Authority::new();
+    let broker = TestBroker::start(&authority.settings(""));
+    for (address, option) in [
+        (broker.tls_address(), ""),
+        (broker.http_address(), "--websocket"),
+    ] {
+        let url = format!("amqps://shop:pohs@localhost:{}", address.port());
+        let arguments = format!("bench --count 20 --size 300000 --ca ca --url {url} {option}");
+        let output = Process::start(authority.folder.path(), &arguments)
+            .wait()
+            .output();
+        assert!(output.contains("received 20 in"), "{output}");
+    }
 }
 
 #[test]
