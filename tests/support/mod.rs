@@ -5,6 +5,7 @@
 
 mod frames;
 pub mod ledger;
+pub mod load;
 pub mod process;
 pub mod raw;
 pub mod shim;

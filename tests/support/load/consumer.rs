@@ -1,0 +1,33 @@
+//! Acknowledges most messages, sends some back, and now and then drops its connection.
+
+use fe2o3_amqp_types::messaging::{DeliveryState, Modified, Rejected, Released};
+
+use super::{Actor, RETRIED, Role, Session};
+
+pub struct Consumer(pub &'static str);
+
+impl Role for Consumer {
+    fn play(&mut self, actor: &mut Actor, session: &mut Session) -> Option<()> {
+        session.consume(self.0)?;
+        loop {
+            let received = session.receive()?;
+            if actor.one_in(300) {
+                return None;
+            }
+            let refusal = match (self.0, actor.random.u8(..20)) {
+                (_, 0) => DeliveryState::Released(Released {}),
+                (RETRIED, 1..4) => DeliveryState::Rejected(Rejected { error: None }),
+                (RETRIED, 4..14) | (_, 1) => DeliveryState::Modified(Modified {
+                    delivery_failed: Some(true),
+                    undeliverable_here: None,
+                    message_annotations: None,
+                }),
+                _ => {
+                    session.acknowledge(actor, &received);
+                    continue;
+                }
+            };
+            session.settle(&received, refusal);
+        }
+    }
+}
