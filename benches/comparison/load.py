@@ -1,6 +1,7 @@
 """Runs `duemq bench` and reads its report."""
 
 import json
+import shlex
 from pathlib import Path
 from typing import TypedDict, cast
 
@@ -8,10 +9,12 @@ from comparison.process import run
 
 
 class Percentiles(TypedDict):
+    p50: float
     p99: float
 
 
 class Traffic(TypedDict):
+    count: int
     seconds: float
     rate: float
     lap_rates: list[float]
@@ -31,5 +34,5 @@ class Report(TypedDict):
 
 def bench(binary: Path, url: str, options: str, timeout: float) -> Report:
     """Fails if a message is lost, duplicated, early or out of order."""
-    output = run([binary, "bench", "--json", "--url", url, *options.split()], timeout)
+    output = run([binary, "bench", "--json", "--url", url, *shlex.split(options)], timeout)
     return cast("Report", json.loads(output))

@@ -1,7 +1,8 @@
-"""Installs RabbitMQ and Artemis, measures them and DueMQ on loopback, and prints a table.
+"""Installs RabbitMQ and Artemis, and measures them and DueMQ on loopback.
 
-Needs Linux, cargo, micromamba, Maven, a JDK and libaio. Results go to stderr as they come,
-and the Markdown table to stdout. The exit status is 1 if DueMQ fails a row.
+Needs Linux, cargo, a C compiler, micromamba, Maven, a JDK, libaio, Node.js, openssl and sqlite3.
+Results go to stderr and results.json as they come. At the end the tables go to stdout and
+tables.md, and a chart to chart.svg. The exit status is 1 if DueMQ fails a row.
 """
 
 import argparse
@@ -9,20 +10,19 @@ import json
 import resource
 import signal
 import sys
-from collections.abc import Sequence
+import time
 from pathlib import Path
 
+from comparison import chart, tables
 from comparison.brokers.artemis import Artemis
 from comparison.brokers.base import INSTALL_TIMEOUT_SECONDS
 from comparison.brokers.duemq import DueMQ
 from comparison.brokers.rabbitmq import RabbitMQ
 from comparison.model import ALL, DUEMQ, Row, Times
-from comparison.process import BenchmarkError, run
+from comparison.process import PROJECT, BenchmarkError, run
 from comparison.results import Results
 from comparison.runner import Runner
-from comparison.scenarios import ROWS, SCENARIOS
-
-PROJECT = Path(__file__).resolve().parents[2]
+from comparison.scenarios import ROWS, SCENARIOS, TABLES
 
 
 def rows_named(text: str) -> list[Row]:
@@ -34,7 +34,9 @@ def rows_named(text: str) -> list[Row]:
             raise argparse.ArgumentTypeError(f"no row is named {name!r}; see --list")
         chosen.update(matches)
     targets = [target for row in chosen for target in row.targets]
-    chosen.update(target.row for target in targets if isinstance(target, Times) and target.row)
+    for target in targets:
+        if isinstance(target, Times):
+            chosen.update(row for row in (target.row, target.proof_of_sync) if row)
     return [row for row in ROWS if row in chosen]
 
 
@@ -62,12 +64,15 @@ def parse_options() -> argparse.Namespace:
     add("--list", action="store_true", help="name the rows, and stop")
     add("--rows", type=rows_named, default=ROWS, help="such as plain,fanout.live (default: all)")
     add("--brokers", type=brokers_named, default=ALL, help=f"(default: {','.join(ALL)})")
-    add("--runs", type=count, default=3, help="of each short row (default: 3)")
-    add("--fill-runs", type=count, default=1, help="of rows that fill a broker first (default: 1)")
-    add("--scale", type=positive, default=1.0, help="multiplies every number of messages")
+    add("--runs", type=count, default=3, help="of each row (default: 3)")
+    add("--fill-runs", type=count, default=1, help="of the long fills (default: 1)")
+    add("--scale", type=positive, default=1.0, help="multiplies every count and duration")
     add("--timeout", type=positive, default=300.0, help="seconds for one load (default: 300)")
     add("--duemq", type=Path, metavar="BINARY", help="(default: cargo build --release)")
     add("--cache", type=Path, default=PROJECT / "target/peers", help="for the peers and all data")
+    out = PROJECT / "target/comparison" / time.strftime("%Y%m%d-%H%M%S")
+    add("--out", type=Path, default=out, help="for the results; those already there are kept")
+    add("--again", action="store_true", help="also measure the chosen rows that --out has")
     return parser.parse_args()
 
 
@@ -80,26 +85,26 @@ def build() -> Path:
     return next(program for program in programs if program.name == "duemq")
 
 
-def measure(runner: Runner, rows: Sequence[Row]) -> None:
-    try:
-        runner.broker.install()
-    except BenchmarkError as error:
-        runner.results.fail(rows, runner.broker, f"cannot install it: {error}")
-        return
-    for scenario in SCENARIOS:
-        runner.run(scenario)
+def report(results: Results, folder: Path) -> None:
+    text = tables.markdown(results, TABLES)
+    (folder / "tables.md").write_text(text, "utf-8")
+    (folder / "chart.svg").write_text(chart.svg(results, ROWS), "utf-8")
+    print(text, end="")
+    print(f"The results are in {folder}", file=sys.stderr)
 
 
 def main() -> int:
     options = parse_options()
     if options.list:
         for row in options.rows:
-            print(f"{row.name:32}{row.label:56}{', '.join(row.brokers)}")
+            print(f"{row.name:32}{row.label:80}{', '.join(row.brokers)}")
         return 0
     try:
         binary = options.duemq.resolve(strict=True) if options.duemq else build()
         cache = options.cache.resolve()
-        cache.mkdir(parents=True, exist_ok=True)
+        for folder in (cache, options.out):
+            folder.mkdir(parents=True, exist_ok=True)
+        results = Results(options.out / "results.json", options.scale)
     except (BenchmarkError, OSError) as error:
         sys.exit(f"error: {error}")
 
@@ -111,15 +116,16 @@ def main() -> int:
 
     known = (DueMQ(cache, binary), RabbitMQ(cache), Artemis(cache))
     brokers = [broker for broker in known if broker.name in options.brokers]
-    results = Results(options.rows, brokers)
+    results.choose(options.rows, options.brokers, again=options.again)
     effort = (options.scale, options.timeout, options.runs, options.fill_runs)
     try:
-        for broker in brokers:
-            measure(Runner(broker, results, binary, *effort), options.rows)
+        # The long fills come last, so that the brokers' short rows are close in time.
+        for fills in (False, True):
+            scenarios = [scenario for scenario in SCENARIOS if scenario.fills == fills]
+            for broker in brokers:
+                Runner(broker, results, binary, *effort).run(scenarios)
     except KeyboardInterrupt:
         return 130
     finally:
-        print(results.table())
-        if options.scale != 1:
-            print(f"\nEvery number of messages was multiplied by {options.scale}.")
+        report(results, options.out)
     return int(results.has_failed(DUEMQ))

@@ -10,8 +10,12 @@ from comparison.brokers.base import Broker, Needs
 DUEMQ, RABBITMQ, ARTEMIS = "duemq", "rabbitmq", "artemis"
 ALL = (DUEMQ, RABBITMQ, ARTEMIS)
 PEERS = (RABBITMQ, ARTEMIS)
+TITLES = {DUEMQ: "DueMQ", RABBITMQ: "RabbitMQ", ARTEMIS: "Artemis"}
 
-RATE, MEMORY, TIME = "/s", " MiB", " ms"
+RATE, MEMORY, SMALL_MEMORY, TIME, CPU = "/s", " MiB", " KiB", " ms", " µs"
+
+LOAD_SECONDS = 2
+SHORTEST_LOAD_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class Times:
     brokers: tuple[str, ...]
     row: "Row | None" = None
     at_most: bool = False
+    # A broker is left out if this row shows that it accepts before it syncs.
+    proof_of_sync: "Row | None" = None
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,8 @@ class Row:
     unit: str
     brokers: tuple[str, ...] = ALL
     targets: tuple[Below | Times, ...] = ()
+    # Its label in the chart and in the table of threads, if it is in them.
+    headline: str | None = None
 
 
 @dataclass
@@ -58,8 +66,15 @@ class Trial:
         self.last_size = max(1, round(full * self.scale / 100)) * 100
         return self.last_size
 
-    def bench(self, options: str) -> load.Report:
-        return load.bench(self.binary, self.broker.url, options, self.timeout)
+    def seconds(self, full: float = LOAD_SECONDS) -> float:
+        return max(SHORTEST_LOAD_SECONDS, full * self.scale)
+
+    def duration(self, full: float = LOAD_SECONDS) -> str:
+        """The option that bounds a load by time."""
+        return f"--duration {round(self.seconds(full) * 1000)}ms"
+
+    def bench(self, options: str, url: str | None = None) -> load.Report:
+        return load.bench(self.binary, url or self.broker.url, options, self.timeout)
 
     def on_queue(self, options: str, name: str = "work") -> load.Report:
         return self.bench(f"{self.broker.queue(name)} {options}")
@@ -72,14 +87,15 @@ Figures = Mapping[Row, float]
 class Step:
     measure: Callable[[Trial], Figures]
     rows: Sequence[Row]
+    # It changes the broker for good, so one process can run it only once.
+    once: bool = False
 
 
 @dataclass(frozen=True)
 class Scenario:
     """Steps that share a broker.
 
-    If it `fills`, the first step leaves messages for the others. If not, each step leaves
-    the broker empty, and can be repeated.
+    If it `fills`, the first step leaves messages for the others. If not, each step stands alone.
     """
 
     steps: Sequence[Step]
@@ -87,3 +103,12 @@ class Scenario:
     # The options of a load that a peer gets first, for the sake of its compiler and caches.
     warm_up: str | None = ""
     needs: Needs = field(default_factory=Needs)
+
+
+def throughput(row: Row, options: str = "", queue: str = "work") -> Step:
+    """Sends and receives for a time. The clock runs until the last delivery."""
+
+    def measure(trial: Trial) -> Figures:
+        return {row: trial.on_queue(f"{trial.duration()} {options}", queue)["received"]["rate"]}
+
+    return Step(measure, (row,))

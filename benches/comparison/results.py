@@ -1,114 +1,115 @@
-"""What was measured, and the Markdown table that shows it."""
+"""What was measured. It is saved as it comes, and a later run can add to it."""
 
+import json
 import statistics
 import sys
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
 
-from comparison.brokers.base import Broker
-from comparison.model import DUEMQ, RATE, Below, Row, Times
+from comparison.model import Row
+from comparison.process import BenchmarkError
 
 
 @dataclass
 class Cell:
+    """One broker's runs of one row."""
+
+    sitting: str = ""
     samples: list[float] = field(default_factory=list)
+    planned_runs: int = 1
     size: int | None = None
     failure: str | None = None
+    # For each run, the share of one core that each of DueMQ's threads and the load used.
+    threads: list[dict[str, float]] = field(default_factory=list)
 
     @property
     def median(self) -> float | None:
         """One failure spoils the cell: a broker that loses messages has no speed."""
         return statistics.median(self.samples) if self.samples and not self.failure else None
 
+    @property
+    def is_complete(self) -> bool:
+        return len(self.samples) >= self.planned_runs and not self.failure
 
-def quantity(value: float, unit: str) -> str:
-    return f"{value:,.0f}{unit}" if value >= 100 else f"{value:.1f}{unit}"
 
-
-def table_line(cells: Sequence[str]) -> str:
-    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+def number(value: float) -> str:
+    """Three digits, which is more than the noise leaves."""
+    rounded = float(f"{value:.3g}")
+    return f"{rounded:,.{0 if abs(rounded) >= 100 else 1 if abs(rounded) >= 10 else 2}f}"
 
 
 class Results:
-    def __init__(self, rows: Sequence[Row], brokers: Sequence[Broker]) -> None:
-        self._rows = rows
-        self._titles = {broker.name: broker.title for broker in brokers}
-        self._cells: defaultdict[tuple[Row, str], Cell] = defaultdict(Cell)
+    def __init__(self, file: Path, scale: float) -> None:
+        self.scale = scale
+        self._file = file
+        self._sitting = datetime.now(UTC).isoformat(timespec="seconds")
+        self._cells: dict[str, dict[str, Cell]] = {}
+        self._wanted: set[tuple[Row, str]] = set()
+        self._begun: set[tuple[Row, str]] = set()
+        if file.exists():
+            self._load()
 
-    def wanted(self, rows: Sequence[Row], broker: Broker) -> list[Row]:
-        return [row for row in rows if row in self._rows and broker.name in row.brokers]
+    def choose(self, rows: Sequence[Row], brokers: Sequence[str], *, again: bool) -> None:
+        """Sets what is to be measured."""
+        self._wanted = {
+            (row, broker)
+            for row in rows
+            for broker in brokers
+            if broker in row.brokers and (again or not self.cell(row, broker).is_complete)
+        }
 
-    def record(self, row: Row, broker: Broker, value: float, size: int | None) -> None:
-        cell = self._cells[row, broker.name]
-        cell.samples.append(value)
-        cell.size = size
-        print(f"{broker.name:9}{row.name:32}{quantity(value, row.unit)}", file=sys.stderr)
+    def wanted(self, rows: Sequence[Row], broker: str) -> list[Row]:
+        return [row for row in rows if (row, broker) in self._wanted]
 
-    def fail(self, rows: Sequence[Row], broker: Broker, reason: str) -> None:
+    def cell(self, row: Row, broker: str) -> Cell:
+        return self._cells.get(row.name, {}).get(broker, Cell())
+
+    def has(self, row: Row) -> bool:
+        return row.name in self._cells
+
+    def sittings(self) -> list[str]:
+        return sorted({cell.sitting for cells in self._cells.values() for cell in cells.values()})
+
+    def record(self, row: Row, broker: str, run: Cell) -> None:
+        """Adds the samples of `run`."""
+        cell = self._begin(row, broker)
+        cell.samples += run.samples
+        cell.threads += run.threads
+        cell.size, cell.planned_runs = run.size, run.planned_runs
+        print(f"{broker:9}{row.name:32}{number(run.samples[-1])}{row.unit}", file=sys.stderr)
+        self._save()
+
+    def fail(self, rows: Sequence[Row], broker: str, reason: str) -> None:
         for row in self.wanted(rows, broker):
-            self._cells[row, broker.name].failure = reason
-            print(f"{broker.name:9}{row.name:32}failed: {reason}", file=sys.stderr)
+            self._begin(row, broker).failure = reason
+            print(f"{broker:9}{row.name:32}failed: {reason}", file=sys.stderr)
+        self._save()
 
     def has_failed(self, broker: str) -> bool:
-        return any(self._cells[row, broker].failure for row in self._rows)
+        return any(self.cell(row, broker).failure for row, name in self._wanted if name == broker)
 
-    def table(self) -> str:
-        columns = len(self._titles)
-        lines = [
-            table_line(["", *self._titles.values(), "Ratio to the peers", "Target"]),
-            table_line(["---", *["--:"] * columns, "---", "---"]),
-        ]
-        for row in self._rows:
-            figures = [self._figure(row, broker) for broker in self._titles]
-            targets = "; ".join(self._verdict(row, target) for target in row.targets)
-            lines.append(table_line([row.label, *figures, self._ratios(row), targets]))
-        failures = [
-            f"- {title} failed `{row.name}`: {reason}"
-            for row in self._rows
-            for broker, title in self._titles.items()
-            if (reason := self._cells[row, broker].failure)
-        ]
-        key = "Medians. In brackets: a peer's number of messages, where it differs from DueMQ's."
-        return "\n".join([*lines, "", key, "", *failures]).rstrip()
+    def _begin(self, row: Row, broker: str) -> Cell:
+        """What an earlier sitting saved stays until there is something in its place."""
+        cells = self._cells.setdefault(row.name, {})
+        if (row, broker) not in self._begun:
+            self._begun.add((row, broker))
+            cells[broker] = Cell(self._sitting)
+        return cells[broker]
 
-    def _figure(self, row: Row, broker: str) -> str:
-        cell = self._cells[row, broker]
-        if broker not in row.brokers:
-            return "n/a"
-        if cell.median is None:
-            return "failed" if cell.failure else "not run"
-        is_same_size = cell.size in (None, self._cells[row, DUEMQ].size)
-        return quantity(cell.median, row.unit) + ("" if is_same_size else f" ({cell.size:,})")
+    def _load(self) -> None:
+        try:
+            saved = json.loads(self._file.read_text())
+            for row, cells in saved["rows"].items():
+                self._cells[row] = {broker: Cell(**cell) for broker, cell in cells.items()}
+            scale = saved["scale"]
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise BenchmarkError(f"cannot read {self._file}: {error!r}") from None
+        if scale != self.scale:
+            raise BenchmarkError(f"{self._file} was measured with --scale {scale}")
 
-    def _ratio(self, row: Row, other: Row, brokers: Sequence[str]) -> float | None:
-        ours = self._cells[row, DUEMQ].median
-        theirs = [median for name in brokers if (median := self._cells[other, name].median)]
-        return ours / max(theirs) if ours and len(theirs) == len(brokers) else None
-
-    def _ratios(self, row: Row) -> str:
-        return ", ".join(
-            f"{ratio:.1f}x {title}"
-            for broker, title in self._titles.items()
-            if row.unit == RATE and broker != DUEMQ and (ratio := self._ratio(row, row, [broker]))
-        )
-
-    def _verdict(self, row: Row, target: Below | Times) -> str:
-        if isinstance(target, Below):
-            ours = self._cells[row, DUEMQ].median
-            goal = f"under {target.limit:,}{row.unit}"
-            return goal if ours is None else f"{goal}: {outcome(is_met=ours < target.limit)}"
-        peers = [self._titles.get(name, name) for name in target.brokers if name != DUEMQ]
-        reference = ["the faster peer"] if len(peers) > 1 else peers
-        if target.row:
-            reference = [*reference, f"`{target.row.name}`"]
-        goal = f"{'at most ' if target.at_most else ''}{target.factor}x {' '.join(reference)}"
-        ratio = self._ratio(row, target.row or row, target.brokers)
-        if ratio is None:
-            return goal
-        is_met = ratio <= target.factor if target.at_most else ratio >= target.factor
-        return f"{goal}: {outcome(is_met=is_met)} ({ratio:.2f}x)"
-
-
-def outcome(*, is_met: bool) -> str:
-    return "met" if is_met else "**missed**"
+    def _save(self) -> None:
+        draft = self._file.with_suffix(".new")
+        draft.write_text(json.dumps({"scale": self.scale, "rows": self._cells}, default=asdict))
+        draft.replace(self._file)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from comparison.brokers.base import INSTALL_TIMEOUT_SECONDS, Broker, Needs
@@ -15,6 +16,8 @@ from comparison.process import (
 )
 
 VERSION = "2.40.0"
+# Tuning makes over a thousand syncs.
+SLOWEST_TUNED_SYNC_MS = 10
 
 
 def heap_mib() -> int:
@@ -48,6 +51,10 @@ class Artemis(Broker):
         run(fetch, INSTALL_TIMEOUT_SECONDS, self.cache)
         run(["tar", "xzf", f"{self.home.name}-bin.tar.gz"], INSTALL_TIMEOUT_SECONDS, self.cache)
 
+    def relevant(self, needs: Needs) -> Needs:
+        """It creates queues and subscriptions as they are used."""
+        return replace(needs, subscriber_counts=(), many_queues=0)
+
     def configure(self, needs: Needs) -> None:
         port = free_port()
         self.url = f"amqp://{LOOPBACK}:{port}"
@@ -57,16 +64,19 @@ class Artemis(Broker):
             " --user compare --password compare --allow-anonymous --no-amqp-acceptor"
             " --no-mqtt-acceptor --no-stomp-acceptor --no-hornetq-acceptor"
         )
+        if needs.sync_ms > SLOWEST_TUNED_SYNC_MS:
+            options += " --no-autotune"
         create: Command = [self.home / "bin/artemis", "create", self.folder]
-        run([*create, *options.split()], START_TIMEOUT_SECONDS)
+        run([*create, *options.split()], START_TIMEOUT_SECONDS, variables=self.environment)
+        credit = f"amqpCredits={4 * needs.in_flight};amqpLowCredits={2 * needs.in_flight}"
         heap = f"-Xms{heap_mib()}M -Xmx{heap_mib()}M"
         edit(self.folder / "etc/artemis.profile", {r"-Xms\w+ -Xmx\w+": heap})
         detection = str(needs.deduplication).lower()
         edit(
             self.folder / "etc/broker.xml",
             {
-                # Enough that the client's 1,000 in flight is the limit.
-                "amqpCredits=1000;amqpLowCredits=300": "amqpCredits=4000;amqpLowCredits=2000",
+                # Enough that the client's number in flight is the limit.
+                "amqpCredits=1000;amqpLowCredits=300": credit,
                 "amqpDuplicateDetection=true": f"amqpDuplicateDetection={detection}",
                 "<persistence-enabled>": r"<security-enabled>false</security-enabled>\g<0>",
                 r"<journal-min-files>\d+": "<journal-min-files>20",

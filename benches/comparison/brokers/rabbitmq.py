@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from comparison.brokers.base import INSTALL_TIMEOUT_SECONDS, QUEUES, Broker, Needs
+from comparison.brokers.base import INSTALL_TIMEOUT_SECONDS, MANY, QUEUES, Broker, Needs
 from comparison.process import LOOPBACK, free_port, run
 
 VERSION = "4.2.5"
@@ -21,7 +21,8 @@ def queue_definition(name: str, *, durable: bool) -> dict[str, object]:
 
 
 def definitions(needs: Needs) -> dict[str, object]:
-    queues = [queue_definition(name, durable=True) for name in QUEUES]
+    names = [*QUEUES, *(f"{MANY}-{index}" for index in range(needs.many_queues))]
+    queues = [queue_definition(name, durable=True) for name in names]
     exchanges: list[dict[str, object]] = []
     bindings: list[dict[str, object]] = []
     for subscribers in needs.subscriber_counts:
@@ -73,10 +74,9 @@ class RabbitMQ(Broker):
             f"load_definitions = {self.folder / 'definitions.json'}\n"
         )
         # By default a link gets 170 credits, too few for the 1,000 in flight that the others have.
-        (self.folder / "advanced.config").write_text(
-            "[{rabbit, [{max_link_credit, 2000}, {max_incoming_window, 2000},"
-            " {max_queue_credit, 1000}]}].\n"
-        )
+        credit = {"max_link_credit": 2, "max_incoming_window": 2, "max_queue_credit": 1}
+        terms = ", ".join(f"{{{key}, {times * needs.in_flight}}}" for key, times in credit.items())
+        (self.folder / "advanced.config").write_text(f"[{{rabbit, [{terms}]}}].\n")
 
     def launch(self) -> None:
         programs = self.prefix / "bin"
@@ -107,4 +107,4 @@ class RabbitMQ(Broker):
     def topic(self, subscribers: int, *, durable: bool) -> str:
         exchange = exchange_name(subscribers, durable=durable)
         queues = f"--subscriber-queues {self.queue(exchange)}"
-        return f"/exchanges/{exchange} --topic --consumers {subscribers} {queues}"
+        return f"/exchanges/{exchange} --topic {queues}"

@@ -4,7 +4,7 @@ from comparison.model import DUEMQ, RATE, Figures, Row, Scenario, Step, Times, T
 from comparison.process import run
 
 # The number of messages, and how many are in flight.
-PIPELINED, SINGLE = (300_000, 1_000), (10_000, 1)
+PIPELINED, SINGLE = (150_000, 1_000), (5_000, 1)
 
 
 def row(name: str, label: str, bare: Row | None = None) -> Row:

@@ -25,12 +25,10 @@ from comparison.model import (
 )
 from comparison.process import BenchmarkError
 from comparison.scenarios import admin
+from comparison.scenarios.admin import OVER_30_DAYS, VIEW_LAG_SECONDS
 from comparison.scenarios.queues import INTAKE
 
 SCHEDULERS = (DUEMQ, ARTEMIS)
-# The hour keeps the pending messages out of the way of the steps that follow a fill.
-OVER_30_DAYS = "--after 1h --spread 30d"
-VIEW_LAG_SECONDS = 1
 
 FAST_INTAKE = (Times(4, (ARTEMIS,)), Times(2, (RABBITMQ,), INTAKE))
 HALF_OF_RABBITMQ = (Times(0.5, (RABBITMQ,), INTAKE),)
@@ -144,8 +142,7 @@ def counts(trial: Trial) -> Figures:
 
 
 def lateness(trial: Trial) -> Figures:
-    count = trial.size(100_000, peers=100_000)
-    report = trial.on_queue(f"--count {count} --rate 10000 --after 2s --spread 1s")
+    report = trial.on_queue(f"{trial.duration(3)} --rate 10000 --after 1s --spread 500ms")
     return {LATENESS: report["received"]["lateness_ms"]["p99"]}
 
 
@@ -193,13 +190,13 @@ SCENARIOS = [
     scenario(
         MONTH,
         Step(counts, (COUNTS,)),
-        admin.BROWSE,
+        admin.LARGE,
         Step(lateness, (LATENESS,)),
-        Step(burst, (BURST, BYSTANDER)),
-        Step(restart, (RESTART,)),
+        Step(burst, (BURST, BYSTANDER), once=True),
+        Step(restart, (RESTART,), once=True),
         admin.CANCEL_ALL,
     ),
     scenario(HOUR),
     scenario(MANY_QUEUES),
-    scenario(WITH_IDS, Step(cancel, (CANCEL,))),
+    scenario(WITH_IDS, Step(cancel, (CANCEL,), once=True)),
 ]
