@@ -35,3 +35,5 @@ pub mod message;
 pub mod selector;
 #[cfg(feature = "server")]
 pub mod server;
+#[cfg(feature = "server")]
+mod threshold;

@@ -8,6 +8,7 @@ use super::store::Store;
 use super::time::Now;
 use crate::journal::{AddressId, JournalError, Place};
 use crate::message::{Condition, DeadLetterReason, Millis, Refusal};
+use crate::threshold::Threshold;
 
 pub struct Context {
     pub store: Store,
@@ -64,6 +65,8 @@ pub struct Budget(pub usize);
 impl Budget {
     /// A message of this many bytes counts as one more.
     const BYTES_PER_STEP: usize = 1024;
+    /// Dearer steps make every budget small.
+    const STEP: Threshold = Threshold::new(1, 128);
 
     pub fn is_spent(self) -> bool {
         self.0 == 0
@@ -74,7 +77,7 @@ impl Budget {
     }
 
     pub fn cost(message_size: usize) -> usize {
-        1 + message_size / Self::BYTES_PER_STEP
+        (1 + message_size / Self::BYTES_PER_STEP) * Self::STEP.get()
     }
 
     /// A fair part for one of `takers`, but enough to be worth a turn.

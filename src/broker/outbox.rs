@@ -7,8 +7,9 @@ use rustc_hash::FxHashMap;
 use super::api::{ConnectionId, Delivery, LinkId, Output};
 use crate::journal::{AddressId, SubscriptionId};
 use crate::message::Refusal;
+use crate::threshold::Threshold;
 
-const CONNECTION_WINDOW: usize = 4 << 20;
+const CONNECTION_WINDOW: Threshold = Threshold::new(4 << 20, 4096);
 /// One link gets no more than this fraction of its connection's window.
 const LEAST_SHARES: usize = 4;
 
@@ -32,6 +33,18 @@ pub struct Mail {
     pub outputs: Vec<Output>,
     /// They may be passed on, in order, once the journal is synced this far.
     pub needs: Mark,
+}
+
+impl Mail {
+    /// Whether it must wait for its turn's sync, when outputs have been `released` so far.
+    /// `last_held` is the last turn whose mail for this connection had to, and is kept up to date.
+    pub fn must_wait(&self, turn: Mark, last_held: &mut Mark, released: Mark) -> bool {
+        let must_wait = self.needs.max(*last_held) > released;
+        if must_wait {
+            *last_held = turn;
+        }
+        must_wait
+    }
 }
 
 #[derive(Default)]
@@ -95,8 +108,8 @@ impl Outbox {
     /// Whether a link with this much unwritten may be given another delivery.
     pub fn has_room(&self, connection: ConnectionId, link_unwritten: usize) -> bool {
         self.mailboxes.get(&connection).is_none_or(|mailbox| {
-            mailbox.unwritten < CONNECTION_WINDOW
-                && link_unwritten * mailbox.writers.max(LEAST_SHARES) < CONNECTION_WINDOW
+            mailbox.unwritten < CONNECTION_WINDOW.get()
+                && link_unwritten * mailbox.writers.max(LEAST_SHARES) < CONNECTION_WINDOW.get()
         })
     }
 

@@ -10,10 +10,12 @@ use crate::journal::{
     AddressId, Block, BlockId, Change, Deferring, Journal, JournalError, Place, Result, SpanKind,
 };
 use crate::message::Record;
+use crate::threshold::Threshold;
 
-const CACHE_BYTES: usize = 20 << 20;
+const CACHE_BYTES: Threshold = Threshold::new(20 << 20, 2000);
+const BLOCK_RECORDS: Threshold = Threshold::new(Block::MAX_RECORDS, 4);
 /// Ids are reserved in bulk, so that a commit seldom has to record the counter.
-const ID_RESERVE: u64 = 1 << 16;
+const ID_RESERVE: Threshold = Threshold::new(1 << 16, 8);
 /// Above every place, so that scheduled blocks share the cache's keys with ready ones.
 const SCHEDULED: u64 = 1 << 63;
 
@@ -119,7 +121,7 @@ impl Store {
     /// Says whether the commit must be synced before anyone hears of it.
     pub fn commit(&mut self) -> Result<bool> {
         if self.next_id > self.reserved_below {
-            self.reserved_below = self.next_id + ID_RESERVE;
+            self.reserved_below = self.next_id + ID_RESERVE.get() as u64;
             self.write(Change::ReserveIdsBelow(self.reserved_below))?;
         }
         self.journal.commit()?;
@@ -211,7 +213,7 @@ impl Store {
     fn cache(&mut self, key: Key, block: ReadyBlock) {
         self.evict(key);
         self.cached_bytes += block.block.weight();
-        while self.cached_bytes > CACHE_BYTES
+        while self.cached_bytes > CACHE_BYTES.get()
             && let Some((_, &oldest)) = self.by_last_use.first_key_value()
         {
             self.evict(oldest);
@@ -254,7 +256,7 @@ impl Draft {
 
     pub fn has_room_for(&self, record: &Record) -> bool {
         self.records.is_empty()
-            || self.records.len() < Block::MAX_RECORDS
+            || self.records.len() < BLOCK_RECORDS.get()
                 && self.bytes + record.message.stored().len() <= Block::MAX_BYTES
     }
 

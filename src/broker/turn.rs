@@ -7,6 +7,7 @@ use super::receivers::position_lost;
 use super::time::{Deadline, Now, earliest};
 use crate::journal::{AddressId, Journal, Result};
 use crate::message::Record;
+use crate::threshold::Threshold;
 
 /// Work for one turn, shared among the addresses. Each takes a millisecond or a few.
 const FIRING: Budget = Budget(1024);
@@ -14,9 +15,9 @@ const SERVING: Budget = Budget(8192);
 const RELEASING: Budget = Budget(8192);
 const MERGING: Budget = Budget(48);
 /// From this many addresses in a turn, their new scheduled messages share blocks in the inbox.
-const CROWD: usize = 32;
+const CROWD: Threshold = Threshold::new(32, 2);
 /// How much memory new scheduled messages may occupy before some are merged.
-const MAX_UNMERGED: usize = 16 << 20;
+const MAX_UNMERGED: Threshold = Threshold::new(16 << 20, 3000);
 
 /// What a turn leaves for its caller to do.
 pub struct Turn {
@@ -95,7 +96,7 @@ impl Broker {
     }
 
     fn save(&mut self, id: AddressId, budget: Budget) -> Result<()> {
-        let is_crowded = self.directory.busy().len() >= CROWD;
+        let is_crowded = self.directory.busy().len() >= CROWD.get();
         let Some(address) = self.directory.touch(id) else {
             return Ok(());
         };
@@ -113,14 +114,19 @@ impl Broker {
     /// The address whose schedule is to be merged next.
     fn needs_merging(&self) -> Option<AddressId> {
         let (weight, heaviest) = self.directory.unmerged();
-        self.merging.or(heaviest.filter(|_| weight > MAX_UNMERGED))
+        self.merging
+            .or(heaviest.filter(|_| weight > MAX_UNMERGED.get()))
     }
 
     /// Merges faster than messages are scheduled, so that memory stays flat.
     fn merge(&mut self) -> Result<()> {
         // Cancels add work too, by leaving blocks sparse.
-        let arrears =
-            self.directory.unmerged().0.saturating_sub(2 * MAX_UNMERGED) / size_of::<Record>();
+        let arrears = self
+            .directory
+            .unmerged()
+            .0
+            .saturating_sub(2 * MAX_UNMERGED.get())
+            / size_of::<Record>();
         let mut budget =
             Budget(MERGING.0 + 2 * std::mem::take(&mut self.newly_scheduled) + arrears);
         while !budget.is_spent()

@@ -20,9 +20,10 @@ use crate::journal::{
     AddressId, Block, BlockId, Bounds, Change, Head, Journal, Result, ScheduledBlock, Slot, Totals,
 };
 use crate::message::{Millis, Record};
+use crate::threshold::Threshold;
 
 /// How many heads are read from the journal at a time.
-const HEADS_PER_READ: u32 = 32;
+const HEADS_PER_READ: Threshold = Threshold::new(32, 1);
 const START: Head = Head {
     due: Millis::MIN,
     message: 0,
@@ -266,7 +267,7 @@ impl Schedule {
             // A block that is about to be read again stays; any other is left to the journal.
             let near = self.horizon.is_none_or(|horizon| row.head < horizon);
             if resident.pinned.is_none()
-                && (!near || self.blocks.len() > self.pinned.len() + 2 * HEADS_PER_READ as usize)
+                && (!near || self.blocks.len() > self.pinned.len() + 2 * HEADS_PER_READ.get())
             {
                 self.blocks.remove(&id);
                 self.heads.remove(&row.head);
@@ -331,7 +332,7 @@ impl Schedule {
 
     /// Moves the horizon on until the first head in memory is the first of all.
     fn read_heads(&mut self, store: &mut Store) -> Result<()> {
-        let mut limit = HEADS_PER_READ;
+        let mut limit = HEADS_PER_READ.get() as u32;
         while let Some(horizon) = self.horizon
             && self.heads.first().is_none_or(|first| *first >= horizon)
         {

@@ -27,8 +27,9 @@ use crate::config::{Consumers, QueueSettings};
 use crate::journal::{Change, JournalError, Place, Result, SpanKind, SubscriptionRow};
 use crate::message::{Condition, Millis, Record};
 use crate::selector::Selector;
+use crate::threshold::Threshold;
 
-const MAX_FILTERED_SPANS: usize = 2048;
+const MAX_FILTERED_SPANS: Threshold = Threshold::new(2048, 0);
 
 pub struct Subscription {
     pub row: SubscriptionRow,
@@ -169,7 +170,7 @@ impl Subscription {
     /// Remembering what it has passed over costs memory for each gap. Past a bound, that is
     /// left until a consumer gets there.
     pub fn defers_filtering(&self) -> bool {
-        self.filters() && self.settled.spans() > MAX_FILTERED_SPANS
+        self.filters() && self.settled.spans() > MAX_FILTERED_SPANS.get()
     }
 
     /// Whether it holds a message only because that has not been filtered yet.

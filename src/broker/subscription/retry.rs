@@ -7,8 +7,9 @@ use crate::broker::context::{Budget, Context};
 use crate::broker::store::Store;
 use crate::broker::time::earliest;
 use crate::journal::{Change, History, Journal, Place, Result};
+use crate::threshold::Threshold;
 
-const RETRIES_PER_READ: u32 = 32;
+const RETRIES_PER_READ: Threshold = Threshold::new(32, 2);
 
 impl Subscription {
     pub(super) fn history(&self, store: &mut Store, place: Place) -> Result<History> {
@@ -50,7 +51,11 @@ impl Subscription {
         self.awake |= self.delayed_until.take_if(|at| *at <= now).is_some();
         while self.next_retry.is_some_and(|at| at <= now) && !budget.is_spent() {
             self.next_retry = None;
-            for (at, place) in cx.store.journal.retries(self.row.id, RETRIES_PER_READ)? {
+            for (at, place) in cx
+                .store
+                .journal
+                .retries(self.row.id, RETRIES_PER_READ.get() as u32)?
+            {
                 self.next_retry = Some(at);
                 if at > now {
                     break;

@@ -12,11 +12,13 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::SqliteJournal;
 use crate::journal::{AddressId, BlockId, JournalError, Result, Slot};
+use crate::threshold::Threshold;
 
 /// About 20 MB. Tests use a small buffer, so that they see the sweep go round.
-const MAX_BUFFERED: usize = if cfg!(test) { 300 } else { 350_000 };
-/// Past this, a lap is hurried, or changes to the same few ids would grow the log for ever.
-const MAX_CHANGES_PER_LAP: usize = 3 * MAX_BUFFERED;
+const MAX_BUFFERED: Threshold = Threshold::new(if cfg!(test) { 300 } else { 350_000 }, 3);
+/// Past this many buffers of changes, a lap is hurried, or changes to the same few ids would
+/// grow the log for ever.
+const BUFFERS_PER_LAP: usize = 3;
 const CHANGES_PER_SLICE: usize = 200;
 
 /// A hash of the id keeps rows short, however long ids are. At 128 bits it is unique.
@@ -179,12 +181,12 @@ impl SqliteJournal {
             }
         }
         self.ids.changes_in_lap += changes;
-        let hurry = if self.ids.changes_in_lap > MAX_CHANGES_PER_LAP {
+        let hurry = if self.ids.changes_in_lap > BUFFERS_PER_LAP * MAX_BUFFERED.get() {
             2 * changes
         } else {
             0
         };
-        self.sweep_ids(self.ids.len().saturating_sub(MAX_BUFFERED).max(hurry))?;
+        self.sweep_ids(self.ids.len().saturating_sub(MAX_BUFFERED.get()).max(hurry))?;
         self.trim_id_log().map(drop)
     }
 
@@ -306,7 +308,8 @@ mod tests {
                 )
                 .unwrap();
             assert!(
-                journal.ids.len() <= MAX_BUFFERED && logged < 2 * MAX_CHANGES_PER_LAP,
+                journal.ids.len() <= MAX_BUFFERED.get()
+                    && logged < 2 * BUFFERS_PER_LAP * MAX_BUFFERED.get(),
                 "round {round}"
             );
             if round % 50 == 0 {

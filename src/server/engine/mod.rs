@@ -197,12 +197,11 @@ impl Driver {
         mark: Mark,
     ) -> Option<(UnboundedSender<Vec<Output>>, Vec<Output>)> {
         let (sender, last_held) = self.connections.get_mut(&mail.connection)?;
-        if mail.needs.max(*last_held) <= self.syncer.released() {
+        if !mail.must_wait(mark, last_held, self.syncer.released()) {
             // The connection may have ended meanwhile.
             let _ = sender.send(mail.outputs);
             return None;
         }
-        *last_held = mark;
         Some((sender.clone(), mail.outputs))
     }
 
