@@ -229,6 +229,16 @@ impl Ledger {
         }
     }
 
+    /// For a message or a cancel that is known to have had no effect, whatever its answer.
+    pub fn void(&mut self, id: Id) {
+        self.requests.get_mut(&id).expect("never sent").answer = Answer::Rejected;
+    }
+
+    /// To record what others have done to a message, such as an operator.
+    pub fn message_mut(&mut self, id: Id) -> Option<&mut Message> {
+        self.requests.get_mut(&id)?.message.as_mut()
+    }
+
     pub fn delivered(&mut self, delivery: Delivery) -> Seen {
         self.deliveries.push(delivery);
         Seen(self.deliveries.len() - 1)

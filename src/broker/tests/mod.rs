@@ -9,6 +9,7 @@ mod model;
 mod queues;
 mod retries;
 mod scheduling;
+mod seeded;
 mod simulation;
 mod storage;
 mod topics;
@@ -29,6 +30,10 @@ const FAILED: Outcome = Outcome::Modified {
     undeliverable_here: false,
     retry_at: None,
 };
+
+fn pick<T: Copy>(random: &mut fastrand::Rng, choices: &[T]) -> T {
+    choices[random.usize(..choices.len())]
+}
 
 fn text(body: &str) -> Draft {
     draft().text(body)

@@ -11,7 +11,7 @@ use super::*;
 use crate::broker::context::{Attempt, answer_to};
 use crate::broker::{Broker, Deadline, Mark, Now};
 use crate::config::Config;
-use crate::journal::sqlite;
+use crate::journal::{Journal, JournalError, sqlite};
 use crate::message::Intake;
 
 pub type Link = (ConnectionId, LinkId);
@@ -32,7 +32,7 @@ pub struct Inbox {
 
 pub struct Simulation {
     broker: Option<Broker>,
-    config: Arc<Config>,
+    pub config: Arc<Config>,
     pub now: Now,
     pub next: Deadline,
     /// The connection that new links belong to.
@@ -52,7 +52,19 @@ pub struct Simulation {
 
 impl Simulation {
     pub fn new(toml: &str) -> Self {
-        let mut simulation = Self {
+        let mut simulation = Self::stopped(toml, tempfile::tempdir().unwrap());
+        simulation.restart_after(0);
+        simulation
+    }
+
+    /// Not started yet, and in a folder where syncs cost nothing, if there is one.
+    pub fn in_memory(toml: &str) -> Self {
+        let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir());
+        Self::stopped(toml, folder.unwrap())
+    }
+
+    fn stopped(toml: &str, folder: tempfile::TempDir) -> Self {
+        Self {
             broker: None,
             config: Arc::new(Config::from_toml(toml).unwrap()),
             now: Now {
@@ -69,10 +81,8 @@ impl Simulation {
             mark: Mark::default(),
             mail_ahead_of_its_turn: 0,
             trace: None,
-            folder: tempfile::tempdir().unwrap(),
-        };
-        simulation.restart_after(0);
-        simulation
+            folder,
+        }
     }
 
     /// With a `[[queue]]` called `q` that has these settings.
@@ -86,12 +96,29 @@ impl Simulation {
 
     /// The broker gets no chance to save anything.
     pub fn restart_after(&mut self, downtime: Millis) {
-        self.broker = None;
         self.now.wall += downtime;
-        let (journal, _) = sqlite::open(&self.path()).unwrap();
-        self.broker =
-            Some(Broker::open(self.config.clone(), Box::new(journal), self.now, 1).unwrap());
+        self.start(|journal| journal).unwrap();
         self.connect("client").unwrap();
+    }
+
+    pub fn stop(&mut self) {
+        self.broker = None;
+    }
+
+    /// Starts a broker anew, on what `wrap` makes of the journal.
+    pub fn start(
+        &mut self,
+        wrap: impl FnOnce(Box<dyn Journal>) -> Box<dyn Journal>,
+    ) -> Result<(), JournalError> {
+        self.stop();
+        let (journal, _) = sqlite::open(&self.path()).unwrap();
+        let journal = wrap(Box::new(journal));
+        self.broker = Some(Broker::open(self.config.clone(), journal, self.now, 1)?);
+        Ok(())
+    }
+
+    pub fn broker(&mut self) -> &mut Broker {
+        self.broker.as_mut().unwrap()
     }
 
     pub fn run(&mut self, mut commands: Vec<(ConnectionId, Command)>) {
@@ -202,16 +229,18 @@ impl Simulation {
     pub fn wait(&mut self, time: Millis) {
         let end = self.now.steady + time;
         while self.now.steady < end {
-            let wall = self.next.wall.map(|at| at - self.now.wall);
-            let steady = self.next.steady.map(|at| at - self.now.steady);
-            let sleep = wall
-                .into_iter()
-                .chain(steady)
-                .fold(end - self.now.steady, Millis::min)
-                .max(0);
+            let sleep = self.sleep_until(end);
             self.now.steady += sleep;
             self.step_wall_clock(sleep);
         }
+    }
+
+    /// How long it is to the broker's next deadline, or to `end` on the steady clock.
+    pub fn sleep_until(&self, end: Millis) -> Millis {
+        let wall = self.next.wall.map(|at| at - self.now.wall);
+        let steady = self.next.steady.map(|at| at - self.now.steady);
+        let waits = wall.into_iter().chain(steady);
+        waits.fold(end - self.now.steady, Millis::min).max(0)
     }
 
     pub fn step_wall_clock(&mut self, by: Millis) {

@@ -13,10 +13,6 @@ use reference::{Consumer, Reference, Send, Settings};
 
 const STEPS: usize = 150;
 
-fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
-    choices[random.usize(..choices.len())]
-}
-
 fn random_settings(random: &mut Rng) -> Settings {
     Settings {
         delivery_limit: pick(random, &[0, 2, 4]),

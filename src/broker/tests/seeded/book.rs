@@ -1,0 +1,266 @@
+//! What the broker has decided, and what follows from that.
+//!
+//! Unlike a client, the book sees each turn's outputs at once, and a power cut takes it back to
+//! the last commit that survives. So no send has an unknown fate here, and its checks are exact.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::letter::{BATCHES, Letter, PERIOD, Repeat};
+use super::world::{DECLARED, RECEIPTS, Reader, Stream};
+use super::*;
+
+/// A message, or one tick of it, for one stream.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Item {
+    pub label: Label,
+    /// From 0.
+    pub tick: u64,
+    pub stream: Stream,
+}
+
+#[derive(Debug, Clone)]
+pub struct Stored {
+    /// How many were stored before it.
+    pub rank: usize,
+    pub turn: u64,
+    /// The earliest that its first tick can be due.
+    pub due: Millis,
+    /// The highest that the wall clock has stood since it was stored.
+    pub reached: Millis,
+    /// The first turn at which it was due.
+    pub due_in: Option<u64>,
+    /// It was cancelled or replaced, and ticks from this one on must never come.
+    pub cancelled_from: Option<u64>,
+    /// It may have been removed, by an operator, a discard or a replacement.
+    pub is_optional: bool,
+    /// An operator may have given it a new time or place.
+    pub is_disturbed: bool,
+    pub is_purged: bool,
+}
+
+impl Stored {
+    fn ticks_due(&self) -> u64 {
+        (self.reached - self.due + PERIOD).max(0) as u64 / PERIOD as u64
+    }
+
+    /// Whether a tick of it is still in the future.
+    pub fn is_ahead(&self, letter: &Letter) -> bool {
+        self.cancelled_from.is_none() && self.ticks_due() <= letter.last_tick()
+    }
+
+    /// Nothing that is not due yet will come, and the rest may not.
+    pub fn withdraw(&mut self) {
+        self.is_optional = true;
+        self.cancelled_from = self.cancelled_from.or(Some(self.ticks_due()));
+    }
+}
+
+/// What has happened to an item since its first delivery.
+#[derive(Debug, Clone, Default)]
+pub struct Progress {
+    /// Where it has been, by its sequence number there, and whether it was accepted there.
+    pub places: BTreeMap<(Reader, u64), bool>,
+    pub is_accepted: bool,
+    /// It was accepted by a consumer that surely had it alone.
+    pub is_gone: bool,
+    /// It was accepted as it was sent, so no client may have seen it.
+    pub was_presettled: bool,
+    pub retry_at: Option<(Reader, Millis)>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Book {
+    pub turn: u64,
+    pub wall: Millis,
+    pub stored: BTreeMap<Label, Stored>,
+    pub duplicates: BTreeSet<Label>,
+    pub items: BTreeMap<Item, Progress>,
+    pub order: order::Orders,
+    names: BTreeMap<(Stream, u8), Label>,
+    seen_ids: BTreeSet<(Stream, u8)>,
+    pub sequences: BTreeMap<Stream, u64>,
+}
+
+impl Book {
+    pub fn begin_turn(&mut self, wall: Millis) {
+        self.turn += 1;
+        if std::mem::replace(&mut self.wall, wall) >= wall {
+            return;
+        }
+        for stored in self.stored.values_mut() {
+            stored.reached = stored.reached.max(wall);
+            if stored.due <= wall && stored.due_in.is_none() {
+                stored.due_in = Some(self.turn);
+            }
+        }
+        for progress in self.items.values_mut() {
+            progress.retry_at.take_if(|(_, at)| *at <= wall);
+        }
+    }
+
+    /// What is stored at an address, in one batch or in any.
+    pub fn held_at(&self, letters: &[Letter], target: Stream, batch: Option<usize>) -> Vec<Label> {
+        let labels = self.stored.keys().copied();
+        labels
+            .filter(|&label| letters[label].target == target)
+            .filter(|label| batch.is_none_or(|batch| label % BATCHES == batch))
+            .collect()
+    }
+
+    pub fn of(&mut self, label: Label) -> &mut Stored {
+        self.stored.get_mut(&label).unwrap()
+    }
+
+    pub fn delete_address(&mut self, letters: &[Letter], target: Stream) {
+        for label in self.held_at(letters, target, None) {
+            self.of(label).withdraw();
+            self.of(label).is_purged = true;
+        }
+        self.names.retain(|(at, _), _| *at != target);
+        self.seen_ids.retain(|(at, _)| *at != target);
+        self.sequences.remove(&target);
+        self.order.forget(target);
+    }
+
+    pub fn has_delivered(&self, label: Label, from_tick: u64) -> bool {
+        let first = Item {
+            label,
+            tick: from_tick,
+            stream: 0,
+        };
+        let later = self.items.range(first..).map(|(item, _)| item);
+        later
+            .take_while(|item| item.label == label)
+            .any(|item| item.stream != RECEIPTS)
+    }
+}
+
+impl Run {
+    /// A send was accepted, or its transaction committed.
+    pub fn take_effect(&mut self, label: Label) {
+        let letter = self.letters[label].clone();
+        let (book, target) = (&mut self.book, letter.target);
+        let id = letter.deduplication_id.map(|id| (target, id));
+        if id.is_some_and(|id| book.seen_ids.contains(&id)) {
+            book.duplicates.insert(label);
+            return self.note("duplicate id");
+        }
+        if let Some(sequence) = letter.sequence {
+            if book.sequences.get(&target) >= Some(&sequence) {
+                book.duplicates.insert(label);
+                if letter.is_first_try && letter.transaction.is_none() {
+                    self.report(Fault::Lost, label, "a later sequence id passed it");
+                }
+                return self.note("duplicate sequence");
+            }
+            book.sequences.insert(target, sequence);
+        }
+        book.seen_ids.extend(id);
+        let name = letter.name.map(|name| (target, name));
+        let earlier = name.and_then(|name| book.names.remove(&name));
+        if letter.is_cancel {
+            return self.cancel(label, earlier);
+        }
+        book.names.extend(name.map(|name| (name, label)));
+        let due = letter.due().unwrap_or(book.wall);
+        let stored = Stored {
+            rank: book.stored.len(),
+            turn: book.turn,
+            due,
+            reached: book.wall,
+            due_in: (due <= book.wall).then_some(book.turn),
+            cancelled_from: None,
+            is_optional: self.world.lossy == Some(target),
+            is_disturbed: false,
+            is_purged: false,
+        };
+        book.stored.insert(label, stored);
+        if let Some(earlier) = earlier.filter(|&it| !self.has_surely_fired(it)) {
+            self.book.of(earlier).withdraw();
+            self.note("replaced");
+        }
+        self.note("stored");
+    }
+
+    fn has_surely_fired(&self, label: Label) -> bool {
+        (self.book).has_delivered(label, self.letters[label].last_tick())
+    }
+
+    fn cancel(&mut self, cancel: Label, pending: Option<Label>) {
+        self.note("cancelled");
+        let Some(label) = pending.filter(|&it| !self.has_surely_fired(it)) else {
+            return self.report(
+                Fault::BroughtBack,
+                cancel,
+                "this cancel found nothing pending",
+            );
+        };
+        let (stored, last_tick) = (self.book.of(label), self.letters[label].last_tick());
+        stored.withdraw();
+        stored.cancelled_from = stored.cancelled_from.min(Some(last_tick));
+    }
+
+    pub fn cancel_came_too_late(&mut self, cancel: Label) {
+        self.note("cancelled too late");
+        let Letter { target, name, .. } = self.letters[cancel];
+        if let Some(&label) = self.book.names.get(&(target, name.unwrap()))
+            && let stored = &self.book.stored[&label]
+            && stored.is_ahead(&self.letters[label])
+            && !stored.is_optional
+        {
+            self.report(Fault::Lost, label, "a cancel did not find it");
+        }
+    }
+
+    /// Once all is drained.
+    pub fn check_nothing_is_owed(&mut self) {
+        let mut owed = Vec::new();
+        for letter in &self.letters {
+            let (label, stored) = (letter.label, self.book.stored.get(&letter.label));
+            let is_answered = stored.is_some() || self.book.duplicates.contains(&label);
+            if letter.wants_receipt && is_answered {
+                owed.push(Item {
+                    label,
+                    tick: 0,
+                    stream: RECEIPTS,
+                });
+            }
+            if stored.is_some_and(|stored| !stored.is_optional) {
+                // Ticks that were missed fire as one, so only the last is certain.
+                let tick = letter.last_tick();
+                owed.extend(owing_streams(letter).map(|stream| Item {
+                    label,
+                    tick,
+                    stream,
+                }));
+            }
+        }
+        owed.extend(self.book.items.keys().filter(|item| {
+            let is_certain = |stored: &Stored| !stored.is_optional;
+            self.book.stored.get(&item.label).is_some_and(is_certain)
+                && owing_streams(&self.letters[item.label]).any(|stream| stream == item.stream)
+        }));
+        for item in owed {
+            if !self.book.items.get(&item).is_some_and(|it| it.is_accepted) {
+                self.report(Fault::Lost, item.label, format!("{item:?} never came"));
+            }
+        }
+        let lossy = self.world.lossy;
+        let mut exposed = lossy.map_or(Vec::new(), |it| self.book.held_at(&self.letters, it, None));
+        exposed.retain(|label| self.book.stored[label].cancelled_from.is_none());
+        if exposed
+            .iter()
+            .any(|&label| !self.book.has_delivered(label, 0))
+        {
+            self.note("discarded");
+        }
+    }
+}
+
+/// Only the declared streams have an expiry queue.
+pub fn owing_streams(letter: &Letter) -> impl Iterator<Item = Stream> {
+    let is_endless = matches!(letter.repeat, Some(Repeat::Endless | Repeat::Cron));
+    (letter.streams()).filter(move |stream| {
+        !is_endless && (letter.lifetime.is_none() || DECLARED.contains(stream))
+    })
+}

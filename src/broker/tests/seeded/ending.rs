@@ -1,0 +1,151 @@
+//! The end of a run: everything is consumed, and the journal must be empty again.
+
+use super::operator::{Request, Task};
+use super::world::{LIVE, RETAINED, Reader, TOPIC, calm_settings};
+use super::*;
+use crate::api::JobKind;
+use crate::journal::sqlite::check::check;
+
+const HOUR: Millis = 3_600_000;
+
+/// Each counts rows that an empty broker must not have.
+const LEFTOVERS: [&str; 14] = [
+    "blocks",
+    "ready_blocks",
+    "scheduled_blocks",
+    "inbox",
+    "redo",
+    "histories",
+    "schedule_ids",
+    "id_changes",
+    "seen_ids",
+    "orphans",
+    "addresses WHERE scheduled OR ready OR bytes OR next_due_at IS NOT NULL",
+    "subscriptions WHERE backlog",
+    "producers WHERE node NOT IN (SELECT id FROM nodes)",
+    "spans WHERE owner NOT IN (SELECT id FROM nodes UNION SELECT id FROM cursors)",
+];
+
+impl Run {
+    fn have_done(&mut self, request: Request) {
+        self.operator.request = Some(request);
+        self.come_to_rest(Self::accept_all);
+    }
+
+    /// Lets time pass, and takes a turn only at the broker's deadlines.
+    fn consume_for(&mut self, time: Millis) {
+        let end = self.sim.now.steady + time;
+        loop {
+            self.come_to_rest(Self::accept_all);
+            if self.sim.now.steady >= end {
+                return;
+            }
+            let sleep = self.sim.sleep_until(end);
+            self.pass(sleep);
+        }
+    }
+
+    pub fn drain(&mut self) {
+        self.has_faults = false;
+        self.disk.get().failure = None;
+        self.disk.get().shortage = None;
+        if self.disk.get().is_doomed || self.random.u8(..4) == 0 {
+            self.crash();
+        }
+        self.come_to_rest(|_| ());
+        (0..CLIENTS).for_each(|client| self.reconnect(client));
+        self.have_done(Request::Reload(calm_settings(RETAINED)));
+        for target in 0..=TOPIC {
+            self.operator.request = Some(Request::Pause(target, false));
+            self.turn();
+            let is_endless = |letter: &Letter| letter.target == target && letter.last_tick() > 100;
+            if self.letters.iter().any(is_endless) {
+                let kind = JobKind::Cancel;
+                self.have_done(Request::Job(Task {
+                    kind,
+                    target,
+                    batch: None,
+                    at: 0,
+                }));
+            }
+        }
+        // Half the runs leave all that is scheduled to fall due at once.
+        if self.random.bool() {
+            self.sim.now.wall += 60_000;
+        }
+        for (stream, dead) in (0..LIVE).flat_map(|stream| [(stream, false), (stream, true)]) {
+            self.attach(
+                stream % CLIENTS,
+                Reader { stream, dead },
+                Source::default(),
+                1 << 30,
+            );
+        }
+        self.consume_for(HOUR / 2);
+        self.check_nothing_is_owed();
+        if self.world.retains {
+            self.check_replay();
+        }
+        (0..CLIENTS).for_each(|client| self.reconnect(client));
+        self.have_done(Request::Reload(calm_settings(0)));
+        self.pass(2 * HOUR);
+        self.consume_for(10_000);
+        self.check_journal_is_sound();
+        self.check_nothing_is_left();
+    }
+
+    fn check_replay(&mut self) {
+        let source = Source {
+            start: Some(Start::First),
+            presettled: true,
+            ..Source::default()
+        };
+        self.heard.clear();
+        self.attach(
+            0,
+            Reader {
+                stream: LIVE,
+                dead: false,
+            },
+            source,
+            1 << 30,
+        );
+        self.come_to_rest(|_| ());
+        let order = &self.book.order;
+        let first = order.topic_length.saturating_sub(RETAINED as u64) + 1;
+        let mut retained: Vec<_> = order.topic.range(first..).collect();
+        retained.retain(|(_, (label, _))| self.letters[*label].lifetime.is_none());
+        let is_replayed = |sequence: u64| self.heard.iter().any(|it| it.place.1 == sequence);
+        match retained
+            .iter()
+            .find(|(sequence, _)| !is_replayed(**sequence))
+        {
+            Some(&(_, &(label, _))) => self.report(Fault::Lost, label, "it was not retained"),
+            None if !retained.is_empty() => self.note("replayed"),
+            None => {}
+        }
+    }
+
+    pub fn check_journal_is_sound(&mut self) {
+        let findings = check(&self.sim.path(), &|_, _| ()).unwrap().findings;
+        self.findings
+            .extend(findings.into_iter().map(|it| (Finding::Unsound, it)));
+    }
+
+    fn check_nothing_is_left(&mut self) {
+        let counts = LEFTOVERS.map(|rows| format!("SELECT count(*) FROM {rows}"));
+        let counts =
+            (self.sim).query(&(counts.join(" UNION ALL ") + " UNION ALL SELECT lap FROM id_sweep"));
+        for (rows, count) in LEFTOVERS
+            .iter()
+            .zip(&counts)
+            .filter(|(_, count)| *count != "0")
+        {
+            self.findings
+                .push((Finding::Leftover, format!("{count} in {rows}")));
+        }
+        if counts[LEFTOVERS.len()].parse::<u64>().unwrap() > 2 {
+            self.note("id sweep lap");
+        }
+    }
+}

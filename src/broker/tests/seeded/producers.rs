@@ -1,0 +1,303 @@
+//! The first client's sends and transactions. Its one connection gives their answers one order.
+
+use super::deliveries::Handed;
+use super::letter::{FIRST_TRANSACTED_NAME, Letter};
+use super::world::{MANY, Stream, TOPIC};
+use super::*;
+use crate::message::Intake;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Route {
+    Anonymous,
+    To(Stream),
+    Sequenced(Stream),
+}
+
+pub struct Producer {
+    route: Route,
+    /// By ticket: each send, and the turn that took it.
+    sends: Vec<(Label, u64)>,
+}
+
+/// What the broker has taken into a transaction.
+#[derive(Default)]
+pub struct Staged {
+    sends: Vec<Label>,
+    pub outcomes: Vec<(Handed, Outcome)>,
+    commits: bool,
+}
+
+impl Run {
+    pub fn target(&mut self) -> Stream {
+        match self.random.u8(..5) {
+            0 => self.random.usize(..=TOPIC),
+            _ => pick(&mut self.random, &self.world.favourites),
+        }
+    }
+
+    pub fn send_some(&mut self) {
+        let (target, count) = (self.target(), pick(&mut self.random, &[1, 1, 1, 2, 3, 10]));
+        (0..count).for_each(|_| self.send(target, None));
+    }
+
+    /// Enough addresses in a turn to use the inbox.
+    pub fn send_to_many(&mut self) {
+        MANY.for_each(|target| self.send(target, Some(2500)));
+    }
+
+    fn send(&mut self, target: Stream, delay: Option<Millis>) {
+        let is_lossy = self.world.lossy == Some(target);
+        let mut letter = Letter {
+            label: self.letters.len(),
+            target,
+            delay,
+            sent_at: self.sim.now.wall,
+            transaction: self.clients.transaction.filter(|_| self.random.bool()),
+            ..Letter::default()
+        }
+        .vary(&mut self.random, is_lossy);
+        let route = match self.random.u8(..8) {
+            0 => Route::Anonymous,
+            1 | 2 if !is_lossy => Route::Sequenced(target),
+            _ => Route::To(target),
+        };
+        if route == Route::Sequenced(target) {
+            letter.is_first_try = self.random.u8(..4) > 0;
+            let highest = self.highest_sequences.entry(target).or_insert(3);
+            *highest += u64::from(letter.is_first_try);
+            let back = if letter.is_first_try {
+                0
+            } else {
+                self.random.u64(..3)
+            };
+            letter.sequence = Some(*highest - back);
+        }
+        let link = self.producer(route);
+        self.trace(format_args!("send on {link:?}: {letter:?}"));
+        let sends = &mut self.producers.get_mut(&link).unwrap().sends;
+        let command = Command::Send {
+            link,
+            ticket: sends.len() as u64,
+            transaction: letter.transaction,
+            content: Intake::new(DAY).read(&letter.draft().encode(), letter.sent_at, true),
+        };
+        sends.push((letter.label, self.book.turn + 1));
+        self.submit(self.clients.connections[0], command);
+        self.record_send(&letter);
+        self.letters.push(letter);
+    }
+
+    fn producer(&mut self, route: Route) -> LinkId {
+        if let Some(&link) = self.clients.routes.get(&route) {
+            return link;
+        }
+        let link = LinkId(self.next_id());
+        let target = Box::new(match route {
+            Route::Anonymous => Target::default(),
+            Route::To(target) | Route::Sequenced(target) => Target {
+                node: node(world::address(target)),
+                producer_name: (route != Route::To(target)).then(|| "p".into()),
+            },
+        });
+        self.submit(
+            self.clients.connections[0],
+            Command::AttachProducer { link, target },
+        );
+        self.clients.routes.insert(route, link);
+        self.producers.insert(
+            link,
+            Producer {
+                route,
+                sends: Vec::new(),
+            },
+        );
+        link
+    }
+
+    fn record_send(&mut self, letter: &Letter) {
+        let (id, at) = (letter.label as u64, letter.sent_at as u64);
+        let transaction = letter.transaction.map(|it| it.0);
+        let name = letter.name.filter(|name| *name < FIRST_TRANSACTED_NAME);
+        let schedule = name.map(|name| (letter.target.to_string(), name.to_string()));
+        if letter.is_cancel {
+            let schedule = schedule.unwrap_or_default();
+            return self.ledger.sent_cancel(id, schedule, transaction, at);
+        }
+        let name = |stream: Stream| world::STREAMS[stream].to_owned();
+        let message = ledger::Message {
+            streams: book::owing_streams(letter).map(name).collect(),
+            optional_streams: letter.streams().chain([world::LIVE]).map(name).collect(),
+            digest: ledger::digest(letter.body().as_bytes()),
+            due: (letter.due()).map_or(ledger::Due::Now, |due| ledger::Due::At(due as u64)),
+            repeat: (letter.repeat).map(|_| (letter.last_tick(), letter::PERIOD as u64)),
+            schedule,
+            transaction,
+            ..ledger::Message::default()
+        };
+        self.ledger.sent(id, message, at);
+    }
+
+    /// Begins a transaction, or ends the one that is open.
+    pub fn transact(&mut self) {
+        let command = match self.clients.transaction.take() {
+            Some(transaction) => {
+                let commit = self.random.u8(..5) > 0;
+                if commit {
+                    self.ledger.sent_commit(transaction.0);
+                }
+                self.staged.entry(transaction).or_default().commits = commit;
+                Command::Discharge {
+                    transaction,
+                    commit,
+                }
+            }
+            None => {
+                let transaction = TransactionId(self.next_id());
+                self.clients.transaction = Some(transaction);
+                Command::Declare { transaction }
+            }
+        };
+        self.submit(self.clients.connections[0], command);
+    }
+
+    /// Enters an output in the book, as soon as the broker gives it.
+    pub fn enter_answer(&mut self, output: &Output) {
+        if !matches!(output, Output::Deliver(_)) {
+            self.trace(format_args!("  -> {output:?}"));
+        }
+        match output {
+            Output::Sent {
+                link,
+                tickets,
+                result,
+            } => {
+                for ticket in tickets.clone() {
+                    self.enter_fate(self.producers[link].sends[ticket as usize], result);
+                }
+            }
+            Output::Discharged {
+                transaction,
+                result,
+            } => {
+                let staged = self.staged.get_mut(transaction).unwrap();
+                match (staged.commits, result) {
+                    (true, Ok(())) => self.enter_commit(*transaction),
+                    (true, Err(_)) => self.note("commit refused"),
+                    (false, _) => self.note("rolled back"),
+                }
+            }
+            Output::Attached { link, node } => {
+                if (self.consumers.get(link)).is_some_and(|it| it.reader.stream == world::LIVE) {
+                    self.book.order.topic_length = node.last_sequence_id.unwrap_or(0);
+                }
+                if let Some(&Producer {
+                    route: Route::Sequenced(target),
+                    ..
+                }) = self.producers.get(link)
+                {
+                    let expected = self.book.sequences.get(&target).copied();
+                    assert_eq!(node.last_sequence_id, expected, "the last sequence id");
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn enter_fate(&mut self, (label, turn): (Label, u64), result: &Result<(), Refusal>) {
+        let (letter, was_blocked) = (&self.letters[label], turn < self.book.turn);
+        match (result, letter.transaction) {
+            (Ok(()), Some(id)) => self.staged.entry(id).or_default().sends.push(label),
+            (Ok(()), None) => self.take_effect(label),
+            (Err(refusal), None)
+                if letter.is_cancel && refusal.description.contains("is pending") =>
+            {
+                self.cancel_came_too_late(label)
+            }
+            (Err(_), _) => self.note("refused"),
+        }
+        if was_blocked {
+            self.note(
+                result
+                    .as_ref()
+                    .map_or("refused after blocking", |()| "stored after blocking"),
+            );
+        }
+    }
+
+    fn enter_commit(&mut self, transaction: TransactionId) {
+        let staged = self.staged.get_mut(&transaction).unwrap();
+        let (sends, outcomes) = (staged.sends.clone(), std::mem::take(&mut staged.outcomes));
+        for (handed, outcome) in outcomes {
+            if outcome == Outcome::Accepted {
+                self.note("accepted in a transaction");
+            }
+            self.enter_outcome(handed, &outcome);
+        }
+        sends.into_iter().for_each(|label| self.take_effect(label));
+        self.note("committed");
+    }
+
+    /// An answer reaches the client.
+    pub fn hear_answer(&mut self, output: &Output) {
+        let (ids, result): (Vec<_>, _) = match output {
+            Output::Sent {
+                link,
+                tickets,
+                result,
+            } => {
+                let sends = &self.producers[link].sends;
+                (
+                    tickets
+                        .clone()
+                        .map(|it| sends[it as usize].0 as u64)
+                        .collect(),
+                    result,
+                )
+            }
+            Output::Discharged {
+                transaction,
+                result,
+            } if self.staged[transaction].commits => (vec![transaction.0], result),
+            _ => return,
+        };
+        for id in ids {
+            match result {
+                Ok(()) => self.ledger.accepted(id, self.highest_wall as u64),
+                Err(_) => self.ledger.rejected(id),
+            }
+        }
+    }
+
+    /// The ledger knows only what clients do. This tells it of operators and deduplication, and
+    /// of sends that the broker ignored because it had ended their link.
+    pub fn explain_to_ledger(&mut self) {
+        let book = &self.book;
+        let presettled = book.items.iter().filter(|(_, it)| it.was_presettled);
+        let presettled: Vec<_> = presettled.map(|(item, _)| item.label).collect();
+        for Letter {
+            label, transaction, ..
+        } in &self.letters
+        {
+            let is_staged = |id| {
+                self.staged
+                    .get(&id)
+                    .is_some_and(|it| it.sends.contains(label))
+            };
+            if book.duplicates.contains(label) || transaction.is_some_and(|id| !is_staged(id)) {
+                self.ledger.void(*label as u64);
+            }
+            let (Some(stored), Some(message)) = (
+                book.stored.get(label),
+                self.ledger.message_mut(*label as u64),
+            ) else {
+                continue;
+            };
+            if stored.is_optional || presettled.contains(label) {
+                message.streams.clear();
+            }
+            if stored.is_disturbed && message.due != ledger::Due::Now {
+                message.due = ledger::Due::At(stored.due as u64);
+            }
+        }
+    }
+}
