@@ -13,6 +13,7 @@ from pathlib import Path
 PROJECT = Path(__file__).resolve().parents[2]
 LOOPBACK = "127.0.0.1"
 START_TIMEOUT_SECONDS = 180
+QUIET_SECONDS, QUIET_TIMEOUT_SECONDS = 0.1, 3
 
 Command = Sequence[str | Path]
 
@@ -109,6 +110,16 @@ class Server:
 
     def cpu_seconds(self) -> float:
         return read_stat(self._proc)[1]
+
+    def wait_until_quiet(self) -> None:
+        """Lets it finish compiling and compacting, which the next load would pay for."""
+        deadline = time.monotonic() + QUIET_TIMEOUT_SECONDS
+        with suppress(BenchmarkError):
+            while time.monotonic() < deadline:
+                before = self.cpu_seconds()
+                time.sleep(QUIET_SECONDS)
+                if self.cpu_seconds() - before < QUIET_SECONDS / 4:
+                    return
 
     def thread_cpu_seconds(self) -> dict[tuple[int, str], float]:
         """By each thread's id and name."""

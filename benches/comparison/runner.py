@@ -13,8 +13,6 @@ from comparison.model import DUEMQ, Scenario, Step, Trial
 from comparison.process import BenchmarkError
 from comparison.results import Cell, Results
 
-WARM_UP_SECONDS = 6
-
 
 def explain(error: Exception) -> str:
     return str(error) if isinstance(error, BenchmarkError) else repr(error)
@@ -114,14 +112,14 @@ class Runner:
         while steps:
             with self._started(scenario) as trial:
                 while steps and self._repeat(steps.pop(0), trial, processes=1):
-                    pass
+                    self.broker.process.wait_until_quiet()
 
     @contextmanager
     def _started(self, scenario: Scenario) -> Iterator[Trial]:
         with self.broker.running(scenario.needs):
             trial = Trial(self.broker, self.binary, self.scale, self.timeout)
             if scenario.warm_up is not None and self.broker.name != DUEMQ:
-                trial.on_queue(f"{trial.duration(WARM_UP_SECONDS)} {scenario.warm_up}")
+                trial.on_queue(f"{trial.duration(self.broker.warm_up_seconds)} {scenario.warm_up}")
             yield trial
 
     def _repeat(self, step: Step, trial: Trial, processes: int) -> bool:

@@ -54,4 +54,6 @@ receiver.on("message", ({ message }) => {
   advance();
 });
 for (const refusal of ["rejected", "released"]) sender.on(refusal, () => fail("a message was refused"));
-rhea.on("disconnected", () => isDone || fail("the connection ended too soon"));
+for (const connection of [sending, receiving]) {
+  connection.on("disconnected", () => isDone || fail("the connection ended too soon"));
+}

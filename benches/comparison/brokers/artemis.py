@@ -38,6 +38,8 @@ def edit(path: Path, replacements: dict[str, str]) -> None:
 class Artemis(Broker):
     name = "artemis"
     title = "Artemis"
+    # Its compiler shares the cores with the load.
+    warm_up_seconds = 12
 
     @property
     def home(self) -> Path:

@@ -36,6 +36,7 @@ class Needs:
 class Broker(ABC):
     name: ClassVar[str]
     title: ClassVar[str]
+    warm_up_seconds: ClassVar[float] = 3
 
     def __init__(self, cache: Path) -> None:
         self.cache = cache

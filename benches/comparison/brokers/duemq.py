@@ -3,7 +3,15 @@
 from pathlib import Path
 
 from comparison.brokers.base import INSTALL_TIMEOUT_SECONDS, Broker, Needs
-from comparison.process import LOOPBACK, PROJECT, START_TIMEOUT_SECONDS, free_port, run
+from comparison.process import (
+    LOOPBACK,
+    PROJECT,
+    START_TIMEOUT_SECONDS,
+    BenchmarkError,
+    Command,
+    free_port,
+    run,
+)
 
 POSTGRES = PROJECT / "tests/cluster/postgres"
 
@@ -64,3 +72,12 @@ class DueMQ(Broker):
         server = self.spawn([self.binary, "serve", *options, "--journal", journal])
         self.url = server.wait_for(r"listening on (amqp://[\d.]+:\d+)\D")[1]
         self.http_url = server.wait_for(r"listening on (http://[\d.]+:\d+)\D")[1]
+        if self._database_url:
+            self._check_that_postgres_is_used()
+
+    def _check_that_postgres_is_used(self) -> None:
+        """A binary built without PostgreSQL could take the URL for the path of a file."""
+        query = "SELECT 1 FROM pg_stat_activity WHERE usename = 'duemq'"
+        command: Command = [POSTGRES, "sql", self.folder / "postgres", "--command", query]
+        if not run(command, START_TIMEOUT_SECONDS).strip():
+            raise BenchmarkError("the broker did not connect to PostgreSQL")

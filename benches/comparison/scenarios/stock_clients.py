@@ -4,7 +4,7 @@ from functools import cache
 
 from comparison.brokers.base import INSTALL_TIMEOUT_SECONDS
 from comparison.model import CPU, PEERS, RATE, Figures, Row, Scenario, Step, Times, Trial
-from comparison.process import PROJECT, run
+from comparison.process import PROJECT, Command, run
 
 DRIVERS = PROJECT / "benches/drivers/run"
 
@@ -22,9 +22,13 @@ def under(client: str, title: str) -> Step:
     def measure(trial: Trial) -> Figures:
         install(client)
         broker, seconds = trial.broker, trial.seconds()
+        load: Command = [DRIVERS, client, broker.url, broker.queue("work"), str(seconds)]
+        # Each client takes a peer through code of its own, and compiling that is not counted.
+        if broker.name in PEERS and cpu not in trial.earlier:
+            run(load, trial.timeout)
+            broker.process.wait_until_quiet()
         before = broker.process.cpu_seconds()
-        load = [broker.url, broker.queue("work"), str(seconds)]
-        count = int(run([DRIVERS, client, *load], trial.timeout))
+        count = int(run(load, trial.timeout))
         return {cpu: (broker.process.cpu_seconds() - before) / count * 1e6, rate: count / seconds}
 
     return Step(measure, (cpu, rate))
