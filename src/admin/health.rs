@@ -12,6 +12,7 @@ use tokio::time::{Instant, timeout_at};
 use super::Shared;
 use crate::api::Health;
 use crate::broker::Broker;
+use crate::journal::Shortage;
 use crate::server::engine::{Handle, Stopped};
 
 /// A commit that takes longer than this counts as stuck.
@@ -22,7 +23,7 @@ const VALIDITY: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 struct Trial {
     began: Instant,
-    outcome: watch::Receiver<Option<Result<(), Stopped>>>,
+    outcome: watch::Receiver<Option<Result<Option<Shortage>, Stopped>>>,
 }
 
 /// At most one trial is under way.
@@ -36,9 +37,11 @@ impl Probe {
             .take_if(|trial| trial.outcome.borrow().is_some() && trial.began.elapsed() > VALIDITY);
         let trial = latest.get_or_insert_with(|| {
             let ((report, outcome), engine) = (watch::channel(None), engine.clone());
-            tokio::spawn(
-                async move { report.send(Some(engine.call(Broker::probe_journal).await)) },
-            );
+            let probe = |broker: &mut Broker| {
+                broker.probe_journal()?;
+                Ok(broker.shortage().cloned())
+            };
+            tokio::spawn(async move { report.send(Some(engine.call(probe).await)) });
             Trial {
                 began: Instant::now(),
                 outcome,
@@ -48,15 +51,18 @@ impl Probe {
     }
 }
 
-/// Says whether the journal can commit. It needs no login.
+/// Says whether the journal can commit and has room. It needs no login.
 #[utoipa::path(get, path = "/healthz", responses((status = OK, body = Health), (status = SERVICE_UNAVAILABLE, body = Health)))]
 pub async fn check(State(admin): Shared) -> (StatusCode, Json<Health>) {
     let Trial { began, mut outcome } = admin.probe.trial(&admin.engine);
     drop(timeout_at(began + PATIENCE, outcome.wait_for(Option::is_some)).await);
-    let error = match *outcome.borrow() {
-        Some(Ok(())) => None,
-        Some(Err(stopped)) => Some(stopped.to_string()),
-        None => Some(format!(
+    let error = match (&*outcome.borrow(), admin.engine.stalls.cause()) {
+        (_, Some(cause)) => Some(cause.into()),
+        (Some(Ok(shortage)), _) => shortage
+            .as_ref()
+            .map(|it| format!("sends are refused: {}", it.cause)),
+        (Some(Err(stopped)), _) => Some(stopped.to_string()),
+        (None, None) => Some(format!(
             "the journal has not committed for {} s; its disk may be stuck, or another program may hold its write lock",
             began.elapsed().as_secs()
         )),

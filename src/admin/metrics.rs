@@ -116,6 +116,11 @@ impl Reading {
             ),
             ("held_bytes", "The size of the messages held.", all.bytes),
             (
+                "refusing_sends",
+                "1 while sends are refused because the journal is short of room.",
+                all.refusing_sends.is_some().into(),
+            ),
+            (
                 "start_time_seconds",
                 "When the broker started.",
                 all.started_at.0.unsigned_abs() / 1000,

@@ -31,7 +31,7 @@ use crate::broker::Broker;
 use crate::broker::admin::{Attempt, answer_to};
 use crate::config::{Config, Limits};
 use crate::journal::sqlite::SqliteSnapshot;
-use crate::journal::{self, Snapshot};
+use crate::journal::{self, Snapshot, Stalls};
 use crate::server::engine::Handle;
 use error::ApiError;
 
@@ -105,9 +105,13 @@ pub fn router(engine: Handle, config: &Config) -> Router {
         .routes(routes!(messages::publish_batch))
         .routes(routes!(scheduled::cancel_named));
     let (router, description) = OpenApiRouter::with_openapi(Description::openapi())
-        .routes(routes!(health::check))
         .merge(for_admins)
         .merge(for_senders)
+        .route_layer(middleware::from_fn_with_state(
+            engine.stalls.clone(),
+            unless_stalled,
+        ))
+        .routes(routes!(health::check))
         .split_for_parts();
     router
         .route("/api/openapi.json", get(async || Json(description)))
@@ -134,6 +138,18 @@ pub fn router(engine: Handle, config: &Config) -> Router {
             jobs: jobs::Jobs::default(),
             probe: health::Probe::default(),
         }))
+}
+
+async fn unless_stalled(
+    State(stalls): State<Stalls>,
+    request: Request,
+    next: Next,
+) -> Result<Response, ApiError> {
+    tokio::select! {
+        biased;
+        cause = stalls.long() => Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, cause)),
+        response = next.run(request) => Ok(response),
+    }
 }
 
 async fn require_admin(

@@ -236,6 +236,7 @@ impl Broker {
         if let Some(duplicate) = self.find_original(arrival)? {
             return Ok(duplicate);
         }
+        self.claim_room(self.room_for(arrival))?;
         let address = self.directory.get(arrival.address).ok_or_else(gone)?;
         let shortage = self.directory.shortage(arrival.address, 1);
         let line = address.blocked.back().filter(|_| new_on.is_some());

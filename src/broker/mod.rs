@@ -19,6 +19,7 @@ mod receivers;
 mod recovery;
 mod reload;
 mod rights;
+mod room;
 mod routing;
 mod schedule;
 mod senders;
@@ -42,7 +43,7 @@ pub use time::{Deadline, Now};
 pub use turn::Turn;
 
 use crate::config::Config;
-use crate::journal::{AddressId, Deferring, Journal, Result};
+use crate::journal::{AddressId, Deferring, Journal, Result, Shortage};
 use api::{Command, ConnectionId, Outcome, Output, TransactionId};
 use context::{Context, answer_to};
 use outbox::LinkKey;
@@ -66,6 +67,8 @@ pub struct Broker {
     merging: Option<AddressId>,
     /// What this turn has added to schedules, as a budget counts it.
     newly_scheduled: usize,
+    /// Why the journal had no room, when it was last asked.
+    shortage: Option<Shortage>,
     controls: admin::Controls,
     /// Where each connection comes from.
     peers: FxHashMap<ConnectionId, SocketAddr>,
@@ -105,6 +108,7 @@ impl Broker {
             blocked_ids: BTreeMap::new(),
             merging: None,
             newly_scheduled: 0,
+            shortage: None,
         };
         broker.recover(recovered)?;
         broker.declare()?;

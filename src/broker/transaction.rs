@@ -247,6 +247,7 @@ impl Broker {
             if self.find_original(arrival)?.is_some() {
                 continue;
             }
+            self.claim_room(self.room_for(arrival))?;
             let (request, now) = (&arrival.request, self.cx.now.wall);
             let address = still_there(&mut self.directory, arrival.address)?;
             let growth = growth.entry(arrival.address).or_default();

@@ -5,7 +5,7 @@ use super::context::Budget;
 use super::outbox::{Mail, Mark};
 use super::receivers::position_lost;
 use super::time::{Deadline, Now, earliest};
-use crate::journal::{AddressId, Journal, Result};
+use crate::journal::{AddressId, Journal, Result, Severity};
 use crate::message::Record;
 use crate::threshold::Threshold;
 
@@ -33,7 +33,15 @@ pub struct Turn {
 impl Broker {
     pub fn begin_turn(&mut self, now: Now) -> Result<()> {
         self.cx.now = now;
+        self.check_room()?;
         let due: Vec<_> = self.directory.timers.due(now).collect();
+        if self.is_short_of_room(Severity::Exhausted) {
+            // Firing copies, so it waits for consumers to make room.
+            for id in due {
+                self.directory.touch(id);
+            }
+            return Ok(());
+        }
         due.iter()
             .try_for_each(|&id| self.fire(id, FIRING.share(due.len())))
     }
@@ -59,7 +67,7 @@ impl Broker {
             mark,
             must_sync,
             mail: self.cx.outbox.take(),
-            next,
+            next: self.deadline_with_room(next),
         })
     }
 
@@ -113,6 +121,9 @@ impl Broker {
 
     /// The address whose schedule is to be merged next.
     fn needs_merging(&self) -> Option<AddressId> {
+        if self.is_short_of_room(Severity::Scarce) {
+            return None;
+        }
         let (weight, heaviest) = self.directory.unmerged();
         self.merging
             .or(heaviest.filter(|_| weight > MAX_UNMERGED.get()))

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use bytesize::{MIB, PIB};
 use config::{Environment, File, FileFormat, Map, Source};
 
 use super::entries::Entries;
@@ -101,6 +102,9 @@ impl Config {
         let written = table.take("path", value::path_from(folder))?;
         let default = folder.join(&self.journal.path);
         self.journal.path = flag.or(written).unwrap_or(default);
+        self.journal.min_free = table.take("min_free", value::size(MIB..=PIB))?;
+        let longest_wal = value::size(MIB..=PIB);
+        table.set("max_wal_size", &mut self.journal.max_wal_size, longest_wal)?;
         table.finish()
     }
 

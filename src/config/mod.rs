@@ -59,6 +59,10 @@ pub struct Config {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Journal {
     pub path: PathBuf,
+    /// Sends are refused with less room than this. `None` lets the size of the disk decide.
+    pub min_free: Option<u64>,
+    /// Sends are refused while a reader keeps the WAL longer than this.
+    pub max_wal_size: u64,
 }
 
 impl Default for Config {
@@ -72,6 +76,8 @@ impl Default for Config {
             users: BTreeMap::new(),
             journal: Journal {
                 path: "data/journal.db".into(),
+                min_free: None,
+                max_wal_size: 4 << 30,
             },
             limits: Limits::default(),
             queues: Entries::default(),

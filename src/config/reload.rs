@@ -18,7 +18,12 @@ impl Config {
             ),
             keep("http.listen", &mut http.listen, &running.http.listen),
             keep("http.tls", &mut http.tls, &running.http.tls),
-            keep("journal.path", &mut self.journal, &running.journal),
+            keep(
+                "journal.path",
+                &mut self.journal.path,
+                &running.journal.path,
+            ),
+            keep("[journal]", &mut self.journal, &running.journal),
             keep("[limits]", &mut self.limits, &running.limits),
         ];
         // The file may have no users because it names loopback, while the open port is not that.

@@ -10,6 +10,8 @@ use crate::message::{Message, Record};
 pub struct Block {
     records: Vec<Record>,
     data: Bytes,
+    /// The entries and seals of a damaged block, which its records cannot give again.
+    pub(super) as_read: Option<Box<(String, Vec<u8>)>>,
 }
 
 impl Block {
@@ -33,7 +35,7 @@ impl Block {
             *message = Message::from_stored(stored, message.description_len());
         }
         records.shrink_to_fit();
-        Self { records, data }
+        Self::from_parts(records, data)
     }
 
     pub fn records(&self) -> &[Record] {
@@ -51,7 +53,11 @@ impl Block {
 
     /// The messages of `records` must lie in `data`.
     pub(super) fn from_parts(records: Vec<Record>, data: Bytes) -> Self {
-        Self { records, data }
+        Self {
+            records,
+            data,
+            as_read: None,
+        }
     }
 
     /// Names a message for an operator, by its id unless that is lost.

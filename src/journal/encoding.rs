@@ -167,6 +167,9 @@ fn sound_entries(seals: &[Seal], text: &[u8]) -> Vec<Option<Entry>> {
 impl Block {
     /// The entries and the seals that are stored beside its data.
     pub(super) fn encode(&self) -> serde_json::Result<(String, Vec<u8>)> {
+        if let Some(as_read) = &self.as_read {
+            return Ok((**as_read).clone());
+        }
         let count = self.records().len();
         let mut text = Vec::with_capacity(count * 80);
         let mut seals = Vec::with_capacity(count * Seal::BYTES);
@@ -206,9 +209,9 @@ impl Block {
     }
 
     /// A message that is not what was written keeps its slot, as a record that is `damaged`.
-    pub(super) fn decode(seals: &[u8], entries: &[u8], data: &[u8]) -> Self {
-        let (seals, data) = (Seal::read_all(seals), Bytes::copy_from_slice(data));
-        let entries = sound_entries(&seals, entries);
+    pub(super) fn decode(sealing: &[u8], text: &[u8], data: &[u8]) -> Self {
+        let (seals, data) = (Seal::read_all(sealing), Bytes::copy_from_slice(data));
+        let entries = sound_entries(&seals, text);
         // A lost entry borrows a neighbour's times, which keeps the block in order.
         let times = |entry: &Entry| (entry.5, entry.6);
         let mut nearest = entries.iter().flatten().next().map_or((0, None), times);
@@ -224,7 +227,12 @@ impl Block {
             nearest = times(&entry);
             entry.into_record(&data, seal)
         });
-        Self::from_parts(records.collect(), data)
+        let mut block = Self::from_parts(records.collect(), data);
+        if block.records().iter().any(|record| record.damaged) {
+            let text = String::from_utf8_lossy(text).into_owned();
+            block.as_read = Some(Box::new((text, sealing.into())));
+        }
+        block
     }
 }
 
@@ -264,6 +272,9 @@ mod tests {
                     assert!(read.damaged || read == written, "part {part}, bit {bit}");
                     assert_eq!(read.message.size(), written.message.size());
                 }
+                let (entries, seals) = read.encode().unwrap();
+                let again = Block::decode(&seals, entries.as_bytes(), read.data());
+                assert_eq!(again.records(), read.records());
                 let outline = Block::outline(&parts[0], &parts[1]);
                 assert!(outline.is_sorted_by_key(|(due, _)| due));
             }

@@ -6,6 +6,7 @@ mod deferred;
 mod encoding;
 mod rows;
 pub mod sqlite;
+mod stall;
 
 use std::path::PathBuf;
 
@@ -13,6 +14,7 @@ pub use admin::*;
 pub use block::Block;
 pub use deferred::{Deferring, apply_redo};
 pub use rows::*;
+pub use stall::Stalls;
 
 use crate::message::Millis;
 
@@ -33,6 +35,10 @@ pub enum JournalError {
     Damaged(String),
     #[error("the journal could not be synced: {0}")]
     Sync(std::io::Error),
+    #[error("cannot set room aside for the journal: {0}")]
+    Space(std::io::Error),
+    #[error("gave up waiting: {0}")]
+    Interrupted(&'static str),
     #[error("cannot start the journal's threads: {0}")]
     Start(std::io::Error),
     #[error("the journal failed: {0}")]
@@ -64,7 +70,7 @@ pub trait Journal: Send {
     /// Does a slice of housekeeping, and says by when it wants to be called again.
     fn tidy(&mut self, now: Millis) -> Result<Option<Millis>>;
     /// Asks for room to write about `bytes` more in this commit, and says why there is none.
-    /// Deleting has room set aside, and need not ask.
+    /// Deleting has room set aside, and need not ask. Each turn begins by asking for 0.
     fn claim_room(&mut self, _bytes: u64) -> Result<Option<Shortage>> {
         Ok(None)
     }

@@ -4,6 +4,7 @@ mod admittance;
 pub mod engine;
 mod http;
 mod listener;
+mod patience;
 mod peer;
 mod routes;
 mod settings;
@@ -192,6 +193,7 @@ impl Server {
         }
         drop((self.amqp, self.amqps, self.http, upgraded));
         settings.send_modify(|settings| settings.is_stopping = true);
+        self.engine.handle().stalls.interrupt();
         while tasks.join_next().await.is_some() {}
         Ok(spawn_blocking(|| self.engine.stop()).await??)
     }

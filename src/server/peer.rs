@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::admittance::Admittance;
 use super::engine::Handle;
+use super::patience::Patience;
 use super::settings::Current;
 use crate::access::Caller;
 use crate::amqp::{Connection, Fault, Now};
@@ -32,6 +33,7 @@ type Admission = Pin<Box<dyn Future<Output = Result<OwnedSemaphorePermit, Acquir
 pub struct Peer {
     connection: Connection,
     admittance: Admittance,
+    patience: Patience,
     id: ConnectionId,
     broker: Handle,
     outputs: UnboundedReceiver<Vec<Output>>,
@@ -56,12 +58,14 @@ impl Peer {
         let limits = settings.borrow().config.limits;
         let admittance = Admittance::new(caller, settings);
         let mut connection = Connection::new(limits, admittance.mechanisms(), now(started));
-        if let Some(fault) = refusal {
+        let patience = Patience::new(broker.stalls.clone());
+        if let Some(fault) = refusal.or_else(|| patience.refusal()) {
             connection.refuse(fault);
         }
         Self {
             connection,
             admittance,
+            patience,
             id,
             broker,
             outputs,
@@ -127,6 +131,7 @@ impl Peer {
                 batch = self.outputs.recv() => self.on_outputs(batch),
                 permit = admitted(&mut self.admission) => self.permit = permit,
                 () = &mut timer, if armed.is_some() => armed = None,
+                fault = self.patience.runs_out() => self.connection.abort(fault),
                 news = self.admittance.news() => self.admittance.apply(news, &mut self.connection),
             }
         }
@@ -153,6 +158,7 @@ impl Peer {
         };
         let weight = weight.min(BACKLOG_BYTES) as u32;
         if weight > 0 && self.permit.is_none() {
+            self.patience.note_request();
             self.permit = self.backlog.clone().try_acquire_many_owned(weight).ok();
             if self.permit.is_none() {
                 self.admission = Some(Box::pin(self.backlog.clone().acquire_many_owned(weight)));

@@ -58,6 +58,7 @@ impl Broker {
                 damaged: self.cx.store.damage.found,
                 ..self.cx.meters.counters
             },
+            refusing_sends: self.shortage().map(|it| it.cause.to_string()),
             ..Overview::default()
         };
         let mut next_due = None;

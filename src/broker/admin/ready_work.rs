@@ -11,6 +11,7 @@ use crate::broker::context::{Budget, refuse};
 use crate::broker::directory::Directory;
 use crate::broker::intake::{full, still_there};
 use crate::broker::naming::{Name, checked};
+use crate::broker::room::footprint;
 use crate::message::{Condition, Kind, Record};
 
 const SLICE: Budget = Budget(1024);
@@ -140,6 +141,7 @@ impl ReadyWork {
         if let Some(limited) = reach(&broker.directory, broker.found(to)?).find(is_full) {
             return full(limited);
         }
+        broker.claim_room(footprint(&record.message))?;
         let address = still_there(&mut broker.directory, to.address)?;
         match to.subscription {
             Some(only) => Ok(address.append_for(&mut broker.cx.store, only, record)?),

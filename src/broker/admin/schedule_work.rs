@@ -11,6 +11,7 @@ use crate::broker::Broker;
 use crate::broker::context::{Budget, refuse};
 use crate::broker::intake::still_there;
 use crate::broker::place_set::{PlaceSet, places_in};
+use crate::broker::room::footprint;
 use crate::broker::routing::with_expiry_moved;
 use crate::broker::schedule::{order, slot_of};
 use crate::broker::store::missing;
@@ -215,6 +216,7 @@ impl ScheduleWork {
                 return Ok(());
             }
         };
+        broker.claim_room(moved.as_ref().map_or(0, |moved| footprint(&moved.message)))?;
         let schedule = &mut still_there(&mut broker.directory, address)?.schedule;
         let (_, name) = schedule.take(&mut broker.cx.store, slot, record)?;
         tally.job.affected += 1;

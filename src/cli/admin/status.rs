@@ -29,6 +29,7 @@ impl Action for Status {
             ("Scheduled", count(all.scheduled)),
             ("Next due", all.next_due_at.map(with_distance)),
             ("Size", Some(ByteSize(all.bytes).to_string())),
+            ("Refusing sends", all.refusing_sends.clone()),
         ]);
         let counters = all.counters;
         let since = fields([
@@ -40,6 +41,10 @@ impl Action for Status {
             ("Dead-lettered", count(counters.dead_lettered)),
             ("Expired", count(counters.expired)),
             ("Cancelled", count(counters.cancelled)),
+            (
+                "Damaged",
+                count(counters.damaged).filter(|_| counters.damaged > 0),
+            ),
         ]);
         let text = format!("{now}\n\nMessages since the start:\n{since}");
         session.format.print(&all, text)

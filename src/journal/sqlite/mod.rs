@@ -3,17 +3,19 @@
 pub mod backup;
 pub mod check;
 mod open;
+mod reserve;
 mod schedule_ids;
 mod search;
+mod space;
 mod tidy;
 mod wal;
 mod write;
 
 use std::fs::File;
 
-use rusqlite::{Connection, OptionalExtension, Params, Row};
+use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row};
 
-pub use open::open;
+pub use open::{open, open_with};
 pub use search::SqliteSnapshot;
 pub use wal::WalFlusher;
 
@@ -26,6 +28,8 @@ pub struct SqliteJournal {
     // Fields are dropped in this order, and the lock must be the last to go.
     db: Connection,
     checkpointer: wal::Checkpointer,
+    space: Option<space::Space>,
+    stalls: Stalls,
     tidying: tidy::Tidying,
     ids: schedule_ids::IdBuffer,
     _lock: File,
@@ -155,10 +159,16 @@ fn read_block(db: &Connection, id: u64) -> rusqlite::Result<Block> {
 
 impl SqliteJournal {
     fn begin(&self) -> Result<()> {
-        if self.db.is_autocommit() {
-            self.db.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
+        if !self.db.is_autocommit() {
+            return Ok(());
         }
-        Ok(())
+        let mut begin = self.db.prepare_cached("BEGIN IMMEDIATE")?;
+        self.stalls.wait_out(|| match begin.execute([]) {
+            Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => Ok(Some(
+                "another program, such as sqlite3, holds the journal's write lock",
+            )),
+            begun => Ok(begun.map(|_| None)?),
+        })
     }
 
     fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
@@ -189,14 +199,24 @@ impl SqliteJournal {
     }
 }
 
+impl Drop for SqliteJournal {
+    fn drop(&mut self) {
+        self.checkpointer.finish(&self.db);
+    }
+}
+
 impl Journal for SqliteJournal {
     fn write(&mut self, change: Change<'_>) -> Result<()> {
         self.tidying.written = true;
+        if let Change::AddBlock(_, block) = change {
+            self.before_block(block.data().len())?;
+        }
         self.apply(change).map(drop)
     }
 
     fn commit(&mut self) -> Result<()> {
         self.save_ids()?;
+        self.space.iter_mut().for_each(space::Space::committed);
         if self.db.is_autocommit() {
             return Ok(());
         }
@@ -210,6 +230,10 @@ impl Journal for SqliteJournal {
 
     fn redo(&mut self) -> Result<Vec<Vec<u8>>> {
         self.rows("SELECT edits FROM redo ORDER BY id", [], |row| row.get(0))
+    }
+
+    fn claim_room(&mut self, bytes: u64) -> Result<Option<Shortage>> {
+        self.claim(bytes)
     }
 
     fn recover(&mut self) -> Result<Recovered> {

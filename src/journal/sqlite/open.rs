@@ -3,25 +3,45 @@
 use std::error::Error;
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
+use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use rusqlite_migration::{M, Migrations};
 
+use super::reserve::{Reserve, make_room_to_open};
 use super::schedule_ids::IdBuffer;
+use super::space::Space;
 use super::wal::{Checkpointer, WalFlusher};
 use super::{PAGE_SIZE, SqliteJournal, tidy::Tidying};
-use crate::journal::{JournalError, Result};
+use crate::config;
+use crate::journal::{JournalError, Result, Stalls};
 
 /// "DuMQ", in the file's header.
 const APPLICATION_ID: i32 = 0x4475_4d51;
 const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("../../../migrations/0001_journal.sql"))];
-/// How long a commit waits for a write lock that another program holds.
-pub(super) const LOCK_PATIENCE: Duration = Duration::from_secs(600);
+/// How long a start waits for a program that is closing or recovering the journal.
+const OPENING_PATIENCE: Duration = Duration::from_secs(30);
+/// How long SQLite waits for a lock. A commit then says so, and asks again.
+pub(super) const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
-/// Opens the journal at `path`, creating it and its folder if need be.
+/// Opens the journal at `path`, creating it and its folder if need be. It sets no room aside.
 pub fn open(path: &Path) -> Result<(SqliteJournal, WalFlusher)> {
-    try_open(path).map_err(|error| match error.downcast::<JournalError>() {
+    explained(path, try_open(path, None, Stalls::default()))
+}
+
+/// Opens a broker's journal, which keeps watch over its disk and reports to `stalls`.
+pub fn open_with(
+    settings: &config::Journal,
+    stalls: Stalls,
+) -> Result<(SqliteJournal, WalFlusher)> {
+    let path = &settings.path;
+    explained(path, try_open(path, Some(settings), stalls))
+}
+
+fn explained<T>(path: &Path, opened: std::result::Result<T, Box<dyn Error>>) -> Result<T> {
+    opened.map_err(|error| match error.downcast::<JournalError>() {
         Ok(error) => *error,
         Err(cause) => cannot_open(path, cause),
     })
@@ -58,7 +78,11 @@ fn cannot_open(path: &Path, cause: impl ToString) -> JournalError {
     }
 }
 
-fn try_open(given: &Path) -> std::result::Result<(SqliteJournal, WalFlusher), Box<dyn Error>> {
+fn try_open(
+    given: &Path,
+    settings: Option<&config::Journal>,
+    stalls: Stalls,
+) -> std::result::Result<(SqliteJournal, WalFlusher), Box<dyn Error>> {
     let absolute = std::path::absolute(given)?;
     let new_folders = absolute
         .ancestors()
@@ -75,7 +99,9 @@ fn try_open(given: &Path) -> std::result::Result<(SqliteJournal, WalFlusher), Bo
     }
     let path = fs::canonicalize(absolute)?;
     let lock = lock(&path, given)?;
-    let file = private_file(&path)?;
+    let file = Arc::new(private_file(&path)?);
+    make_room_to_open(&path)?;
+    let was_killed = has_wal(&path);
 
     let mut db = connect(&path, given)?;
     Migrations::from_slice(MIGRATIONS).to_latest(&mut db)?;
@@ -89,20 +115,35 @@ fn try_open(given: &Path) -> std::result::Result<(SqliteJournal, WalFlusher), Bo
         File::open(folder)?.sync_all()?;
     }
 
-    let checkpointer = Checkpointer::start(&mut db, connect(&path, given)?, file)?;
+    let mut checkpointer = Checkpointer::start(&mut db, connect(&path, given)?, file.clone())?;
+    if was_killed {
+        // After a failed sync the disk may lack what can still be read, so that is written anew.
+        checkpointer.rewind(&db, false)?;
+    }
+    db.busy_timeout(LOCK_PATIENCE)?;
+    let space = settings.map(|settings| Space::new(Reserve::open(&path, file)?, settings));
+    let flusher = WalFlusher(wal, checkpointer.distrust.clone());
     let journal = SqliteJournal {
         db,
         checkpointer,
+        space: space.transpose()?,
+        stalls,
         tidying: Tidying::default(),
         ids: IdBuffer::default(),
         _lock: lock,
     };
-    Ok((journal, WalFlusher(wal)))
+    Ok((journal, flusher))
+}
+
+fn has_wal(path: &Path) -> bool {
+    fs::metadata(with_suffix(path, "-wal")).is_ok_and(|wal| wal.len() > 0)
 }
 
 fn connect(path: &Path, given: &Path) -> Result<Connection> {
     let db = Connection::open(path)?;
-    db.busy_timeout(LOCK_PATIENCE)?;
+    // Closing a file that is refused must not fold its WAL into it.
+    db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_wal(path))?;
+    db.busy_timeout(OPENING_PATIENCE)?;
     db.set_prepared_statement_cache_capacity(64);
     if is_blank(&db, given)? {
         // The first two cannot be set once the file has a page.
@@ -154,7 +195,7 @@ pub(super) fn private_folder(path: &Path) -> std::io::Result<()> {
 }
 
 /// SQLite gives the WAL the database's permissions.
-fn private_file(path: &Path) -> std::io::Result<File> {
+pub(super) fn private_file(path: &Path) -> std::io::Result<File> {
     let mut options = OpenOptions::new();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);

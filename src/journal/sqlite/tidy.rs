@@ -85,7 +85,7 @@ impl SqliteJournal {
         } else if !quiet || !self.db.is_autocommit() {
             Some(now + INTERVAL)
         } else if self.tidying.needs_checkpoint || self.checkpointer.is_long() {
-            self.tidying.needs_checkpoint = !self.checkpointer.truncate(&self.db)?;
+            self.tidying.needs_checkpoint = !self.empty_wal()?;
             self.tidying
                 .needs_checkpoint
                 .then_some(now + READER_INTERVAL)
@@ -151,7 +151,8 @@ impl SqliteJournal {
         // Under traffic, free pages are soon used again, and moving them would only compete.
         let worth_starting =
             free > SPARE_PAGES && free > if quiet { all / 4 } else { all - all / 16 };
-        self.tidying.shrinking = free > 0 && (self.tidying.shrinking || worth_starting);
+        self.tidying.shrinking =
+            free > 0 && self.may_give_back() && (self.tidying.shrinking || worth_starting);
         if self.tidying.shrinking {
             self.begin()?;
             self.rows(

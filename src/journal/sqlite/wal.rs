@@ -1,11 +1,12 @@
 //! Syncs and checkpoints the write-ahead log without holding up the writer.
 
 use std::fs::File;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
-use rusqlite::Connection;
+use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
+use rusqlite::{Connection, ErrorCode};
 
 use super::PAGE_SIZE;
 use crate::journal::{Flusher, JournalError, Result};
@@ -18,11 +19,33 @@ const MAX_LEAD_PAGES: u64 = (192 << 20) / PAGE_SIZE;
 const SMALL_REMAINDER_PAGES: u64 = (512 << 10) / PAGE_SIZE;
 const MAX_PASSES: usize = 6;
 
-pub struct WalFlusher(pub(super) File);
+/// What the WAL adds to each page.
+const FRAME_HEADER: u64 = 24;
+
+/// Set once a sync or a checkpoint has failed. The system may then have dropped what it could
+/// not write, and report later syncs as good, so the WAL must be left for the next start.
+#[derive(Clone, Default)]
+pub(super) struct Distrust(Arc<AtomicBool>);
+
+impl Distrust {
+    fn watch<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if self.0.load(Relaxed) {
+            let cause = std::io::Error::other("an earlier sync or checkpoint failed");
+            return Err(JournalError::Sync(cause));
+        }
+        work().inspect_err(|error| {
+            tracing::error!("{error}");
+            self.0.store(true, Relaxed);
+        })
+    }
+}
+
+pub struct WalFlusher(pub(super) File, pub(super) Distrust);
 
 impl Flusher for WalFlusher {
     fn sync(&mut self) -> Result<()> {
-        self.0.sync_data().map_err(JournalError::Sync)
+        self.1
+            .watch(|| self.0.sync_data().map_err(JournalError::Sync))
     }
 }
 
@@ -33,7 +56,10 @@ pub(super) struct Checkpointer {
     wal_pages: Arc<AtomicU64>,
     /// The WAL's length at the last checkpoint, if an outside reader kept it from restarting.
     baseline: u64,
+    /// The most pages that the WAL's file has held since it was emptied.
+    longest: u64,
     running: bool,
+    pub distrust: Distrust,
     requests: Option<mpsc::Sender<()>>,
     results: mpsc::Receiver<Result<()>>,
     thread: Option<JoinHandle<()>>,
@@ -42,7 +68,8 @@ pub(super) struct Checkpointer {
 }
 
 impl Checkpointer {
-    pub fn start(writer: &mut Connection, own: Connection, file: File) -> Result<Self> {
+    pub fn start(writer: &mut Connection, own: Connection, file: Arc<File>) -> Result<Self> {
+        own.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         let wal_pages = Arc::new(AtomicU64::new(0));
         let pages = wal_pages.clone();
         // This also turns off SQLite's own checkpoints.
@@ -52,20 +79,25 @@ impl Checkpointer {
         }))?;
         let (requests, requested) = mpsc::channel();
         let (report, results) = mpsc::channel();
-        let (file, pages) = (Arc::new(file), wal_pages.clone());
+        let distrust = Distrust::default();
+        let (pages, watcher) = (wal_pages.clone(), distrust.clone());
         let shared_file = file.clone();
         let thread = thread::Builder::new()
             .name("checkpoint".into())
             .spawn(move || {
                 while requested.recv().is_ok()
-                    && report.send(catch_up(&own, &shared_file, &pages)).is_ok()
+                    && report
+                        .send(watcher.watch(|| catch_up(&own, &shared_file, &pages)))
+                        .is_ok()
                 {}
             })
             .map_err(JournalError::Start)?;
         Ok(Self {
             wal_pages,
             baseline: 0,
+            longest: 0,
             running: false,
+            distrust,
             requests: Some(requests),
             results,
             thread: Some(thread),
@@ -75,6 +107,7 @@ impl Checkpointer {
 
     pub fn after_commit(&mut self, writer: &Connection) -> Result<()> {
         let pages = self.wal_pages.load(Relaxed);
+        self.longest = self.longest.max(pages);
         if pages < self.baseline {
             self.baseline = 0;
         }
@@ -91,7 +124,7 @@ impl Checkpointer {
         };
         if let Some(result) = finished {
             result?;
-            checkpoint(writer, "PASSIVE")?;
+            self.distrust.watch(|| checkpoint(writer, "PASSIVE"))?;
             (self.running, self.baseline) = (false, pages);
         }
         Ok(())
@@ -99,30 +132,50 @@ impl Checkpointer {
 
     /// Whether the WAL's file has grown enough to be worth emptying when all is quiet.
     pub fn is_long(&self) -> bool {
-        self.wal_pages.load(Relaxed) >= CHECKPOINT_PAGES / 4
+        self.longest >= CHECKPOINT_PAGES / 4
     }
 
-    /// Empties the WAL's file, unless an outside reader is using it. Says whether it did.
-    pub fn truncate(&mut self, writer: &Connection) -> Result<bool> {
+    /// How much of the WAL's file is in use.
+    pub fn bytes(&self) -> u64 {
+        self.wal_pages.load(Relaxed) * (PAGE_SIZE + FRAME_HEADER)
+    }
+
+    /// Has the WAL start afresh, unless a reader is using it or the database has no room for
+    /// it. Says whether it did.
+    pub fn rewind(&mut self, writer: &Connection, truncate: bool) -> Result<bool> {
         if std::mem::take(&mut self.running) {
             self.results.recv().unwrap_or(Ok(()))?;
         }
+        let mode = if truncate { "TRUNCATE" } else { "RESTART" };
         writer.busy_timeout(std::time::Duration::ZERO)?;
-        let done = checkpoint(writer, "TRUNCATE")?;
+        let done = self.distrust.watch(|| checkpoint(writer, mode))?;
         writer.busy_timeout(super::open::LOCK_PATIENCE)?;
         if done {
             self.wal_pages.store(0, Relaxed);
+            self.longest *= u64::from(!truncate);
         }
         Ok(done)
+    }
+
+    /// Ends the thread, and decides whether closing `writer` may fold the WAL into the database.
+    pub fn finish(&mut self, writer: &Connection) {
+        self.stop_thread();
+        let is_distrusted = self.distrust.0.load(Relaxed);
+        // SQLite only refuses an option that it does not know.
+        let _ = writer.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, is_distrusted);
+    }
+
+    fn stop_thread(&mut self) {
+        self.requests = None;
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
     }
 }
 
 impl Drop for Checkpointer {
     fn drop(&mut self) {
-        self.requests = None;
-        if let Some(thread) = self.thread.take() {
-            let _ = thread.join();
-        }
+        self.stop_thread();
     }
 }
 
@@ -139,10 +192,14 @@ fn catch_up(db: &Connection, file: &File, wal_pages: &AtomicU64) -> Result<()> {
     Ok(())
 }
 
-/// Says whether it got the locks that its mode needs.
+/// Says whether it got the locks that its mode needs, and the room. Without, the WAL stays whole.
 fn checkpoint(db: &Connection, mode: &str) -> Result<bool> {
-    let busy: bool = db.query_row(&format!("PRAGMA wal_checkpoint({mode})"), [], |row| {
-        row.get(0)
-    })?;
-    Ok(!busy)
+    let sql = format!("PRAGMA wal_checkpoint({mode})");
+    match db.query_row(&sql, [], |row| row.get::<_, bool>(0)) {
+        Ok(is_busy) => Ok(!is_busy),
+        Err(error) if error.sqlite_error_code() == Some(ErrorCode::DiskFull) => Ok(false),
+        Err(error) => Err(JournalError::Sync(std::io::Error::other(format!(
+            "in a checkpoint: {error}"
+        )))),
+    }
 }

@@ -18,7 +18,7 @@ use tokio::sync::{OwnedSemaphorePermit, watch};
 use crate::broker::api::{Command, ConnectionId, Output};
 use crate::broker::{Broker, Deadline, Mail, Mark};
 use crate::config::Config;
-use crate::journal::{JournalError, Result, sqlite};
+use crate::journal::{JournalError, Result, Stalls, sqlite};
 pub use call::Stopped;
 use clock::Clock;
 use syncer::{Release, Syncer};
@@ -44,6 +44,7 @@ pub struct Handle {
     connections: Arc<AtomicU64>,
     /// Seconds from the start of each turn that needs a sync to the end of that sync.
     pub commit_latency: Histogram,
+    pub stalls: Stalls,
 }
 
 impl Handle {
@@ -83,12 +84,13 @@ impl Engine {
             events,
             connections: Arc::default(),
             commit_latency: Histogram::new(exponential_buckets(0.000_125, 2.0, 16)),
+            stalls: Stalls::default(),
         };
         let wake = {
             let handle = handle.clone();
             move || handle.send(Event::Wake)
         };
-        let (journal, flusher) = sqlite::open(&config.journal.path)?;
+        let (journal, flusher) = sqlite::open_with(&config.journal, handle.stalls.clone())?;
         let clock = Clock::start(wake.clone()).map_err(JournalError::Start)?;
         let driver = Driver {
             broker: Broker::open(config, Box::new(journal), clock.now(), fastrand::u64(..))?,
@@ -126,6 +128,7 @@ impl Engine {
     }
 
     fn join(&mut self) -> thread::Result<Result<()>> {
+        self.handle.stalls.interrupt();
         self.handle.send(Event::Stop);
         self.thread.take().map_or(Ok(Ok(())), JoinHandle::join)
     }
@@ -149,13 +152,21 @@ struct Driver {
 
 impl Driver {
     fn run(mut self) -> Result<()> {
+        match self.take_turns() {
+            // Nobody has been told of the turn that is given up.
+            Err(error @ JournalError::Interrupted(_)) => tracing::warn!("{error}"),
+            ended => ended?,
+        }
+        self.syncer.finish()
+    }
+
+    fn take_turns(&mut self) -> Result<()> {
         let mut next = Some(Event::Wake);
         let mut deadline = Deadline::default();
         loop {
             let first = next.take().or_else(|| self.wait(deadline));
             if matches!(first, Some(Event::Stop)) {
-                self.broker.catch_up()?;
-                return self.syncer.finish();
+                return self.broker.catch_up();
             }
             let mut events = Vec::from_iter(first);
             let mut commands = 0;

@@ -1,0 +1,159 @@
+//! Takes disk space before SQLite needs it, so that no other program can fill it.
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use rustix::io::Errno;
+
+use super::open::{private_file, with_suffix};
+
+const BALLAST_SUFFIX: &str = "-reserve";
+/// The WAL's index has 8 bytes for each page, and grows by 32 KiB.
+const WAL_BYTES_PER_INDEX_BYTE: u64 = super::PAGE_SIZE / 8;
+const INDEX_MARGIN: u64 = 64 << 10;
+
+pub(super) struct Disk {
+    pub size: u64,
+    pub free: u64,
+}
+
+impl Disk {
+    pub fn of(file: &File) -> io::Result<Self> {
+        let status = rustix::fs::fstatvfs(file)?;
+        let bytes = |blocks: u64| match status.f_blocks {
+            // Some file systems report no size at all.
+            0 => u64::MAX / 4,
+            _ => blocks.saturating_mul(status.f_frsize).min(u64::MAX / 4),
+        };
+        Ok(Self {
+            size: bytes(status.f_blocks),
+            free: bytes(status.f_bavail),
+        })
+    }
+
+    /// The measure of what is set aside: one for the WAL, and two in the ballast.
+    pub fn unit(&self) -> u64 {
+        (self.size / 32).min(16 << 20)
+    }
+}
+
+/// A clean stop deletes the WAL, so on a full disk a start needs some of the ballast.
+pub(super) fn make_room_to_open(journal: &Path) -> io::Result<()> {
+    let path = with_suffix(journal, BALLAST_SUFFIX);
+    if path.exists() {
+        let ballast = private_file(&path)?;
+        let disk = Disk::of(&ballast)?;
+        release(&ballast, disk.unit().saturating_sub(disk.free))?;
+    }
+    Ok(())
+}
+
+/// Says whether there was any to release.
+fn release(ballast: &File, bytes: u64) -> io::Result<bool> {
+    let length = ballast.metadata()?.len();
+    if length.min(bytes) > 0 {
+        ballast.set_len(length.saturating_sub(bytes))?;
+    }
+    Ok(length > 0)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Part {
+    Database,
+    Wal,
+    /// A file that holds nothing but space. The database cannot hold its own for long:
+    /// each checkpoint cuts it to size.
+    Ballast,
+}
+
+/// Closing the database or the index would drop SQLite's locks, so this outlives its connections.
+pub(super) struct Reserve {
+    database: Arc<File>,
+    wal: File,
+    index: File,
+    ballast: File,
+}
+
+impl Reserve {
+    pub fn open(journal: &Path, database: Arc<File>) -> io::Result<Self> {
+        let existing = |suffix| {
+            OpenOptions::new()
+                .write(true)
+                .open(with_suffix(journal, suffix))
+        };
+        Ok(Self {
+            database,
+            ballast: private_file(&with_suffix(journal, BALLAST_SUFFIX))?,
+            wal: existing("-wal")?,
+            index: existing("-shm")?,
+        })
+    }
+
+    pub fn disk(&self) -> io::Result<Disk> {
+        Disk::of(&self.database)
+    }
+
+    /// Has a file own `wanted` bytes, as far as the disk can give them and keep `leave` free.
+    /// Gives what it owns.
+    pub fn hold(&self, part: Part, wanted: u64, leave: u64) -> io::Result<u64> {
+        let file = match part {
+            Part::Database => &self.database,
+            Part::Wal => &self.wal,
+            Part::Ballast => &self.ballast,
+        };
+        let mut usable = u64::MAX;
+        if part == Part::Wal {
+            let index = wanted / WAL_BYTES_PER_INDEX_BYTE + INDEX_MARGIN;
+            let index = hold(&self.index, index, 0, true)?;
+            usable = (index - index % (INDEX_MARGIN / 2)) * WAL_BYTES_PER_INDEX_BYTE;
+        }
+        Ok(hold(file, wanted, leave, part != Part::Ballast)?.min(usable))
+    }
+
+    /// As [`Self::hold`], but takes from the ballast what the disk lacks.
+    pub fn insist(&self, part: Part, wanted: u64) -> io::Result<u64> {
+        loop {
+            let held = self.hold(part, wanted, 0)?;
+            // In small pieces, since another program may snatch what is released.
+            let piece = wanted.saturating_sub(held).clamp(INDEX_MARGIN, 1 << 20);
+            if held >= wanted || !release(&self.ballast, piece)? {
+                return Ok(held);
+            }
+        }
+    }
+}
+
+fn hold(file: &File, wanted: u64, leave: u64, keep_length: bool) -> io::Result<u64> {
+    let owned = || file.metadata().map(|it| it.len().max(it.blocks() * 512));
+    let held = owned()?;
+    if held >= wanted {
+        return Ok(held);
+    }
+    let reachable = wanted.min(held + Disk::of(file)?.free.saturating_sub(leave));
+    if reachable == held {
+        return Ok(held);
+    }
+    // The count of blocks includes the file system's own, so the range begins a little early.
+    let from = file.metadata()?.len().min(held);
+    match allocate(file, from, reachable - from, keep_length) {
+        // Where space cannot be taken in advance, what is free is the best guess.
+        Ok(()) | Err(Errno::OPNOTSUPP | Errno::NOSYS) => Ok(reachable),
+        Err(Errno::NOSPC | Errno::DQUOT | Errno::FBIG | Errno::INTR) => owned(),
+        Err(error) => Err(error.into()),
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn allocate(file: &File, from: u64, length: u64, keep_length: bool) -> Result<(), Errno> {
+    let mut flags = rustix::fs::FallocateFlags::empty();
+    flags.set(rustix::fs::FallocateFlags::KEEP_SIZE, keep_length);
+    rustix::fs::fallocate(file, flags, from, length)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn allocate(_: &File, _: u64, _: u64, _: bool) -> Result<(), Errno> {
+    Err(Errno::OPNOTSUPP)
+}
