@@ -14,6 +14,7 @@
  *   SHIM_TRACE=file       Changes and syncs are appended to it, each as a `struct record`.
  *   SHIM_KILL="n WT end"  The process gets SIGKILL just before its nth operation of those kinds on
  *                         a path with that ending.
+ *   SHIM_KILL_AFTER_REST=ms  The count starts with the first that follows so long a pause.
  */
 #define _GNU_SOURCE
 #include <dirent.h>
@@ -49,7 +50,7 @@ static const char *folder, *fail_sync, *fail_write, *fail_growth;
 static long sync_micros;
 static bool skip_sync, watch_changes;
 static int trace = -1;
-static atomic_long until_kill;
+static atomic_long until_kill, rest_millis, last_operation;
 static char kill_kinds[8], kill_ending[64];
 /* Makes a change and its record one step, so that a sync covers just what is recorded before it. */
 static pthread_mutex_t changing = PTHREAD_MUTEX_INITIALIZER;
@@ -73,6 +74,8 @@ __attribute__((constructor)) static void configure(void) {
         long count = 0;
         if (sscanf(kill_plan, "%ld %7s %63s", &count, kill_kinds, kill_ending) < 2) abort();
         until_kill = count;
+        const char *rest = getenv("SHIM_KILL_AFTER_REST");
+        rest_millis = rest ? strtol(rest, NULL, 10) : 0;
     }
 }
 
@@ -97,7 +100,17 @@ static int fail(int error) {
     return -1;
 }
 
+static bool has_rested(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    long now = time.tv_sec * 1000 + time.tv_nsec / 1000000;
+    long last = atomic_exchange(&last_operation, now);
+    if (last != 0 && now - last >= rest_millis) rest_millis = 0;
+    return rest_millis == 0;
+}
+
 static void die_if_due(enum kind kind, const char *path) {
+    if (!has_rested()) return;
     size_t length = strlen(path), ending = strlen(kill_ending);
     if (strchr(kill_kinds, (int)kind) && length >= ending &&
         strcmp(path + length - ending, kill_ending) == 0 && atomic_fetch_sub(&until_kill, 1) == 1)

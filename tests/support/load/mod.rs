@@ -214,6 +214,11 @@ impl Load {
         self.shared.ledger.lock().unwrap().totals()
     }
 
+    pub fn is_missing_any(&self) -> bool {
+        let faults = self.shared.ledger.lock().unwrap().faults();
+        faults.contains(&Fault::Lost) || faults.contains(&Fault::Torn)
+    }
+
     /// Sends no more, and waits until all is due and nothing is missing, or until nothing new has
     /// come for `patience`. Consumers carry on afterwards.
     pub fn drain(&self, patience: Duration) {
@@ -222,12 +227,11 @@ impl Load {
         let (mut progress, mut since) = ((0, 0), Instant::now());
         while since.elapsed() < patience {
             sleep(20 * NAP);
-            let ledger = self.shared.ledger.lock().unwrap();
-            let totals = ledger.totals();
+            let totals = self.totals();
             let latest = (totals.acknowledged, totals.cancelled);
             if latest != progress || now() <= self.shared.last_due.load(SeqCst) {
                 (progress, since) = (latest, Instant::now());
-            } else if self.is_ballast_set() && !is_waiting(&ledger) {
+            } else if self.is_ballast_set() && !self.is_missing_any() {
                 return;
             }
         }
@@ -246,10 +250,6 @@ impl Drop for Load {
     fn drop(&mut self) {
         self.shared.stopped.store(true, SeqCst);
     }
-}
-
-fn is_waiting(ledger: &Ledger) -> bool {
-    (ledger.faults().iter()).any(|fault| matches!(fault, Fault::Lost | Fault::Torn))
 }
 
 fn stream(site: usize, address: &str) -> String {

@@ -1,0 +1,72 @@
+//! `DUEMQ_KILLS` says how many kills to make at least, `DUEMQ_SEED` gives the first episode's seed,
+//! and `DUEMQ_BINARY` names another build of the broker.
+
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::thread;
+use std::time::Duration;
+
+use crate::disk::Loss;
+use crate::episode;
+use crate::rig::{Life, Rig};
+use crate::site::setting;
+use crate::support::ledger::Fault;
+
+fn run_episodes(cuts_power: bool) {
+    let wanted = setting("DUEMQ_KILLS");
+    let next_seed = AtomicU64::new(setting("DUEMQ_SEED").unwrap_or(1));
+    let kills = AtomicU64::new(0);
+    let run = || {
+        while kills.load(SeqCst) < wanted.unwrap_or(1) {
+            let seed = next_seed.fetch_add(1, SeqCst);
+            let outcome = episode::run(seed, cuts_power);
+            let so_far = kills.fetch_add(outcome.kills, SeqCst) + outcome.kills;
+            println!(
+                "seed {seed}: {} kills ({so_far} so far), {} with a power cut, {:?}",
+                outcome.kills, outcome.power_cuts, outcome.totals
+            );
+        }
+    };
+    // An episode spends much of its time waiting.
+    thread::scope(|scope| {
+        if wanted.is_some() {
+            scope.spawn(run);
+        }
+        run();
+    });
+}
+
+#[test]
+fn sigkill_breaks_no_promise() {
+    run_episodes(false);
+}
+
+#[test]
+fn power_cuts_break_no_promise() {
+    run_episodes(true);
+}
+
+/// Accepts a hundred more messages, loses all that is not synced, and recovers.
+fn faults_after_power_cut(mut rig: Rig, life: Life, patience: Duration) -> Vec<Fault> {
+    let before = rig.load.totals().accepted;
+    rig.kill(life, |rig, _| rig.load.totals().accepted > before + 100);
+    rig.cut_power(&[Loss::Everything]);
+    let _broker = rig.recover(patience);
+    rig.load.stop().faults()
+}
+
+#[test]
+fn a_disk_that_only_pretends_to_sync_is_found_out() {
+    let mut rig = Rig::new(1, true);
+    rig.kill(Life::default().alone(), |_, _| true);
+    let lying = Life::default().with("SHIM_SKIP_SYNC", 1);
+    let faults = faults_after_power_cut(rig, lying, Duration::from_secs(1));
+    assert!(faults.contains(&Fault::Lost), "{faults:?}");
+}
+
+#[test]
+fn folders_made_by_a_start_that_was_killed_survive_a_power_cut() {
+    let mut rig = Rig::new(1, true);
+    assert!(rig.kill(Life::until_operation(1, "W", ""), |_, _| true));
+    let faults = faults_after_power_cut(rig, Life::default(), Duration::from_secs(30));
+    assert_eq!(faults, []);
+}
