@@ -1,6 +1,6 @@
 //! Copies a journal while its broker runs, and puts such a copy back.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use rusqlite::backup::{Backup, StepResult};
 use tempfile::NamedTempFile;
 
 use super::PAGE_SIZE;
-use super::open::{lock, open, private_folder, snapshot, with_suffix};
+use super::open::{lock, open, private_folder, snapshot, sync_name, with_suffix};
 use crate::journal::{Journal, JournalError, apply_redo};
 
 /// Each step is synced, so that the broker's own syncs never queue behind a long one.
@@ -145,8 +145,7 @@ fn publish(copy: NamedTempFile, target: &Path, replace: bool) -> Result<u64, Bac
         io::ErrorKind::AlreadyExists => BackupError::Exists(target.into()),
         _ => writing(target)(failure.error),
     })?;
-    File::open(folder_of(target))
-        .and_then(|folder| folder.sync_all())
+    sync_name(target)
         .and_then(|()| Ok(file.metadata()?.len()))
         .map_err(writing(target))
 }

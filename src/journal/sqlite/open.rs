@@ -84,11 +84,6 @@ fn try_open(
     stalls: Stalls,
 ) -> std::result::Result<(SqliteJournal, WalFlusher), Box<dyn Error>> {
     let absolute = std::path::absolute(given)?;
-    let new_folders = absolute
-        .ancestors()
-        .skip(1)
-        .take_while(|folder| !folder.exists())
-        .count();
     if let Some(folder) = absolute.parent() {
         private_folder(folder)?;
     }
@@ -110,10 +105,7 @@ fn try_open(
         .open(with_suffix(&path, "-wal"))?;
     // What a killed broker wrote but never synced is about to be acted on.
     wal.sync_all()?;
-    #[cfg(unix)]
-    for folder in path.ancestors().skip(1).take(new_folders + 1) {
-        File::open(folder)?.sync_all()?;
-    }
+    sync_name(&path)?;
 
     let mut checkpointer = Checkpointer::start(&mut db, connect(&path, given)?, file.clone())?;
     if was_killed {
@@ -192,6 +184,26 @@ pub(super) fn private_folder(path: &Path) -> std::io::Result<()> {
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
     builder.recursive(true).create(path)
+}
+
+/// Syncs each folder on the way to a file, as far up as its file system goes. Any of them may have
+/// been made by a process that was killed before it could do this.
+pub(super) fn sync_name(file: &Path) -> std::io::Result<()> {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::MetadataExt;
+        let file = fs::canonicalize(file)?;
+        let device = file.metadata()?.dev();
+        for folder in file.ancestors().skip(1) {
+            match File::open(folder) {
+                // A folder that is closed to us is not of our making.
+                Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => break,
+                Ok(folder) if folder.metadata()?.dev() != device => break,
+                folder => folder?.sync_all()?,
+            }
+        }
+    }
+    Ok(())
 }
 
 /// SQLite gives the WAL the database's permissions.
