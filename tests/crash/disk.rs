@@ -1,5 +1,6 @@
 //! Plays the disk under a broker: reads the shim's trace, knows what is synced, and loses the rest.
-//! It is as unkind as POSIX allows. Syncing a file does not save its name, nor that of its folder.
+//! It is as unkind as POSIX allows. Syncing a file does not save its name, nor that of its folder,
+//! and what a failed sync did not write, no later one does.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -37,6 +38,7 @@ enum Change {
 
 #[derive(Default)]
 struct File {
+    cached: Vec<u8>,
     synced: Vec<u8>,
     /// Each with its place in the trace.
     unsynced: Vec<(u64, Change)>,
@@ -104,15 +106,7 @@ impl File {
             Loss::SomeWrites | Loss::SomeSectors => changes.retain(|_| random.u8(..rarity) > 0),
         }
         changes.iter().for_each(|it| it.apply(&mut self.synced));
-    }
-
-    fn store(&self, path: &Path) {
-        if self.unsynced.is_empty() {
-            return fs::write(path, &self.synced).unwrap();
-        }
-        let mut bytes = self.synced.clone();
-        self.unsynced.iter().for_each(|it| it.1.apply(&mut bytes));
-        fs::write(path, bytes).unwrap();
+        self.cached.clone_from(&self.synced);
     }
 }
 
@@ -142,6 +136,7 @@ impl Disk {
                 b'T' => self.change(&path, place, Change::Truncate(number as usize)),
                 b'U' => self.names.entry(path).or_default().current = None,
                 b'S' => self.sync(&path, start + number),
+                b'E' => self.fail_sync(&path),
                 b'F' => self.sync_folder(&path, &data),
                 other => panic!("the trace has a record of kind {other}"),
             }
@@ -178,7 +173,7 @@ impl Disk {
             match name.current {
                 Some(Node::Folder) => {}
                 Some(Node::File(_)) if is_mapped(path) && random.bool() => {}
-                Some(Node::File(index)) => self.files[index].store(path),
+                Some(Node::File(index)) => fs::write(path, &self.files[index].cached).unwrap(),
                 None if path.is_dir() => fs::remove_dir_all(path).unwrap(),
                 None if path.exists() => fs::remove_file(path).unwrap(),
                 None => {}
@@ -199,7 +194,14 @@ impl Disk {
 
     fn change(&mut self, path: &Path, place: u64, change: Change) {
         if let Node::File(index) = self.node(path) {
+            change.apply(&mut self.files[index].cached);
             self.files[index].unsynced.push((place, change));
+        }
+    }
+
+    fn fail_sync(&mut self, path: &Path) {
+        if let Node::File(index) = self.node(path) {
+            self.files[index].unsynced.clear();
         }
     }
 

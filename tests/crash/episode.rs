@@ -1,6 +1,7 @@
 //! The story of one journal, from its creation through every kind of housekeeping, with kills all
 //! along. A step is repeated until the journal shows that a kill fell inside the work it aims at.
 
+use std::fs;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -37,7 +38,7 @@ pub fn run(seed: u64, cuts_power: bool) -> Outcome {
     rig.kill_under_load(12);
     rig.kill_in_orphan_sweep();
     let ballast = rig.kill_in_merge();
-    rig.kill_in_checkpoints(ballast);
+    rig.kill_in_checkpoint(ballast);
     rig.kill_in_id_sweep();
     rig.kill_under_load(6);
     rig.kill_in_vacuum();
@@ -127,24 +128,23 @@ impl Rig {
         ballast
     }
 
-    /// Only a checkpoint writes to the database's own file.
-    fn kill_in_checkpoints(&mut self, mut ballast: usize) {
-        for kinds in ["W", "S"] {
-            self.insist("a checkpoint", |rig, _| {
-                let count = if kinds == "W" {
-                    rig.random.u64(1..500)
-                } else {
-                    1
-                };
-                let was_hit = rig
-                    .live(Life::until_operation(count, kinds, ".db"), |rig, broker| {
-                        rig.load.is_ballast_set() && after(300)(rig, broker)
-                    });
-                ballast += if was_hit { 0 } else { BALLAST / 2 };
+    /// Only a checkpoint touches the database's own file. The one at the start does not count.
+    fn kill_in_checkpoint(&mut self, mut ballast: usize) {
+        let (armed, count) = (self.site.path("armed"), self.random.u64(1..1500));
+        let life = match self.random.u8(..4) {
+            0 => Life::until_operation(1, "S", ".db"),
+            _ => Life::until_operation(count, "W", ".db"),
+        };
+        let life = life.with("SHIM_KILL_WHILE", armed.display());
+        let was_hit = self.live(life, |rig, _| {
+            fs::write(&armed, []).unwrap();
+            if rig.load.is_ballast_set() {
+                ballast += BALLAST / 12;
                 rig.load.set_ballast(ballast);
-                was_hit
-            });
-        }
+            }
+            ballast > ATTEMPTS as usize * BALLAST
+        });
+        assert!(was_hit, "no kill fell inside a checkpoint");
     }
 
     /// The broker leaves the id sweep and the vacuum until it has had a second's rest.

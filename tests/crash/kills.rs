@@ -70,3 +70,18 @@ fn folders_made_by_a_start_that_was_killed_survive_a_power_cut() {
     let faults = faults_after_power_cut(rig, Life::default(), Duration::from_secs(30));
     assert_eq!(faults, []);
 }
+
+#[test]
+fn what_is_accepted_after_a_failed_sync_survives_a_power_cut() {
+    let mut rig = Rig::new(1, true);
+    let broken = rig.site.path("broken");
+    let life = Life::default().with("SHIM_FAIL_SYNC", broken.display());
+    rig.kill(life, |rig, _| {
+        if rig.load.totals().accepted > 50 {
+            std::fs::write(&broken, []).unwrap();
+        }
+        false
+    });
+    let faults = faults_after_power_cut(rig, Life::default(), Duration::from_secs(30));
+    assert_eq!(faults, []);
+}

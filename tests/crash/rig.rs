@@ -83,7 +83,7 @@ impl Rig {
         }
     }
 
-    /// Runs a broker until the shim kills it, which gives true, or until `is_time`.
+    /// Runs a broker until the shim ends it, which gives true, or until `is_time`.
     /// Half of the time, the power goes with it.
     pub fn live(&mut self, life: Life, is_time: impl FnMut(&Self, &Alive) -> bool) -> bool {
         let was_shim = self.kill(life, is_time);
@@ -119,7 +119,11 @@ impl Rig {
         let signal = broker.child.wait().unwrap().signal();
         let log = broker.wait().stderr;
         let is_clean = !log.contains("ERROR") && !log.contains("panicked");
-        assert!(signal == Some(SIGKILL) && is_clean, "{signal:?} {log}");
+        let was_doomed = life.shim.iter().any(|(name, _)| *name == "SHIM_FAIL_SYNC");
+        assert!(
+            was_doomed || signal == Some(SIGKILL) && is_clean,
+            "{signal:?} {log}"
+        );
         self.kills += 1;
         self.story
             .lines

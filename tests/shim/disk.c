@@ -15,6 +15,7 @@
  *   SHIM_KILL="n WT end"  The process gets SIGKILL just before its nth operation of those kinds on
  *                         a path with that ending.
  *   SHIM_KILL_AFTER_REST=ms  The count starts with the first that follows so long a pause.
+ *   SHIM_KILL_WHILE=file     Operations count only while the file exists.
  */
 #define _GNU_SOURCE
 #include <dirent.h>
@@ -35,7 +36,14 @@
 #include <time.h>
 #include <unistd.h>
 
-enum kind { WRITE = 'W', TRUNCATE = 'T', UNLINK = 'U', SYNC = 'S', SYNC_FOLDER = 'F' };
+enum kind {
+    WRITE = 'W',
+    TRUNCATE = 'T',
+    UNLINK = 'U',
+    SYNC = 'S',
+    SYNC_FOLDER = 'F',
+    FAILED_SYNC = 'E'
+};
 
 /* The path follows, and then the data: what was written, or a folder's names, each with a NUL. */
 struct record {
@@ -46,7 +54,7 @@ struct record {
     uint64_t data_length;
 };
 
-static const char *folder, *fail_sync, *fail_write, *fail_growth;
+static const char *folder, *fail_sync, *fail_write, *fail_growth, *kill_while;
 static long sync_micros;
 static bool skip_sync, watch_changes;
 static int trace = -1;
@@ -63,6 +71,7 @@ __attribute__((constructor)) static void configure(void) {
     fail_sync = getenv("SHIM_FAIL_SYNC");
     fail_write = getenv("SHIM_FAIL_WRITE");
     fail_growth = getenv("SHIM_FAIL_GROWTH");
+    kill_while = getenv("SHIM_KILL_WHILE");
     skip_sync = getenv("SHIM_SKIP_SYNC") != NULL;
     sync_micros = micros ? strtol(micros, NULL, 10) : 0;
     watch_changes = trace_path || kill_plan || fail_write || fail_growth;
@@ -110,7 +119,7 @@ static bool has_rested(void) {
 }
 
 static void die_if_due(enum kind kind, const char *path) {
-    if (!has_rested()) return;
+    if (!has_rested() || (kill_while && !is_triggered(kill_while))) return;
     size_t length = strlen(path), ending = strlen(kill_ending);
     if (strchr(kill_kinds, (int)kind) && length >= ending &&
         strcmp(path + length - ending, kill_ending) == 0 && atomic_fetch_sub(&until_kill, 1) == 1)
@@ -208,7 +217,10 @@ static void wait_out_sync(struct timespec start) {
 static int sync_with(long call, int fd) {
     char path[PATH_MAX], names[4096];
     if (!is_watched(fd, path)) return (int)syscall(call, fd);
-    if (is_triggered(fail_sync)) return fail(EIO);
+    if (is_triggered(fail_sync)) {
+        record(FAILED_SYNC, path, 0, NULL, 0);
+        return fail(EIO);
+    }
     if (skip_sync) return 0;
     die_if_due(SYNC, path);
     struct timespec start;
