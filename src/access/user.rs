@@ -13,6 +13,7 @@ struct Rights {
     /// `None` on a broker that has no users.
     name: Option<String>,
     admin: bool,
+    peer: bool,
     send: Vec<Right>,
     receive: Vec<Right>,
 }
@@ -22,6 +23,7 @@ impl User {
         Self(Arc::new(Rights {
             name: Some(name.into()),
             admin: settings.admin,
+            peer: settings.peer,
             send: settings.send.clone(),
             receive: settings.receive.clone(),
         }))
@@ -32,6 +34,7 @@ impl User {
         Self(Arc::new(Rights {
             name: None,
             admin: true,
+            peer: true,
             send: Vec::new(),
             receive: Vec::new(),
         }))
@@ -49,6 +52,11 @@ impl User {
     /// An admin may also send to and receive from every address.
     pub fn is_admin(&self) -> bool {
         self.0.admin
+    }
+
+    /// Whether it may send replicas, to the topics that it may send to.
+    pub fn is_peer(&self) -> bool {
+        self.0.peer
     }
 
     /// `address` is a queue's or topic's name, with no prefix. Anyone may reply to a temporary one.

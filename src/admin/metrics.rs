@@ -11,7 +11,7 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::{Registry, Unit};
 
 use super::{ApiError, Shared};
-use crate::api::{AddressInfo, Overview};
+use crate::api::{AddressInfo, Overview, PeerInfo};
 use crate::broker::admin::{LATENESS_BUCKETS, Meters};
 
 /// How many addresses have gauges of their own. The fullest come first.
@@ -44,6 +44,29 @@ const ADDRESS_GAUGES: [AddressGauge; 6] = [
     ("address_paused", "1 while deliveries are paused.", |it| {
         it.paused.into()
     }),
+];
+
+type PeerGauge = (&'static str, &'static str, fn(&PeerInfo) -> f64);
+
+const PEER_GAUGES: [PeerGauge; 4] = [
+    ("peer_connected", "1 while connected to a peer.", |it| {
+        it.connected.into()
+    }),
+    (
+        "peer_failing",
+        "1 while some or all messages cannot be sent to a peer.",
+        |it| it.error.is_some().into(),
+    ),
+    (
+        "peer_backlog",
+        "Messages that a peer has yet to accept.",
+        |it| it.backlog as f64,
+    ),
+    (
+        "peer_lag_seconds",
+        "How long the oldest message for a peer has waited.",
+        |it| it.lag_ms as f64 / 1000.0,
+    ),
 ];
 
 #[derive(Debug)]
@@ -140,6 +163,18 @@ impl Reading {
         Ok(())
     }
 
+    fn peers(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        for (name, help, value) in PEER_GAUGES {
+            let mut family = out.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            for peer in &self.overview.peers {
+                family
+                    .encode_family(&[("peer", peer.name.as_str())])?
+                    .encode_gauge(&value(peer))?;
+            }
+        }
+        Ok(())
+    }
+
     fn lateness(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
         let limits = (0..LATENESS_BUCKETS - 1).map(|bucket| f64::from(1 << bucket) / 1000.0);
         let buckets: Vec<_> = limits
@@ -165,6 +200,7 @@ impl Collector for Reading {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
         self.counters(&mut out)?;
         self.gauges(&mut out)?;
+        self.peers(&mut out)?;
         self.lateness(&mut out)
     }
 }
@@ -174,7 +210,7 @@ impl Collector for Reading {
 pub async fn scrape(State(admin): Shared) -> Result<impl IntoResponse, ApiError> {
     let reading = admin.ask(|broker| {
         Ok(Reading {
-            overview: broker.overview(),
+            overview: super::whole_overview(broker)?,
             meters: broker.meters(),
             addresses: broker.fullest_addresses(MAX_ADDRESSES),
         })

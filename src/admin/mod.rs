@@ -167,5 +167,12 @@ async fn require_admin(
 /// Totals, and counters since the start.
 #[utoipa::path(get, path = "/api/overview", responses((status = OK, body = Overview)))]
 async fn overview(State(admin): Shared) -> Reply<Overview> {
-    admin.ask(|broker| Ok(broker.overview())).await.map(Json)
+    admin.ask(whole_overview).await.map(Json)
+}
+
+fn whole_overview(broker: &mut Broker) -> Attempt<Overview> {
+    Ok(Overview {
+        peers: broker.peer_status()?,
+        ..broker.overview()
+    })
 }

@@ -84,7 +84,7 @@ impl Link {
         };
         match purpose {
             Ok(Purpose::Produce(target)) => {
-                this.duty = Duty::Producer(Producer::new(inbound, target.node.is_none()));
+                this.duty = Duty::Producer(Producer::new(inbound, &target));
                 let target = Box::new(target);
                 port.cx
                     .commands

@@ -8,23 +8,26 @@ use super::inbound::{Arrival, Inbound};
 use super::options::without_options;
 use super::outcome::Outcome;
 use super::runs::{Run, Runs};
-use crate::broker::api::Command;
+use crate::broker::api::{Command, Target};
 use crate::message::Refusal;
 
 pub struct Producer {
     pub inbound: Inbound,
     /// Each message names its own address.
     relay: bool,
+    /// The link says that it is a peer's. The broker refuses it if it may not.
+    carries_replicas: bool,
     next_ticket: u64,
     /// From tickets to delivery ids.
     unanswered: Runs<Terms>,
 }
 
 impl Producer {
-    pub fn new(inbound: Inbound, relay: bool) -> Self {
+    pub fn new(inbound: Inbound, target: &Target) -> Self {
         Self {
             inbound,
-            relay,
+            relay: target.node.is_none(),
+            carries_replicas: target.is_from_peer(),
             next_ticket: 0,
             unanswered: Runs::default(),
         }
@@ -33,8 +36,10 @@ impl Producer {
     #[inline]
     pub fn on_message(&mut self, arrival: Arrival, port: &mut Port) {
         let cx = &mut *port.cx;
-        let mut content =
-            (arrival.payload).and_then(|payload| cx.intake.read(&payload, cx.now.wall, self.relay));
+        let mut content = (arrival.payload).and_then(|payload| {
+            cx.intake
+                .read_as(&payload, cx.now.wall, self.relay, self.carries_replicas)
+        });
         // JMS gives a consumer and a producer the same destination, options and all.
         if let Ok((_, request)) = &mut content
             && let Some((address, _)) = &mut request.to

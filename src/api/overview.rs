@@ -28,6 +28,22 @@ pub struct Overview {
     /// Why sends are refused, while the journal is short of room.
     pub refusing_sends: Option<String>,
     pub counters: Counters,
+    pub peers: Vec<PeerInfo>,
+}
+
+/// Another broker that topics are replicated to.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct PeerInfo {
+    pub name: String,
+    /// Its host and port; null if it is no longer configured.
+    pub host: Option<String>,
+    pub connected: bool,
+    /// Messages and cancels that it has yet to accept.
+    pub backlog: u64,
+    /// How long the oldest of them has waited.
+    pub lag_ms: u64,
+    /// Why some or all of them cannot be sent.
+    pub error: Option<String>,
 }
 
 /// Messages since the broker started.

@@ -7,7 +7,7 @@
 use std::ops::RangeInclusive;
 
 use crate::access::User;
-use crate::message::{Kind, Message, Millis, Record, Refusal, Request};
+use crate::message::{Kind, Message, Millis, PEER_PREFIX, Record, Refusal, Request};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ConnectionId(pub u64);
@@ -108,6 +108,13 @@ pub struct Target {
     /// `None` is the anonymous relay.
     pub node: Option<Node>,
     pub producer_name: Option<String>,
+}
+
+impl Target {
+    /// Whether the link says that it carries replicas.
+    pub fn is_from_peer(&self) -> bool {
+        (self.producer_name.as_ref()).is_some_and(|name| name.starts_with(PEER_PREFIX))
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

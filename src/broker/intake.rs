@@ -171,12 +171,19 @@ impl Broker {
         if let Some((limit, name)) = limits
             .min()
             .filter(|(limit, _)| message.size() > *limit && request.cancel.is_none())
+            // What replication has added does not count.
+            .filter(|(limit, _)| {
+                request.envelope().is_none() || message.sections().bare.len() > *limit
+            })
         {
             let size = message.size();
             let cause = format!(
                 "the message has {size} bytes, and the max_message_size of {name:?} is {limit}"
             );
             return refuse(Condition::MessageSizeExceeded, cause);
+        }
+        if request.replication.is_some() || address.routes.has_peers() {
+            self.check_replication(address, &message, &request)?;
         }
         if let (None, Some(delay), None) = (request.due_at, address.rules.delay, &request.cancel) {
             request.due_at = Some(request.arrived_at.saturating_add(delay));
@@ -263,6 +270,12 @@ impl Broker {
     }
 
     pub(super) fn carry_out(&mut self, arrival: Arrival, verdict: Verdict) -> Attempt<Published> {
+        if matches!(verdict, Verdict::Store) {
+            if let Some(envelope) = arrival.request.envelope() {
+                return self.store_replica(arrival, envelope);
+            }
+            self.recall_for(&arrival)?;
+        }
         let address = still_there(&mut self.directory, arrival.address)?;
         let (store, now) = (&mut self.cx.store, self.cx.now.wall);
         match verdict {
@@ -305,6 +318,7 @@ impl Broker {
             .due_at
             .filter(|due| *due >= request.arrived_at)
             .or(repeats.then_some(now));
+        let may_replicate = request.replication.is_some() || address.routes.has_peers();
         let lifetime = request.time_to_live.or(address.rules.time_to_live);
         let expires_at = request
             .absolute_expiry
@@ -314,11 +328,11 @@ impl Broker {
         let Arrival {
             address,
             message,
-            request,
+            mut request,
             origin,
             ..
         } = arrival;
-        let record = Record {
+        let mut record = Record {
             due_at,
             expires_at,
             repeats,
@@ -329,6 +343,10 @@ impl Broker {
             delivery_limit: request.delivery_limit,
             ..Record::new(id, now, message)
         };
+        if may_replicate {
+            let wish = request.replication.as_deref();
+            self.replicate(address, &mut record, &mut request.schedule_id, wish)?;
+        }
         self.enqueue(address, record, request.schedule_id)?;
         Ok(published)
     }

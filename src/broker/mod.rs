@@ -18,6 +18,7 @@ mod place_set;
 mod receivers;
 mod recovery;
 mod reload;
+mod replication;
 mod rights;
 mod room;
 mod routing;
@@ -39,6 +40,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 pub use outbox::{Mail, Mark};
+pub use replication::{backlog_of, carrier_name};
 pub use time::{Deadline, Now};
 pub use turn::Turn;
 
@@ -70,6 +72,7 @@ pub struct Broker {
     /// Why the journal had no room, when it was last asked.
     shortage: Option<Shortage>,
     controls: admin::Controls,
+    replication: replication::Replication,
     /// Where each connection comes from.
     peers: FxHashMap<ConnectionId, SocketAddr>,
 }
@@ -96,6 +99,7 @@ impl Broker {
         let mut broker = Self {
             config: controls.over(config),
             controls,
+            replication: replication::Replication::new(seed, now),
             peers: FxHashMap::default(),
             cx,
             directory: directory::Directory::default(),

@@ -29,6 +29,7 @@ impl Broker {
             )?);
         }
         self.recover_inbox(recovered.inbox)?;
+        self.recover_routes();
         for row in recovered.subscriptions {
             if row.durable {
                 self.directory
@@ -60,7 +61,8 @@ impl Broker {
     pub(super) fn declare(&mut self) -> Result<()> {
         let config = self.config.clone();
         for name in config.declared_topics() {
-            self.declare_address(Kind::Topic, name)?;
+            let topic = self.declare_address(Kind::Topic, name)?;
+            self.declare_backlogs(topic)?;
         }
         for name in config.declared_queues() {
             match name

@@ -6,7 +6,7 @@ use super::context::{Attempt, answer_to, refuse};
 use super::outbox::LinkKey;
 use crate::access::User;
 use crate::journal::{AddressId, Result, SubscriptionId};
-use crate::message::{Condition, Kind};
+use crate::message::{Condition, Kind, PEER_PREFIX};
 
 impl Broker {
     pub(super) fn check_send(&self, connection: ConnectionId, address: &str) -> Attempt<()> {
@@ -48,6 +48,10 @@ impl Broker {
         address: &str,
         may: fn(&User, &str) -> bool,
     ) -> Attempt<()> {
+        if address.starts_with(PEER_PREFIX) && !self.replication.is_carrier(connection) {
+            let cause = format!("no client may {verb} {address:?}, which is for replication");
+            return refuse(Condition::UnauthorizedAccess, cause);
+        }
         let user = self.connections.get(&connection).map(|it| &it.user);
         if user.is_some_and(|user| may(user, address)) {
             return Ok(());
@@ -92,6 +96,7 @@ impl Broker {
 
     fn check_link(&self, link: LinkKey) -> Attempt<()> {
         if let Some(sender) = self.senders.get(&link) {
+            self.check_peer_link(link.connection, sender.name.as_deref())?;
             let mut addresses = sender.address.iter().chain(sender.blocked.keys());
             addresses.try_for_each(|&id| self.check_send_to(link.connection, id))?;
         }

@@ -10,7 +10,7 @@ use super::context::{Attempt, refuse};
 use super::intake::still_there;
 use super::outbox::LinkKey;
 use crate::journal::AddressId;
-use crate::message::{Condition, Refusal};
+use crate::message::{Condition, PEER_PREFIX, Refusal};
 
 /// How many pairs of a producer name and an address one link may use.
 const MAX_CLAIMS: usize = 100_000;
@@ -19,7 +19,8 @@ pub struct Sender {
     /// `None` on the anonymous relay.
     pub address: Option<AddressId>,
     serial: u64,
-    name: Option<Arc<str>>,
+    pub name: Option<Arc<str>>,
+    is_from_peer: bool,
     claims: Vec<(AddressId, Arc<str>)>,
     /// One of its messages could not be read, and so may have had a sequence id.
     pub has_unread_gap: bool,
@@ -35,6 +36,8 @@ impl Sender {
 
 impl Broker {
     pub(super) fn attach_sender(&mut self, link: LinkKey, target: Target) -> Attempt<Attachment> {
+        self.check_peer_link(link.connection, target.producer_name.as_deref())?;
+        let is_from_peer = target.is_from_peer();
         let id = match target.node {
             None => None,
             Some(Node::Named { address, kind }) => {
@@ -47,6 +50,7 @@ impl Broker {
             address: id,
             serial: self.next_serial(),
             name: name.clone(),
+            is_from_peer,
             claims: Vec::new(),
             has_unread_gap: false,
             blocked: BTreeMap::new(),
@@ -62,7 +66,8 @@ impl Broker {
             address: Some((address.row.name.clone(), address.row.kind)),
             last_sequence_id: None,
         };
-        if let Some(name) = name {
+        // Each replica names its own producer.
+        if let Some(name) = name.filter(|_| !is_from_peer) {
             attachment.last_sequence_id =
                 address
                     .producers
@@ -109,6 +114,10 @@ impl Broker {
         let Some(sender) = self.senders.get_mut(&link) else {
             return Ok(());
         };
+        if name.starts_with(PEER_PREFIX) && !sender.is_from_peer {
+            let cause = format!("producer names that start with {PEER_PREFIX:?} are for peers");
+            return refuse(Condition::UnauthorizedAccess, cause);
+        }
         let stolen = || {
             Refusal::new(
                 Condition::LinkStolen,

@@ -11,7 +11,7 @@ use super::Error;
 const PORT: u16 = 5672;
 const TLS_PORT: u16 = 5671;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Endpoint {
     /// `host:port`, which is safe to print.
     pub authority: String,

@@ -107,13 +107,13 @@ impl<'a, T> MessageBuilder<'a, T> {
         self.annotate(wire::DEDUPLICATION_ID, id.into())
     }
 
-    /// Names the clusters that may have a copy. The broker carries this, and does not replicate.
+    /// Names the clusters that get a copy of a topic's message, in place of its `replicate_to`.
     pub fn replication_clusters(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let names = names.into_iter().map(|name| Value::String(name.into()));
         self.annotate(wire::REPLICATION_CLUSTERS, Value::List(names.collect()))
     }
 
-    /// Asks that no other cluster have a copy. The broker carries this, and does not replicate.
+    /// Keeps the message on the broker that it is sent to.
     pub fn disable_replication(self) -> Self {
         self.annotate(wire::DISABLE_REPLICATION, true)
     }

@@ -10,7 +10,7 @@ use super::entries::Entries;
 use super::queue::{QueueEntry, check_retry_cap};
 use super::table::{Place, Table};
 use super::topic::TopicEntry;
-use super::{ANONYMOUS, Amqp, Config, ConfigError, Http, Limits, Tls, loops, user, value};
+use super::{ANONYMOUS, Amqp, Config, ConfigError, Http, Limits, Tls, loops, peer, user, value};
 
 const DEFAULT_FILE: &str = "broker.toml";
 
@@ -68,6 +68,7 @@ impl Config {
 
     fn read(mut top: Table, folder: &Path, overrides: Overrides) -> Result<Self, ConfigError> {
         let mut config = Self::default();
+        top.set("name", &mut config.name, peer::cluster_name)?;
         top.set("auto_create", &mut config.auto_create, value::boolean)?;
         top.set(
             "allow_anonymous",
@@ -78,6 +79,7 @@ impl Config {
         config.http = Http::read(top.section("http")?, overrides.http_listen)?;
         config.tls = Tls::read(top.section("tls")?, folder)?;
         config.users = user::read_all(&mut top)?;
+        config.peers = peer::read_all(&mut top, folder)?;
         config.read_journal(top.section("journal")?, folder, overrides.journal)?;
         config.limits = Limits::read(top.section("limits")?)?;
         config.queues = Entries::read(&mut top, "queue", |table, name| {
@@ -111,6 +113,7 @@ impl Config {
     /// Finds what is wrong only in combination.
     pub(super) fn check(&self) -> Result<(), ConfigError> {
         self.check_access()?;
+        self.check_peers()?;
         for name in self.declared_queues() {
             let queue = self.queue(name, self.is_dead_letter_queue(name));
             let place = Place::named_entry("queue", name);
@@ -161,9 +164,9 @@ impl Config {
 
 /// Other `DUEMQ_` variables belong to the other commands, or to a container platform.
 fn is_setting(variable: &str) -> bool {
-    variable
-        .strip_prefix("DUEMQ_")
-        .is_some_and(|key| key.contains("__") || matches!(key, "AUTO_CREATE" | "ALLOW_ANONYMOUS"))
+    variable.strip_prefix("DUEMQ_").is_some_and(|key| {
+        key.contains("__") || matches!(key, "NAME" | "AUTO_CREATE" | "ALLOW_ANONYMOUS")
+    })
 }
 
 fn layer(text: &str, variables: Map<String, String>) -> Result<Table, ConfigError> {

@@ -12,6 +12,7 @@ mod loops;
 mod name;
 mod overlay;
 mod pattern;
+mod peer;
 mod queue;
 mod reload;
 mod table;
@@ -32,14 +33,19 @@ pub use listeners::{Amqp, Http, Tls};
 pub use load::Overrides;
 pub use name::{DEAD_LETTER_SUFFIX, MAX_NAME_LENGTH, NameError, TEMPORARY_PREFIX, check_name};
 pub use pattern::Pattern;
+pub use peer::PeerSettings;
 pub use queue::{Consumers, OnReject, ProcessingMode, QueueSettings};
 pub use topic::{Retain, TopicSettings};
 pub use user::{ANONYMOUS, Password, Right, UserSettings};
 
 pub use crate::duration::{DurationError, parse_duration};
+use crate::message::PEER_PREFIX;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Config {
+    /// What its peers call this broker, or this cluster.
+    pub name: String,
+    pub peers: BTreeMap<String, PeerSettings>,
     /// Whether first use creates a queue or topic.
     pub auto_create: bool,
     /// Whether clients need no credentials, even if there are users or other machines can connect.
@@ -68,6 +74,8 @@ pub struct Journal {
 impl Default for Config {
     fn default() -> Self {
         Self {
+            name: "local".into(),
+            peers: BTreeMap::new(),
             auto_create: true,
             allow_anonymous: false,
             amqp: Amqp::default(),
@@ -100,6 +108,10 @@ impl Config {
 
     /// The settings of a queue, or of a subscription under the name `topic::subscription`.
     pub fn queue(&self, name: &str, is_dead_letter_queue: bool) -> QueueSettings {
+        // No entry reaches a peer's backlog. Like a dead-letter queue, it gives nothing up.
+        if name.starts_with(PEER_PREFIX) {
+            return QueueSettings::resolve(&Entries::default(), name, true, &self.limits);
+        }
         QueueSettings::resolve(&self.queues, name, is_dead_letter_queue, &self.limits)
     }
 

@@ -51,6 +51,7 @@ impl Config {
             let place = Place::named_entry("queue", name);
             check_retry_cap(&place, queue.retry_delay, queue.retry_max_delay)?;
         }
+        config.check_peers()?;
         loops::check(&config).map(|()| config)
     }
 
@@ -127,6 +128,7 @@ impl Config {
             ("overflow", chosen(OVERFLOW, topic.overflow)),
             ("block_timeout", duration(topic.block_timeout)),
             ("retain", retain),
+            ("replicate_to", topic.replicate_to.into()),
             ("deduplication_window", duration(topic.deduplication_window)),
         ]
     }

@@ -1,5 +1,7 @@
 //! `[[topic]]`.
 
+use std::collections::BTreeSet;
+
 use config::Value;
 
 use super::entries::Layers;
@@ -7,8 +9,9 @@ use super::error::ConfigError;
 use super::intake::{Intake, IntakeEntry, Overflow};
 use super::limits::Limits;
 use super::name::is_subscription;
+use super::peer::cluster_name;
 use super::table::Table;
-use super::value::{Parsed, count, duration, must_be};
+use super::value::{Parsed, count, duration, list, must_be};
 
 /// What a topic keeps for replay after every subscription has read it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -28,6 +31,8 @@ pub struct TopicSettings {
     pub block_timeout: i64,
     pub retain: Retain,
     pub deduplication_window: i64,
+    /// Peers, and perhaps this cluster itself; each once.
+    pub replicate_to: Vec<String>,
 }
 
 impl TopicSettings {
@@ -40,6 +45,7 @@ impl TopicSettings {
             block_timeout: intake.block_timeout,
             retain: layers.get(|e| &e.retain).unwrap_or_default(),
             deduplication_window: intake.deduplication_window,
+            replicate_to: Vec::from_iter(layers.get(|e| &e.replicate_to).unwrap_or_default()),
         }
     }
 }
@@ -49,6 +55,7 @@ impl TopicSettings {
 pub(super) struct TopicEntry {
     intake: IntakeEntry,
     retain: Option<Retain>,
+    replicate_to: Option<BTreeSet<String>>,
 }
 
 impl TopicEntry {
@@ -60,7 +67,14 @@ impl TopicEntry {
         Ok(Self {
             intake: IntakeEntry::read(table, limits)?,
             retain: table.take("retain", retain)?,
+            replicate_to: table.take("replicate_to", |names| {
+                list(names, cluster_name).map(BTreeSet::from_iter)
+            })?,
         })
+    }
+
+    pub fn clusters(&self) -> impl Iterator<Item = &String> {
+        self.replicate_to.iter().flatten()
     }
 }
 

@@ -27,6 +27,8 @@ pub struct UserSettings {
     pub send: Vec<Right>,
     pub receive: Vec<Right>,
     pub admin: bool,
+    /// Whether it is another broker, which may send replicas.
+    pub peer: bool,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -100,6 +102,7 @@ fn read(mut table: Table) -> Result<UserSettings, ConfigError> {
         send: table.take("send", rights)?.unwrap_or_default(),
         receive: table.take("receive", rights)?.unwrap_or_default(),
         admin: table.take("admin", value::boolean)?.unwrap_or(false),
+        peer: table.take("peer", value::boolean)?.unwrap_or(false),
     };
     table.finish()?;
     Ok(user)

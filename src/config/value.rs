@@ -16,6 +16,7 @@ use super::name::{TEMPORARY_PREFIX, check_name};
 use super::pattern::Pattern;
 use super::table::is_variable;
 use crate::duration::{DurationError, parse_duration};
+use crate::message::PEER_PREFIX;
 
 pub(super) const SECOND: i64 = 1000;
 pub(super) const HOUR: i64 = 3600 * SECOND;
@@ -154,6 +155,10 @@ pub(super) fn name(value: &Value) -> Parsed<String> {
     if name.starts_with(TEMPORARY_PREFIX) {
         Err(format!(
             "cannot start with {TEMPORARY_PREFIX:?}, which is reserved for temporary addresses"
+        ))
+    } else if name.starts_with(PEER_PREFIX) {
+        Err(format!(
+            "cannot start with {PEER_PREFIX:?}, which is reserved for replication"
         ))
     } else if let Some(prefix) = kind_prefix {
         Err(must_be(format_args!("a name without {prefix:?}"), value))

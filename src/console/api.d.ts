@@ -24,6 +24,16 @@ interface Overview {
   bytes: number;
   next_due_at: Time | null;
   counters: Record<"published" | "fired" | "delivered" | "accepted", number>;
+  peers: PeerInfo[];
+}
+
+interface PeerInfo {
+  name: string;
+  host: string | null;
+  connected: boolean;
+  backlog: number;
+  lag_ms: number;
+  error: string | null;
 }
 
 interface AddressInfo {

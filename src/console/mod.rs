@@ -34,6 +34,7 @@ const FILES: &[(&str, &str)] = embed![
     "parts/message-list.js",
     "parts/message.js",
     "parts/notices.js",
+    "parts/peer-table.js",
     "parts/ready-list.js",
     "parts/schedule-actions.js",
     "parts/settings.js",

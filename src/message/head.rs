@@ -35,6 +35,7 @@ impl Record {
         // A consumer that sent the message on would answer its first sender, or be refused.
         let is_replaced = |key: &[u8]| {
             key == names::RECEIPT_TO.as_bytes()
+                || key == names::REPLICAS.as_bytes()
                 || self.stamps().any(|(name, _)| key == name.as_bytes())
         };
         write_annotations(out, sections.annotations, is_replaced, |added| {

@@ -8,7 +8,7 @@ use super::sections::{Sections, header, lifetime, property};
 use super::time::check_delay;
 use super::wire::{self, Items, Value};
 use super::wishes::{Wish, Wishes};
-use super::{Condition, Kind, Message, Millis, Refusal, Repeat, Request};
+use super::{Condition, Envelope, Kind, Message, Millis, Refusal, Repeat, Replication, Request};
 
 /// Reads the messages of one connection.
 #[derive(Debug)]
@@ -44,6 +44,17 @@ impl Intake {
         arrived_at: Millis,
         want_to: bool,
     ) -> Result<(Message, Request), Refusal> {
+        self.read_as(payload, arrived_at, want_to, false)
+    }
+
+    /// With `is_replica`, the sender is a peer, which has checked the message's user and times.
+    pub fn read_as(
+        &mut self,
+        payload: &[u8],
+        arrived_at: Millis,
+        want_to: bool,
+        is_replica: bool,
+    ) -> Result<(Message, Request), Refusal> {
         check_encoding(payload)?;
         let sections = Sections::read(payload)?;
         let body = sections.body()?;
@@ -51,6 +62,7 @@ impl Intake {
         let properties = Properties::read(sections.properties)?;
         if let (false, Some(name)) = (properties.user_id.is_empty(), &self.user_id)
             && properties.user_id != name.as_bytes()
+            && !is_replica
         {
             let cause = format!("the message's user-id is not {name:?}, which is its sender's");
             return Err(Refusal::new(Condition::UnauthorizedAccess, cause));
@@ -70,7 +82,7 @@ impl Intake {
             } else {
                 None
             },
-            due_at: wishes.times()?.due_at(arrived_at, self.max_delay)?,
+            due_at: None,
             absolute_expiry: properties.absolute_expiry,
             time_to_live,
             priority,
@@ -85,11 +97,18 @@ impl Intake {
                 Ok(limit.whole(0, u32::MAX.into())? as u32)
             })?,
             receipt_to: wishes.string(Name::ReceiptTo)?,
+            replication: None,
         };
-        if let Some(repeat) = Repeat::read(&wishes)? {
-            start_repeat(&mut request, repeat, self.max_delay)?;
+        if is_replica {
+            Envelope::open(&sections, payload, &mut request, self.max_delay)?;
+        } else {
+            request.due_at = wishes.times()?.due_at(arrived_at, self.max_delay)?;
+            request.replication = Replication::read(&wishes)?;
+            if let Some(repeat) = Repeat::read(&wishes)? {
+                start_repeat(&mut request, repeat, self.max_delay)?;
+            }
+            check_expiry(&request)?;
         }
-        check_expiry(&request)?;
 
         description.member(Description::KEY, keys.key);
         description.member(Description::ORDERING_KEY, keys.ordering);

@@ -5,6 +5,9 @@ pub const SEQUENCE_NUMBER: &str = "x-opt-sequence-number";
 pub const ENQUEUED_TIME: &str = "x-opt-enqueued-time";
 pub const DELIVERY_TIME: &str = "x-opt-delivery-time";
 pub const SCHEDULE_TICK: &str = "x-opt-schedule-tick";
+pub const SCHEDULE_CANCEL: &str = "x-opt-schedule-cancel";
+pub const ENVELOPE: &str = "x-opt-envelope";
+pub const REPLICAS: &str = "x-opt-replicas";
 pub const TOPIC: &str = "x-opt-topic";
 pub const RECEIPT_TO: &str = "x-opt-receipt-to";
 pub const DUPLICATE: &str = "x-opt-duplicate";
@@ -36,6 +39,9 @@ pub enum Name {
     DeduplicationId,
     DeliveryLimit,
     ReceiptTo,
+    ReplicationClusters,
+    DisableReplication,
+    Replicas,
     JmsDestination,
     DeadLetterReason,
     OriginalDelay,
@@ -84,6 +90,9 @@ impl Name {
             b"opt-deduplication-id" => Self::DeduplicationId,
             b"opt-delivery-limit" => Self::DeliveryLimit,
             b"opt-receipt-to" => Self::ReceiptTo,
+            b"opt-replication-clusters" => Self::ReplicationClusters,
+            b"opt-disable-replication" => Self::DisableReplication,
+            b"opt-replicas" => Self::Replicas,
             b"opt-jms-dest" => Self::JmsDestination,
             b"opt-dead-letter-reason" => Self::DeadLetterReason,
             b"opt-original-delay" => Self::OriginalDelay,

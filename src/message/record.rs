@@ -39,9 +39,10 @@ impl Message {
         self.split().1.len()
     }
 
-    /// The id that the sender gave this message's schedule.
+    /// The id that the sender gave this message's schedule, or else replication did.
     pub fn schedule_id(&self) -> Option<String> {
-        Wishes::of(&self.sections()).ok()?.schedule_id().ok()?
+        let given = Wishes::of(&self.sections()).ok()?.schedule_id().ok()?;
+        given.or_else(|| Some(self.replicas()?.id))
     }
 
     /// How the sender asked for this message to be repeated.

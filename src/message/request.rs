@@ -1,6 +1,6 @@
 //! What a sender asks of the broker in a message's header, annotations and properties.
 
-use super::{Millis, Repeat};
+use super::{Millis, Repeat, Replication};
 
 /// The two name spaces of addresses.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -43,4 +43,5 @@ pub struct Request {
     pub deduplication_id: Option<Vec<u8>>,
     pub delivery_limit: Option<u32>,
     pub receipt_to: Option<String>,
+    pub replication: Option<Box<Replication>>,
 }

@@ -100,11 +100,15 @@ impl Message {
 
     /// The copy for a subscriber to a pattern, which says what topic it was sent to.
     pub fn from_topic(&self, topic: &str) -> Self {
+        self.with_annotation(names::TOPIC, topic)
+    }
+
+    pub(super) fn with_annotation(&self, name: &str, value: &str) -> Self {
         let sections = self.sections();
         let mut front = BytesMut::from(sections.kept[0]);
-        let is_replaced = |key: &[u8]| key == names::TOPIC.as_bytes();
+        let is_replaced = |key: &[u8]| key == name.as_bytes();
         write_annotations(&mut front, sections.annotations, is_replaced, |added| {
-            added.string(names::TOPIC, topic);
+            added.string(name, value);
         });
         self.with_sections([&front, sections.bare])
     }

@@ -61,7 +61,7 @@ impl Section {
     }
 
     #[inline(always)]
-    fn map<'a>(self, reader: &mut Reader<'a>) -> Result<Entries<'a>, Refusal> {
+    pub(super) fn map<'a>(self, reader: &mut Reader<'a>) -> Result<Entries<'a>, Refusal> {
         if !self.enter(reader)? {
             return Ok(Entries::default());
         }

@@ -195,7 +195,7 @@ async fn load_conf_takes_pulsars_keys_and_nothing_else() {
     let load = |conf| producer.message().load_conf(conf);
     let conf = json!({
         "key": "k", "properties": {"a": "b"}, "eventTime": 1_700_000_000_000_i64, "sequenceId": 7,
-        "replicationClusters": ["us"], "disableReplication": false,
+        "replicationClusters": ["local"], "disableReplication": false,
     });
     load(conf).unwrap().send().await.unwrap();
     let mut consumer = consumer(&client, "conf").await;

@@ -18,6 +18,7 @@ use super::blocking::Blocked;
 use super::context::{Budget, Context};
 use super::log::Log;
 use super::outbox::LinkKey;
+use super::replication::{Routes, backlog_of};
 use super::schedule::Schedule;
 use super::store::Store;
 use super::subscription::Subscription;
@@ -46,6 +47,7 @@ pub struct Address {
     /// The queues and wildcard topics that take copies of a topic's messages.
     pub listeners: Arc<[AddressId]>,
     pub producers: producers::Producers,
+    pub routes: Routes,
     /// How many sending links name it.
     pub senders: usize,
     /// Sends that wait for room, oldest first.
@@ -76,6 +78,7 @@ impl Address {
         let log = Log::load(&mut cx.store, row.id, &totals)?;
         let mut address = Self {
             rules: rules::Rules::of(config, &row),
+            routes: Routes::new(config, &row),
             schedule: Schedule::load(&mut cx.store, row.id, &totals, unmerged)?,
             keep_from: log.whole_from(),
             log,
@@ -105,6 +108,7 @@ impl Address {
         if old.retain != self.rules.retain {
             self.restart_retention();
         }
+        self.routes.reconfigure(config, &self.row);
         self.declared = false;
         for subscription in &mut self.subscriptions {
             let (_, settings) = rules::subscription_settings(config, &self.row, &subscription.row);
@@ -356,6 +360,8 @@ impl Address {
     /// When it is to be deleted, if nothing uses it and it has nothing to remember.
     pub fn end_of_life(&self) -> Option<Millis> {
         let is_read = match self.row.kind {
+            // Its carrier would never let go.
+            Kind::Queue if backlog_of(&self.row.name).is_some() => false,
             Kind::Queue => {
                 self.subscriptions.iter().any(Subscription::has_consumers)
                     || !self.rules.listens_to.is_empty()

@@ -11,7 +11,7 @@ use crate::broker::address::Address;
 use crate::broker::context::refuse;
 use crate::config::{Pattern, TEMPORARY_PREFIX};
 use crate::journal::{Control, SubscriptionId, SubscriptionRow};
-use crate::message::{Condition, Kind, Refusal};
+use crate::message::{Condition, Kind, PEER_PREFIX, Refusal};
 use crate::selector::Selector;
 
 impl<'a> Found<'a> {
@@ -201,6 +201,10 @@ impl Broker {
                 Condition::InvalidField,
                 "only a subscription takes a selector",
             );
+        }
+        if name.address.starts_with(PEER_PREFIX) {
+            let cause = format!("names that start with {PEER_PREFIX:?} are for replication");
+            return refuse(Condition::InvalidField, cause);
         }
         self.check_room_for_address()?;
         let full = match &name.subscription {

@@ -55,6 +55,7 @@ impl Broker {
         let Some(id) = self.locate_schedule(Some(address))? else {
             return not_pending(schedule_id);
         };
+        self.recall_named(id, schedule_id, None)?;
         let schedule = &mut still_there(&mut self.directory, id)?.schedule;
         if !schedule.cancel(&mut self.cx.store, schedule_id)? {
             return not_pending(schedule_id);

@@ -12,6 +12,7 @@ use crate::broker::directory::Directory;
 use crate::broker::intake::{full, still_there};
 use crate::broker::naming::{Name, checked};
 use crate::broker::room::footprint;
+use crate::broker::replication::backlog_of;
 use crate::message::{Condition, Kind, Record};
 
 const SLICE: Budget = Budget(1024);
@@ -102,6 +103,8 @@ impl ReadyWork {
         let reached = || reach(&broker.directory, found);
         let problem = if target == self.walk.target {
             "is where it is"
+        } else if backlog_of(&found.address.row.name).is_some() {
+            "is a peer's backlog, which only its topic fills"
         } else if reached()
             .filter_map(Address::max_message_size)
             .any(|limit| seen.record.message.size() > limit)

@@ -218,11 +218,19 @@ impl ScheduleWork {
         };
         broker.claim_room(moved.as_ref().map_or(0, |moved| footprint(&moved.message)))?;
         let schedule = &mut still_there(&mut broker.directory, address)?.schedule;
-        let (_, name) = schedule.take(&mut broker.cx.store, slot, record)?;
+        let (record, name) = schedule.take(&mut broker.cx.store, slot, record)?;
         tally.job.affected += 1;
         match moved {
-            Some(moved) => broker.enqueue(address, moved, name)?,
-            None => broker.cx.meters.counters.cancelled += 1,
+            Some(mut moved) => {
+                if name.is_some() {
+                    broker.replicate_new_time(address, &mut moved)?;
+                }
+                broker.enqueue(address, moved, name)?;
+            }
+            None => {
+                name.map_or(Ok(()), |name| broker.recall(address, &record, &name, None))?;
+                broker.cx.meters.counters.cancelled += 1;
+            }
         }
         Ok(())
     }

@@ -21,6 +21,17 @@ impl Schedule {
         self.block(store, id)
     }
 
+    /// The message that is pending under a schedule id, written or not.
+    pub fn pending(&self, store: &mut Store, name: &str) -> Result<Option<Record>> {
+        if let (Some(&(block, id)), Some(arrivals)) = (self.new_names.get(name), &self.arrivals)
+            && arrivals.block == block
+        {
+            let mut records = arrivals.draft.records.iter();
+            return Ok(records.find(|record| record.id == id).cloned());
+        }
+        Ok(self.find(store, name)?.map(|(_, record)| record))
+    }
+
     /// The message that is pending under a schedule id. This must follow a [`Self::flush`].
     pub fn find(&self, store: &mut Store, name: &str) -> Result<Option<(Slot, Record)>> {
         let (id, index) = match self.new_names.get(name) {

@@ -4,8 +4,9 @@ use bytesize::ByteSize;
 
 use super::when::with_distance;
 use super::{Action, Session};
+use crate::api::PeerInfo;
 use crate::cli::failure::Failure;
-use crate::cli::table::fields;
+use crate::cli::table::{fields, number, table, text};
 
 #[derive(clap::Args)]
 pub struct Status {}
@@ -46,7 +47,26 @@ impl Action for Status {
                 count(counters.damaged).filter(|_| counters.damaged > 0),
             ),
         ]);
-        let text = format!("{now}\n\nMessages since the start:\n{since}");
+        let mut text = format!("{now}\n\nMessages since the start:\n{since}");
+        if !all.peers.is_empty() {
+            text = format!("{text}\n\n{}", peers(&all.peers));
+        }
         session.format.print(&all, text)
     }
+}
+
+fn peers(peers: &[PeerInfo]) -> String {
+    let columns = [
+        text("PEER", |it: &PeerInfo| Some(it.name.clone())),
+        text("HOST", |it: &PeerInfo| it.host.clone()),
+        text("CONNECTED", |it: &PeerInfo| {
+            Some(if it.connected { "yes" } else { "no" })
+        }),
+        number("BACKLOG", |it: &PeerInfo| Some(it.backlog)),
+        number("LAG", |it: &PeerInfo| {
+            Some(format!("{:.1}s", it.lag_ms as f64 / 1000.0))
+        }),
+        text("ERROR", |it: &PeerInfo| it.error.clone()),
+    ];
+    table(peers, columns)
 }

@@ -120,6 +120,7 @@ fn topics_inherit_key_by_key() {
             block_timeout: 3000,
             deduplication_window: 4000,
             retain,
+            replicate_to: Vec::new(),
         };
         assert_eq!(config.topic(name), expected);
     }

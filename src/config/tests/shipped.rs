@@ -58,6 +58,7 @@ fn every_key_is_in_the_file_and_the_manual() {
         "[[queue]]\nname = 'a'",
         "[[topic]]\nname = 'a'",
         "[[user]]\nname = 'a'",
+        "[[peer]]\nname = 'a'",
     ];
     for place in ["", "[amqp]", "[http]", "[tls]", "[journal]", "[limits]"]
         .iter()

@@ -3,6 +3,7 @@ import { now, rates } from "../lib/broker.js";
 import { compact, count, duration, plural, size } from "../lib/format.js";
 import { href } from "../lib/route.js";
 import { addressTable } from "../parts/address-table.js";
+import { peerTable } from "../parts/peer-table.js";
 import { sparkline } from "../parts/sparkline.js";
 import { timelineCard } from "../parts/timeline.js";
 import { card, empty, fromNow, heading, linkButton, tiles } from "../parts/widgets.js";
@@ -58,6 +59,7 @@ export async function overviewPage({ span }, overview) {
       rateTile("Delivered", "delivered"),
       rateTile("Accepted", "accepted"),
     ]),
+    overview.peers.length > 0 && card(heading("h2", "Replication"), peerTable(overview.peers)),
     await timelineCard({ query: { span }, known, pending: overview.scheduled, spanLink: (span) => href("", { span }) }),
     card(
       heading("h2", "Fullest queues", null, linkButton("All queues", href("queues"))),

@@ -1,0 +1,134 @@
+//! Takes in what peers send. None of it is replicated again.
+//!
+//! Each peer's messages come in order, but two peers' can cross. So a cancel names the very
+//! message that it means, and of two messages with one schedule id the later sent is kept.
+
+use crate::api::Published;
+use crate::broker::Broker;
+use crate::broker::api::ConnectionId;
+use crate::broker::context::{Attempt, refuse};
+use crate::broker::intake::{Arrival, still_there};
+use crate::journal::{AddressId, Change, Journal as _};
+use crate::message::{Action, Condition, Envelope, Millis, PEER_PREFIX, Record, Replicas};
+
+/// How long a cancel that found nothing waits for its message, which a third broker may still hold.
+const EARLY_CANCEL_MEMORY: Millis = 7 * 24 * 3_600_000;
+
+impl Broker {
+    /// Refuses a link with a peer's producer name, unless it is from a peer and meant for us.
+    pub(in crate::broker) fn check_peer_link(
+        &self,
+        connection: ConnectionId,
+        producer_name: Option<&str>,
+    ) -> Attempt<()> {
+        let Some(names) = producer_name.and_then(|name| name.strip_prefix(PEER_PREFIX)) else {
+            return Ok(());
+        };
+        let user = self.connections.get(&connection).map(|it| &it.user);
+        if !user.is_some_and(|user| user.is_peer()) {
+            let name = user.map_or("", |user| user.name());
+            let cause = format!("user {name:?} may not send replicas: that takes `peer = true`");
+            return refuse(Condition::UnauthorizedAccess, cause);
+        }
+        let (meant, own) = (names.split('.').next().unwrap_or(names), &self.config.name);
+        if meant != own {
+            let cause = format!("this broker's name is {own:?}, and not {meant:?}");
+            return refuse(Condition::NotAllowed, cause);
+        }
+        Ok(())
+    }
+
+    pub(in crate::broker) fn store_replica(
+        &mut self,
+        arrival: Arrival,
+        envelope: Envelope,
+    ) -> Attempt<Published> {
+        let topic = arrival.address;
+        let address = still_there(&mut self.directory, topic)?;
+        if let Some((name, sequence)) = &arrival.sequence {
+            address.producers.record(name, *sequence);
+        }
+        let Arrival {
+            message, request, ..
+        } = arrival;
+        let replicas = message.replicas();
+        let record = Record {
+            due_at: envelope.due_at,
+            expires_at: envelope.expires_at,
+            repeats: envelope.tick > 0,
+            tick: envelope.tick,
+            priority: request.priority,
+            order_key: request.order_key,
+            delivery_limit: request.delivery_limit,
+            ..Record::new(self.cx.store.next_id(), self.cx.now.wall, message)
+        };
+        match replicas {
+            None => self.take_replica(topic, record, None)?,
+            Some(replicas) => {
+                let name = request.cancel.or(request.schedule_id);
+                let name = name.unwrap_or_else(|| replicas.id.clone());
+                self.schedule_replica(topic, record, name, &replicas, envelope.action)?;
+            }
+        }
+        Ok(Published::default())
+    }
+
+    fn schedule_replica(
+        &mut self,
+        topic: AddressId,
+        record: Record,
+        name: String,
+        Replicas { id, .. }: &Replicas,
+        action: Action,
+    ) -> Attempt<()> {
+        self.note_scheduled_replica(topic);
+        let schedule = &mut still_there(&mut self.directory, topic)?.schedule;
+        let (store, now) = (&mut self.cx.store, self.cx.now.wall);
+        let pending = schedule.pending(store, &name)?;
+        let pending_id = pending.as_ref().and_then(|it| it.message.replicas());
+        let pending_id = pending_id.map(|replicas| replicas.id);
+        let is_pending = pending_id.as_ref() == Some(id);
+        let early_cancel = format!("{PEER_PREFIX}{id}");
+        match action {
+            Action::Cancel if is_pending => {
+                schedule.cancel(store, &name)?;
+                self.cx.meters.counters.cancelled += 1;
+            }
+            Action::Cancel => store.write(Change::Seen {
+                address: topic,
+                id: early_cancel.as_bytes(),
+                message: record.id,
+                forget_at: now.saturating_add(EARLY_CANCEL_MEMORY),
+            })?,
+            // A tick that has fired here does not fire again.
+            Action::Reschedule => {
+                if is_pending && pending.is_some_and(|it| it.tick <= record.tick) {
+                    schedule.cancel(store, &name)?;
+                    self.enqueue(topic, record, Some(name))?;
+                }
+            }
+            Action::Store => {
+                let is_superseded = pending_id.as_ref() > Some(id);
+                if !is_superseded {
+                    schedule.cancel(store, &name)?;
+                }
+                let would_wait = record.repeats || record.due_at > Some(now);
+                let seen = store.journal.seen(topic, early_cancel.as_bytes(), now)?;
+                if seen.is_none() && !(is_superseded && would_wait) {
+                    self.take_replica(topic, record, Some(name).filter(|_| !is_superseded))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn take_replica(
+        &mut self,
+        topic: AddressId,
+        record: Record,
+        name: Option<String>,
+    ) -> Attempt<()> {
+        self.cx.meters.counters.published += 1;
+        Ok(self.enqueue(topic, record, name)?)
+    }
+}
