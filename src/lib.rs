@@ -22,6 +22,8 @@ pub mod client;
 pub mod config;
 #[cfg(feature = "server")]
 pub mod console;
+#[cfg(feature = "server")]
+pub mod dial;
 #[cfg(feature = "client")]
 mod duration;
 #[cfg(feature = "server")]

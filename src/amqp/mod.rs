@@ -16,7 +16,7 @@ mod options;
 pub mod outcome;
 pub mod performative;
 mod producer;
-mod runs;
+pub(crate) mod runs;
 mod session;
 mod settlement;
 mod terminus;

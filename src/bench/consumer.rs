@@ -4,11 +4,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::audit::Verdict;
-use super::connection::{Connection, Event};
 use super::meter::now_us;
 use super::run::Run;
 use super::{Endpoint, Error, links};
 use crate::amqp::outcome::Outcome;
+use crate::dial::{Connection, Event};
 
 /// After this long without a delivery, the broker may be waiting for what `--shuffle` holds.
 const HOLD_LIMIT: Duration = Duration::from_millis(20);
@@ -62,7 +62,7 @@ impl Consumer {
             }
             // A lost connection would count as a failed attempt against someone else's message.
             Err(Error::Foreign) => {
-                let _ = self.connection.close(|_| Ok(())).await;
+                let _ = self.connection.close(|_| Ok::<_, Error>(())).await;
                 Err(Error::Foreign)
             }
             Err(error) => Err(error),
@@ -115,7 +115,7 @@ impl Consumer {
                         .unsettled
                         .extend(ids.map(|id| (id, Verdict::Discard)));
                 }
-                Ok(())
+                Ok::<_, Error>(())
             })?;
             self.settle_all_but(0);
         }

@@ -1,6 +1,6 @@
 //! The attach frames that a plan calls for.
 
-use fe2o3_amqp_types::definitions::{Fields, SenderSettleMode};
+use fe2o3_amqp_types::definitions::Fields;
 use fe2o3_amqp_types::messaging::{
     Source, Target, TargetArchetype, TerminusDurability, TerminusExpiryPolicy,
 };
@@ -11,6 +11,7 @@ use serde_amqp::descriptor::Descriptor;
 
 use super::plan::{Deduplication, Plan};
 use crate::amqp::performative::{Attach, Role};
+use crate::dial::attach;
 
 const SELECTOR_FILTER: u64 = 0x0000_468c_0000_0004;
 
@@ -63,23 +64,4 @@ pub fn for_consumer(plan: &Plan, index: u16) -> Vec<Attach> {
 
 fn kind(is_topic: bool) -> Vec<Symbol> {
     vec![if is_topic { "topic" } else { "queue" }.into()]
-}
-
-fn attach(handle: u32, role: Role, source: Source, target: TargetArchetype) -> Attach {
-    Attach {
-        name: format!("link-{handle}"),
-        handle: handle.into(),
-        role,
-        snd_settle_mode: SenderSettleMode::Unsettled,
-        rcv_settle_mode: Default::default(),
-        source: Some(Box::new(source)),
-        target: Some(Box::new(target)),
-        unsettled: None,
-        incomplete_unsettled: false,
-        initial_delivery_count: None,
-        max_message_size: None,
-        offered_capabilities: None,
-        desired_capabilities: None,
-        properties: None,
-    }
 }

@@ -4,7 +4,6 @@
 //! the other cores to the broker.
 
 mod audit;
-mod connection;
 mod consumer;
 mod links;
 mod meter;
@@ -13,41 +12,26 @@ mod plan;
 mod producer;
 mod report;
 mod run;
-mod socket;
-mod transport;
 
 use std::io;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use fe2o3_amqp_types::definitions;
 use tokio::task::{JoinSet, LocalSet};
 
-use crate::amqp::codec::DecodeError;
-use crate::amqp::frame::FrameError;
-use crate::message::wire;
+use crate::dial;
+pub use crate::dial::Endpoint;
 use consumer::Consumer;
 pub use plan::Plan;
 use producer::Producer;
 pub use report::Report;
 use run::Run;
-pub use transport::Endpoint;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot connect to {authority}: {cause}")]
-    Connect { authority: String, cause: String },
-    #[error("the broker refused the login")]
-    Login,
-    #[error("the broker refused: {0}")]
-    Refused(String),
-    #[error("the broker closed the connection")]
-    Closed,
-    #[error("the broker did not answer in time")]
-    Silent,
-    #[error("the broker broke the protocol: {0}")]
-    Protocol(String),
+    #[error(transparent)]
+    Broker(#[from] dial::Error),
     #[error("the address holds a message that is not part of this run; it was left there")]
     Foreign,
     #[error("the checks failed: {0}")]
@@ -58,33 +42,11 @@ pub enum Error {
 
 impl Error {
     fn protocol(cause: impl ToString) -> Self {
-        Self::Protocol(cause.to_string())
+        dial::Error::protocol(cause).into()
     }
 
-    /// The broker ended a link, a session or the connection.
-    fn ended(error: Option<definitions::Error>) -> Self {
-        error.map_or(Self::Closed, |error| {
-            let condition = error.condition;
-            Self::Refused(error.description.unwrap_or(format!("{condition:?}")))
-        })
-    }
-}
-
-impl From<DecodeError> for Error {
-    fn from(error: DecodeError) -> Self {
-        Self::protocol(error)
-    }
-}
-
-impl From<FrameError> for Error {
-    fn from(error: FrameError) -> Self {
-        Self::protocol(error)
-    }
-}
-
-impl From<wire::Error> for Error {
-    fn from(error: wire::Error) -> Self {
-        Self::protocol(error)
+    fn refused(cause: impl ToString) -> Self {
+        dial::Error::Refused(cause.to_string()).into()
     }
 }
 

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 
-use super::connection::{Connection, Event, Link};
 use super::meter::now_us;
 use super::payload::{Encoder, Stamp};
 use super::run::Run;
@@ -14,6 +13,7 @@ use super::{Endpoint, Error, links};
 use crate::amqp::codec::{code, composite};
 use crate::amqp::outcome::Outcome;
 use crate::amqp::performative::Disposition;
+use crate::dial::{Connection, Event, Link};
 use crate::message::wire::encode;
 
 /// Written out before more is encoded, so that the broker can start on it.
@@ -205,9 +205,9 @@ impl Ledger {
                 }
                 (_, Outcome::Rejected(Some(error))) => {
                     let reason = error.description.as_ref().unwrap_or(&error.condition);
-                    return Err(Error::Refused(reason.to_string()));
+                    return Err(Error::refused(reason));
                 }
-                (_, other) => return Err(Error::Refused(format!("it answered {other:?}"))),
+                (_, other) => return Err(Error::refused(format!("it answered {other:?}"))),
             }
         }
         while let Some(None) = self.unsettled.front() {

@@ -111,7 +111,8 @@ impl Run {
     /// Notes a delivery, and says how to settle it.
     pub fn delivered(&self, consumer: u16, message: &[u8], now_us: u64) -> Result<Verdict, Error> {
         let plan = &self.plan;
-        let stamp = Stamp::find(message)?
+        let stamp = Stamp::find(message)
+            .map_err(Error::protocol)?
             .filter(|stamp| plan.numbers().contains(&stamp.number))
             .filter(|stamp| plan.receive_only || stamp.sent_us >= self.started_us());
         let Some(stamp) = stamp else {

@@ -6,6 +6,7 @@ mod http;
 mod listener;
 mod patience;
 mod peer;
+mod replication;
 mod routes;
 mod settings;
 pub mod tls;
@@ -52,6 +53,8 @@ pub enum ServerError {
     #[error(transparent)]
     Tls(#[from] tls::TlsError),
     #[error(transparent)]
+    Peer(#[from] replication::PeerError),
+    #[error(transparent)]
     Journal(#[from] JournalError),
     #[error("the broker failed: {0}")]
     Crashed(#[from] JoinError),
@@ -86,6 +89,7 @@ struct Tasks {
     served: JoinSet<()>,
     refused: JoinSet<()>,
     http: JoinSet<()>,
+    replication: JoinSet<()>,
 }
 
 impl Tasks {
@@ -95,6 +99,7 @@ impl Tasks {
             Some(_) = self.served.join_next() => Some(()),
             Some(_) = self.refused.join_next() => Some(()),
             Some(_) = self.http.join_next() => Some(()),
+            Some(_) = self.replication.join_next() => Some(()),
             else => None,
         }
     }
@@ -103,7 +108,7 @@ impl Tasks {
 impl Server {
     /// Binds the listeners and recovers the journal.
     pub async fn start(config: Config) -> Result<Self, ServerError> {
-        let settings = Settings::new(config, None)?;
+        let settings = Settings::new::<ServerError>(config, None)?;
         let config = settings.config.clone();
         let for_amqp = |address| {
             Listener::bind(address).map_err(|cause| ServerError::Listen { address, cause })
@@ -153,6 +158,8 @@ impl Server {
         let (upgrades, mut upgraded) = mpsc::channel(1);
         let router = http::guard(self.routes(), settings.subscribe(), upgrades);
         let mut tasks = Tasks::default();
+        let replication = replication::run(settings.subscribe(), self.engine.handle());
+        tasks.replication.spawn(replication);
         let mut shutdown = pin!(shutdown);
         loop {
             let arrival = async {

@@ -6,6 +6,7 @@ use tokio::sync::{Mutex, watch};
 use tokio_rustls::TlsAcceptor;
 
 use super::engine::{Handle, Stopped};
+use super::replication::{self, Endpoints, PeerError};
 use super::tls::{self, TlsError};
 use crate::access::Accounts;
 use crate::config::{Config, ConfigError};
@@ -15,6 +16,7 @@ pub struct Settings {
     pub config: Arc<Config>,
     pub accounts: Arc<Accounts>,
     pub tls: Option<TlsAcceptor>,
+    pub peers: Arc<Endpoints>,
     /// It travels with the settings so that a connection has one thing less to wait on.
     pub is_stopping: bool,
 }
@@ -23,9 +25,13 @@ pub struct Settings {
 pub type Current = watch::Receiver<Settings>;
 
 impl Settings {
-    pub fn new(config: Config, previous: Option<&Accounts>) -> Result<Self, TlsError> {
+    pub fn new<E>(config: Config, previous: Option<&Accounts>) -> Result<Self, E>
+    where
+        E: From<TlsError> + From<PeerError>,
+    {
         Ok(Self {
             tls: config.tls.as_ref().map(tls::acceptor).transpose()?,
+            peers: Arc::new(replication::endpoints(&config)?),
             accounts: Arc::new(Accounts::new(&config, previous)),
             config: Arc::new(config),
             is_stopping: false,
@@ -45,6 +51,8 @@ pub enum ReloadError {
     #[error(transparent)]
     Tls(#[from] TlsError),
     #[error(transparent)]
+    Peer(#[from] PeerError),
+    #[error(transparent)]
     Stopped(#[from] Stopped),
 }
 
@@ -62,7 +70,7 @@ impl Reloader {
         let _turn = self.one_at_a_time.lock().await;
         let old = self.settings.borrow().clone();
         let fixed = config.keep_fixed_settings(&old.config)?;
-        let new = Settings::new(config, Some(&old.accounts))?;
+        let new = Settings::new::<ReloadError>(config, Some(&old.accounts))?;
         let config = new.config.clone();
         self.broker
             .call(|broker| broker.reconfigure(config))

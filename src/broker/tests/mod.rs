@@ -7,6 +7,7 @@ mod deduplication;
 mod keys;
 mod model;
 mod queues;
+mod replication;
 mod retries;
 mod scheduling;
 mod seeded;

@@ -255,6 +255,16 @@ impl Simulation {
         self.ids
     }
 
+    /// An id for a connection that the broker itself opens.
+    pub fn unused_connection(&mut self) -> ConnectionId {
+        ConnectionId(self.id())
+    }
+
+    pub fn links_of(&self, connection: ConnectionId) -> Vec<Link> {
+        let links = self.inboxes.keys().copied();
+        links.filter(|link| link.0 == connection).collect()
+    }
+
     fn ask(&mut self, command: Command) -> Answer {
         self.command(self.connection, command);
         self.last_answer.take().unwrap()

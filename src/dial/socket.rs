@@ -1,8 +1,10 @@
 //! A socket with a buffer each way, and the login that comes before AMQP.
 
 use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+use std::net::SocketAddr;
 
 use bytes::{Buf, BufMut, BytesMut};
+use tokio::net::TcpStream;
 
 use super::Error;
 use super::transport::{Endpoint, Transport};
@@ -15,6 +17,8 @@ const SASL_OUTCOME: u8 = 0x44;
 
 pub struct Socket {
     transport: Transport,
+    /// The broker's.
+    pub address: SocketAddr,
     pub input: BytesMut,
     pub output: BytesMut,
 }
@@ -22,8 +26,10 @@ pub struct Socket {
 impl Socket {
     /// Connects and logs in. The next bytes, either way, are AMQP frames.
     pub async fn connect(endpoint: &Endpoint) -> Result<Self, Error> {
+        let tcp = TcpStream::connect(&endpoint.authority).await?;
         let mut socket = Self {
-            transport: Transport::connect(endpoint).await?,
+            address: tcp.peer_addr()?,
+            transport: Transport::over(tcp, endpoint).await?,
             input: BytesMut::new(),
             output: BytesMut::new(),
         };

@@ -1,37 +1,26 @@
-//! The client's end of a connection with one session, whose links are all attached at the start.
+//! The client's end of a connection with one session.
 
-use std::collections::VecDeque;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, BytesMut};
-use rustc_hash::FxHashMap;
 use serde::Serialize;
 use tokio::time::{Instant, timeout};
 
 use super::Error;
+use super::session::{Change, Event, Link, LinkState, Session, WINDOW, ahead};
 use super::socket::{MAX_FRAME_SIZE, Socket};
 use super::transport::Endpoint;
 use crate::amqp::codec::{code, composite, serialize};
-use crate::amqp::frame::{self, FrameKind, MIN_MAX_FRAME_SIZE};
+use crate::amqp::frame::{self, FrameKind};
 use crate::amqp::outcome::{Outcome, State};
 use crate::amqp::performative::{
     Attach, Close, Detach, Disposition, Flow, Performative, Role, Transfer,
 };
 use crate::message::wire::encode;
 
-/// Our session windows: link credit is what limits a run.
-const WINDOW: u32 = i32::MAX as u32;
 /// Room for a frame's header and the largest transfer performative that we write.
 const TRANSFER_OVERHEAD: usize = 128;
-
-/// A frame that a producer or consumer has to act on.
-pub enum Event<'a> {
-    Transfer(Link, Transfer<'a>, &'a [u8]),
-    Disposition(Disposition<'a>),
-}
-
-/// Our handle for a link.
-pub type Link = u32;
 
 pub struct Connection {
     socket: Socket,
@@ -39,46 +28,46 @@ pub struct Connection {
     last_heartbeat: Instant,
     /// How long the broker may take to answer while we open and close.
     patience: Duration,
-}
-
-#[derive(Default)]
-struct Session {
-    frame_size: usize,
-    idle_timeout: Option<Duration>,
-    next_incoming_id: u32,
-    next_outgoing_id: u32,
-    /// The first transfer id that the broker has no room for.
-    window_end: u32,
-    /// Frames of a large message that wait for the window to open.
-    held: VecDeque<BytesMut>,
-    next_delivery_id: u32,
-    links: Vec<LinkState>,
-    links_by_broker_handle: FxHashMap<u32, Link>,
-    closing: bool,
-    closed: bool,
-}
-
-#[derive(Default)]
-struct LinkState {
-    name: String,
-    is_receiver: bool,
-    delivery_count: u32,
-    /// The delivery count at which credit runs out.
-    limit: u32,
-}
-
-/// How far `end` is ahead of `start` in wrapping sequence numbers; 0 if it is behind.
-fn ahead(end: u32, start: u32) -> u32 {
-    end.wrapping_sub(start).cast_signed().max(0).cast_unsigned()
+    /// Set if silence is a failure.
+    last_heard: Option<Instant>,
 }
 
 impl Connection {
     /// Connects and attaches `links`, whose handles must count up from 0.
+    /// The connection fails if the broker ends one of them.
     pub async fn open(
         endpoint: &Endpoint,
         container: &str,
         links: Vec<Attach>,
         patience: Duration,
+    ) -> Result<Self, Error> {
+        let mut connection = Self::begin(endpoint, container, patience, false).await?;
+        for attach in links {
+            connection.session.links.push(LinkState::default());
+            connection.write_attach(attach, false)?;
+        }
+        let attached = |session: &Session| session.attaching.is_empty();
+        connection.wait_until(attached, ignore).await?;
+        Ok(connection)
+    }
+
+    /// Connects with no links. It asks for heartbeats, and fails after `patience` without a frame.
+    pub async fn watched(
+        endpoint: &Endpoint,
+        container: &str,
+        patience: Duration,
+    ) -> Result<Self, Error> {
+        let mut connection = Self::begin(endpoint, container, patience, true).await?;
+        let has_begun = |session: &Session| session.has_begun;
+        connection.wait_until(has_begun, ignore).await?;
+        Ok(connection)
+    }
+
+    async fn begin(
+        endpoint: &Endpoint,
+        container: &str,
+        patience: Duration,
+        is_watched: bool,
     ) -> Result<Self, Error> {
         let connected = timeout(patience, Socket::connect(endpoint)).await;
         let socket = connected.unwrap_or(Err(Error::Silent));
@@ -90,12 +79,17 @@ impl Connection {
             session: Session::default(),
             last_heartbeat: Instant::now(),
             patience,
+            last_heard: is_watched.then(Instant::now),
         };
         connection.write(|out| {
-            composite(out, code::OPEN, 3, |out| {
+            composite(out, code::OPEN, if is_watched { 5 } else { 3 }, |out| {
                 encode::string(out, container);
                 encode::string(out, &endpoint.host);
                 encode::uint(out, MAX_FRAME_SIZE);
+                if is_watched {
+                    encode::null(out);
+                    encode::uint(out, patience.as_millis() as u32 / 2);
+                }
             });
         });
         connection.write(|out| {
@@ -106,31 +100,62 @@ impl Connection {
                 }
             });
         });
-        for attach in &links {
-            connection.write_value(attach)?;
-            connection.session.links.push(LinkState {
-                name: attach.name.clone(),
-                is_receiver: attach.role == Role::Receiver,
-                ..LinkState::default()
-            });
-        }
-        let attached = |session: &Session| session.links_by_broker_handle.len() == links.len();
-        connection.wait_until(attached, |_| Ok(())).await?;
         Ok(connection)
     }
 
+    pub fn address(&self) -> SocketAddr {
+        self.socket.address
+    }
+
+    /// Attaches a link under a name and handle of its own. [`Self::take_changes`] tells its fate.
+    pub fn attach(&mut self, attach: Attach) -> Result<Link, Error> {
+        let session = &mut self.session;
+        let link = session.free.pop().unwrap_or_else(|| {
+            session.links.push(LinkState::default());
+            session.links.len() as Link - 1
+        });
+        let attach = Attach {
+            name: format!("link-{link}"),
+            handle: link.into(),
+            ..attach
+        };
+        self.write_attach(attach, true).map(|()| link)
+    }
+
+    fn write_attach(&mut self, attach: Attach, is_separate: bool) -> Result<(), Error> {
+        self.write_value(&attach)?;
+        self.session.links[attach.handle.0 as usize] = LinkState {
+            is_separate,
+            is_receiver: attach.role == Role::Receiver,
+            ..LinkState::default()
+        };
+        self.session.attaching.insert(attach.name, attach.handle.0);
+        Ok(())
+    }
+
+    pub fn detach(&mut self, link: Link) -> Result<(), Error> {
+        // Frames that wait for the window must not follow the detach.
+        self.session.held.retain(|(owner, _)| *owner != link);
+        self.session.note_detach(link);
+        self.write_value(&Detach {
+            handle: link.into(),
+            closed: true,
+            error: None,
+        })
+    }
+
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.session.changes)
+    }
+
     /// Detaches every link, which ends a durable subscription, and then closes.
-    pub async fn close(
+    pub async fn close<E: From<Error>>(
         mut self,
-        mut on_event: impl FnMut(Event) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+        mut on_event: impl FnMut(Event) -> Result<(), E>,
+    ) -> Result<(), E> {
         self.session.closing = true;
         for link in self.links() {
-            self.write_value(&Detach {
-                handle: link.into(),
-                closed: true,
-                error: None,
-            })?;
+            self.detach(link)?;
         }
         let detached = |session: &Session| session.links_by_broker_handle.is_empty();
         self.wait_until(detached, &mut on_event).await?;
@@ -138,11 +163,11 @@ impl Connection {
         self.wait_until(|session| session.closed, on_event).await
     }
 
-    async fn wait_until(
+    async fn wait_until<E: From<Error>>(
         &mut self,
         condition: impl Fn(&Session) -> bool,
-        mut on_event: impl FnMut(Event) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+        mut on_event: impl FnMut(Event) -> Result<(), E>,
+    ) -> Result<(), E> {
         while !condition(&self.session) {
             let exchanged = timeout(self.patience, self.socket.exchange()).await;
             exchanged.map_err(|_| Error::Silent)??;
@@ -153,6 +178,14 @@ impl Connection {
 
     /// Moves some bytes, or waits for at most `limit`. Nothing is lost if it is cancelled.
     pub async fn exchange(&mut self, limit: Duration) -> Result<(), Error> {
+        let limit = match self.last_heard {
+            Some(heard) => limit.min(
+                self.patience
+                    .checked_sub(heard.elapsed())
+                    .ok_or(Error::Silent)?,
+            ),
+            None => limit,
+        };
         let interval = self.session.idle_timeout.unwrap_or(Duration::MAX) / 4;
         if self.last_heartbeat.elapsed() >= interval {
             self.write(|_| {});
@@ -163,22 +196,31 @@ impl Connection {
     }
 
     /// Handles the frames that have arrived.
-    pub fn read(
+    pub fn read<E: From<Error>>(
         &mut self,
-        mut on_event: impl FnMut(Event) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+        mut on_event: impl FnMut(Event) -> Result<(), E>,
+    ) -> Result<(), E> {
         let Socket { input, output, .. } = &mut self.socket;
         let mut rest = &input[..];
-        while let Some(frame) = frame::read(&mut rest, MAX_FRAME_SIZE)? {
+        while let Some(frame) = frame::read(&mut rest, MAX_FRAME_SIZE).map_err(Error::from)? {
             if !frame.body.is_empty()
-                && let Some(event) = self.session.handle(Performative::decode(frame.body)?)?
+                && let Some(event) = self
+                    .session
+                    .handle(Performative::decode(frame.body).map_err(Error::from)?)?
             {
                 on_event(event)?;
             }
         }
+        if let Some(heard) = self
+            .last_heard
+            .as_mut()
+            .filter(|_| rest.len() < input.len())
+        {
+            *heard = Instant::now();
+        }
         input.advance(input.len() - rest.len());
         while self.session.has_window()
-            && let Some(frame) = self.session.held.pop_front()
+            && let Some((_, frame)) = self.session.held.pop_front()
         {
             output.put_slice(&frame);
             self.session.next_outgoing_id = self.session.next_outgoing_id.wrapping_add(1);
@@ -237,7 +279,7 @@ impl Connection {
             } else {
                 let mut frame = BytesMut::new();
                 write(&mut frame);
-                session.held.push_back(frame);
+                session.held.push_back((link, frame));
             }
         }
     }
@@ -282,75 +324,6 @@ impl Connection {
     }
 }
 
-impl Session {
-    fn has_window(&self) -> bool {
-        ahead(self.window_end, self.next_outgoing_id) > 0
-    }
-
-    fn link(&mut self, broker_handle: u32) -> Result<(Link, &mut LinkState), Error> {
-        match self.links_by_broker_handle.get(&broker_handle) {
-            Some(&link) => Ok((link, &mut self.links[link as usize])),
-            None => Err(Error::protocol("a frame names a link that is not attached")),
-        }
-    }
-
-    fn handle<'a>(&mut self, performative: Performative<'a>) -> Result<Option<Event<'a>>, Error> {
-        match performative {
-            Performative::Transfer(transfer, part) => {
-                self.next_incoming_id = self.next_incoming_id.wrapping_add(1);
-                let (link, state) = self.link(transfer.handle)?;
-                let is_last = !transfer.more || transfer.aborted;
-                state.delivery_count = state.delivery_count.wrapping_add(is_last.into());
-                return Ok(Some(Event::Transfer(link, transfer, part)));
-            }
-            Performative::Disposition(it) => return Ok(Some(Event::Disposition(it))),
-            Performative::Flow(flow) => self.handle_flow(flow)?,
-            Performative::Open(open) => {
-                self.frame_size = open.max_frame_size.0.max(MIN_MAX_FRAME_SIZE) as usize;
-                let millis = open.idle_time_out.filter(|&millis| millis > 0);
-                self.idle_timeout = millis.map(|millis| Duration::from_millis(millis.into()));
-            }
-            Performative::Begin(begin) => {
-                self.next_incoming_id = begin.next_outgoing_id;
-                self.window_end = begin.incoming_window.min(WINDOW);
-            }
-            Performative::Attach(attach) => self.handle_attach(&attach)?,
-            Performative::Detach(detach) if self.closing => {
-                self.links_by_broker_handle.remove(&detach.handle.0);
-            }
-            Performative::Close(close) if self.closing && close.error.is_none() => {
-                self.closed = true;
-            }
-            Performative::Detach(detach) => return Err(Error::ended(detach.error)),
-            Performative::End(end) => return Err(Error::ended(end.error)),
-            Performative::Close(close) => return Err(Error::ended(close.error)),
-        }
-        Ok(None)
-    }
-
-    fn handle_attach(&mut self, attach: &Attach) -> Result<(), Error> {
-        let mut links = self.links.iter_mut().zip(0..);
-        let Some((state, link)) = links.find(|(state, _)| state.name == attach.name) else {
-            return Err(Error::protocol("it attached a link of its own"));
-        };
-        if state.is_receiver {
-            state.delivery_count = attach.initial_delivery_count.unwrap_or(0);
-            state.limit = state.delivery_count;
-        }
-        self.links_by_broker_handle.insert(attach.handle.0, link);
-        Ok(())
-    }
-
-    fn handle_flow(&mut self, flow: Flow) -> Result<(), Error> {
-        let window_start = flow.next_incoming_id.unwrap_or(0);
-        self.window_end = window_start.wrapping_add(flow.incoming_window.min(WINDOW));
-        if let (Some(handle), Some(credit)) = (flow.handle, flow.link_credit)
-            && let (_, state) = self.link(handle)?
-            && !state.is_receiver
-        {
-            let count = flow.delivery_count.unwrap_or(0);
-            state.limit = count.wrapping_add(credit.min(WINDOW));
-        }
-        Ok(())
-    }
+fn ignore(_: Event) -> Result<(), Error> {
+    Ok(())
 }

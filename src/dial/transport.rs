@@ -40,8 +40,7 @@ pub enum Transport {
 }
 
 impl Transport {
-    pub async fn connect(endpoint: &Endpoint) -> io::Result<Self> {
-        let tcp = TcpStream::connect(&endpoint.authority).await?;
+    pub async fn over(tcp: TcpStream, endpoint: &Endpoint) -> io::Result<Self> {
         tcp.set_nodelay(true)?;
         let stream: Box<dyn Stream> = match &endpoint.tls {
             Some(config) => {

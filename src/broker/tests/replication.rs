@@ -1,0 +1,403 @@
+//! Brokers that replicate to each other, with the test as their carriers.
+
+use super::*;
+use crate::api::{Reschedule, ScheduledFilter, Time};
+use crate::broker::admin::{Order, Work};
+use crate::broker::{backlog_of, carrier_name};
+use crate::message::Intake;
+
+const NAMES: [&str; 3] = ["eu", "us", "ap"];
+const EVERYWHERE: &str = "replicate_to = ['eu', 'us', 'ap']";
+
+struct Site {
+    name: &'static str,
+    sim: Simulation,
+}
+
+/// Each with the topic `t`, its subscription `s`, and a clock that differs by a millisecond.
+fn sites(topic: &str) -> [Site; 3] {
+    [0, 1, 2].map(|index| site(NAMES[index], topic, index as Millis))
+}
+
+fn site(name: &'static str, topic: &str, started_after: Millis) -> Site {
+    let peers = NAMES.into_iter().filter(|peer| *peer != name);
+    let peers: String = peers
+        .map(|peer| format!("[[peer]]\nname = '{peer}'\nurl = 'amqp://127.0.0.1:1'\n"))
+        .collect();
+    let mut sim = Simulation::new(&format!(
+        "name = '{name}'\n{peers}[[queue]]\nname = 't::s'\n[[topic]]\nname = 't'\n{topic}"
+    ));
+    sim.restart_after(started_after);
+    Site { name, sim }
+}
+
+impl Site {
+    fn put(&mut self, drafts: impl IntoIterator<Item = Draft>) {
+        self.sim.put("topic://t", drafts);
+    }
+
+    fn try_put(&mut self, address: &str, draft: Draft) -> Result<(), Refusal> {
+        let link = self.sim.sender(address);
+        self.sim.try_send(link, draft)
+    }
+
+    fn got(&mut self) -> Vec<String> {
+        bodies(&self.sim.empty("t::s"))
+    }
+
+    /// Sends all that waits for a peer. With `is_answered`, what that accepts is settled.
+    fn send_to(&mut self, to: &mut Site, is_answered: bool) -> Result<(), Refusal> {
+        let carrier = self.sim.unused_connection();
+        let opened = (self.sim).call(|broker| Ok(broker.open_carrier(carrier, to.name)?));
+        opened.unwrap();
+        let mut result = Ok(());
+        for link in self.sim.links_of(carrier) {
+            let (backlog, _) = self.sim.attachment(link).address.unwrap();
+            let topic = format!("topic://{}", backlog_of(&backlog).unwrap().1);
+            let name = carrier_name(self.name, to.name);
+            let (connection, remote) = to.sim.try_sender(node(&topic), Some(&name))?;
+            self.sim.credit(link, u64::MAX, false);
+            for (ticket, delivery) in (0..).zip(self.sim.take(link)) {
+                let payload = delivery.record.message.encoded();
+                let send = Command::Send {
+                    link: remote,
+                    ticket,
+                    transaction: None,
+                    content: Intake::new(DAY).read_as(payload, to.sim.now.wall, false, true),
+                };
+                to.sim.command(connection, send);
+                match to.sim.inbox((connection, remote)).answers.remove(&ticket) {
+                    Some(Ok(())) if is_answered => {
+                        self.sim.settle(link, &delivery, Outcome::Accepted);
+                    }
+                    Some(Err(refusal)) => result = Err(refusal),
+                    _ => {}
+                }
+            }
+        }
+        (self.sim).command(carrier, Command::Disconnect { lost: false });
+        result
+    }
+
+    fn carry(&mut self, to: &mut Site) {
+        self.send_to(to, true).unwrap();
+    }
+
+    /// Each peer's backlog and lag.
+    fn lags(&mut self) -> Vec<(String, u64, u64)> {
+        let peers = self.sim.call(|broker| Ok(broker.peer_status()?)).unwrap();
+        let lags = peers.into_iter().map(|it| (it.name, it.backlog, it.lag_ms));
+        lags.collect()
+    }
+
+    fn order(&mut self, order: Order) {
+        let done = self.sim.call(|broker| {
+            let mut work = Work::new(broker, 1, order)?;
+            work.advance(broker)?;
+            Ok(work.job().affected)
+        });
+        assert_eq!(done, Ok(1));
+    }
+
+    fn move_to(&mut self, at: Millis) {
+        self.order(Order::Reschedule(Reschedule {
+            filter: all(),
+            at: Some(Time(at)),
+            after: None,
+            shift: None,
+        }));
+    }
+}
+
+fn all() -> ScheduledFilter {
+    ScheduledFilter {
+        all: true,
+        ..ScheduledFilter::default()
+    }
+}
+
+fn only_to(draft: Draft, clusters: &str) -> Draft {
+    draft.annotation("x-opt-replication-clusters", clusters)
+}
+
+#[test]
+fn a_message_makes_one_hop_and_its_bare_part_is_untouched() {
+    let [mut eu, mut us, mut ap] = sites(EVERYWHERE);
+    let sent = text("1").property("x_opt_delivery_delay", 0);
+    eu.put([sent, text("2")]);
+    us.put([text("3")]);
+    eu.carry(&mut us);
+    us.carry(&mut ap);
+    us.carry(&mut eu);
+    assert_eq!(ap.got(), ["3"]);
+    let (there, here) = (us.sim.empty("t::s"), eu.sim.empty("t::s"));
+    assert_eq!(bodies(&there), ["3", "1", "2"]);
+    assert_eq!(bodies(&here), ["1", "2", "3"]);
+    let (copy, original) = (&there[1].record.message, &here[0].record.message);
+    assert_eq!(copy.stored(), original.stored());
+}
+
+#[test]
+fn what_is_sent_again_after_crashes_is_stored_once() {
+    let [mut eu, mut us, _] = sites(EVERYWHERE);
+    eu.put([text("1"), text("2")]);
+    eu.send_to(&mut us, false).unwrap();
+    eu.sim.restart_after(10);
+    us.sim.restart_after(10);
+    eu.put([text("3")]);
+    eu.send_to(&mut us, false).unwrap();
+    eu.carry(&mut us);
+    assert_eq!(us.got(), ["1", "2", "3"]);
+    assert_eq!(eu.lags(), [("ap".into(), 3, 10), ("us".into(), 0, 0)]);
+}
+
+#[test]
+fn a_new_journals_messages_are_not_taken_for_duplicates() {
+    let [mut eu, mut us, _] = sites(EVERYWHERE);
+    eu.put([text("1"), text("2"), text("3")]);
+    eu.carry(&mut us);
+    let mut eu = site("eu", EVERYWHERE, 5);
+    eu.put([text("4")]);
+    eu.carry(&mut us);
+    assert_eq!(us.got(), ["1", "2", "3", "4"]);
+}
+
+#[test]
+fn a_messages_own_list_overrides_the_topics() {
+    let [mut eu, mut us, mut ap] = sites("replicate_to = ['us']");
+    eu.put([
+        text("default"),
+        only_to(text("ap"), "eu, ap"),
+        only_to(text("here"), "eu"),
+        only_to(text("empty"), ""),
+        text("local").property("x_opt_disable_replication", true),
+    ]);
+    eu.carry(&mut us);
+    eu.carry(&mut ap);
+    assert_eq!(eu.got().len(), 5);
+    assert_eq!(us.got(), ["default", "empty"]);
+    assert_eq!(ap.got(), ["ap"]);
+}
+
+#[test]
+fn what_cannot_be_replicated_is_refused_at_the_send() {
+    let [mut eu, ..] = sites(EVERYWHERE);
+    let too_large = text(&"x".repeat((16 << 20) - 100));
+    for (address, draft, words) in [
+        ("topic://t", only_to(text("1"), "us,mars"), "mars"),
+        ("queue://q", only_to(text("2"), "us"), "only lasting topics"),
+        ("topic://t", too_large, "a replicated one may have"),
+    ] {
+        let refusal = eu.try_put(address, draft).unwrap_err();
+        assert!(refusal.description.contains(words), "{refusal}");
+    }
+    assert_eq!(eu.got(), NOTHING);
+    assert_eq!(eu.lags(), [("ap".into(), 0, 0), ("us".into(), 0, 0)]);
+}
+
+#[test]
+fn a_client_cannot_speak_for_a_peer_or_reach_a_backlog() {
+    let [mut eu, ..] = sites(EVERYWHERE);
+    let claimed = text("1")
+        .annotation("x-opt-producer-name", "$peer.1")
+        .annotation("x-opt-sequence-id", 9);
+    let refused = eu.try_put("topic://t", claimed);
+    assert_eq!(condition(refused), Condition::UnauthorizedAccess);
+    let marked = text("2").annotation("x-opt-replicas", "id us");
+    let refused = eu.try_put("topic://t", marked);
+    assert_eq!(condition(refused), Condition::InvalidField);
+    let sender = eu.sim.try_sender(node("$peer.us.t"), None);
+    assert_eq!(condition(sender), Condition::UnauthorizedAccess);
+    let receiver = eu.sim.try_receiver(source("$peer.us.t"), 1);
+    assert_eq!(condition(receiver), Condition::UnauthorizedAccess);
+}
+
+#[test]
+fn only_committed_sends_are_replicated() {
+    let [mut eu, mut us, _] = sites(EVERYWHERE);
+    let link = eu.sim.sender("topic://t");
+    for (body, commit) in [("rolled back", false), ("committed", true)] {
+        let transaction = eu.sim.begin();
+        eu.sim.offer(link, text(body), Some(transaction));
+        eu.carry(&mut us);
+        assert_eq!(us.got(), NOTHING);
+        eu.sim.discharge(transaction, commit).unwrap();
+    }
+    eu.carry(&mut us);
+    assert_eq!(us.got(), ["committed"]);
+}
+
+#[test]
+fn deduplication_and_receipts_belong_to_the_first_broker() {
+    let [mut eu, mut us, _] = sites(&format!("{EVERYWHERE}\ndeduplication_window = '1s'"));
+    let once = |body| {
+        text(body)
+            .property("_AMQ_DUPL_ID", "id")
+            .property("x_opt_receipt_to", "receipts")
+    };
+    eu.put([once("1"), once("duplicate")]);
+    eu.sim.wait(2000);
+    eu.put([once("2")]);
+    eu.carry(&mut us);
+    assert_eq!(us.got(), ["1", "2"]);
+    assert_eq!(eu.sim.empty("receipts").len(), 3);
+    assert_eq!(us.sim.empty("receipts").len(), 0);
+}
+
+#[test]
+fn a_full_peer_loses_nothing_and_keeps_the_order() {
+    let mut eu = site("eu", EVERYWHERE, 0);
+    let mut us = site("us", "max_size = 2", 1);
+    eu.put(["1", "2", "3", "4"].map(text));
+    let refused = eu.send_to(&mut us, true);
+    assert_eq!(condition(refused), Condition::ResourceLimitExceeded);
+    assert_eq!(us.got(), ["1", "2"]);
+    eu.carry(&mut us);
+    assert_eq!(us.got(), ["3", "4"]);
+}
+
+#[test]
+fn a_backlog_is_outside_max_size_and_every_pattern() {
+    let pattern = "[[queue]]\nname = '*.#.t'\nmax_size = 1\ntime_to_live = '1s'";
+    let mut eu = site("eu", &format!("{EVERYWHERE}\nmax_size = 1\n{pattern}"), 0);
+    let mut us = site("us", "", 1);
+    for body in ["1", "2", "3"] {
+        eu.put([text(body)]);
+        assert_eq!(eu.got(), [body]);
+    }
+    eu.sim.wait(DAY);
+    eu.carry(&mut us);
+    assert_eq!(us.got(), ["1", "2", "3"]);
+}
+
+#[test]
+fn a_lifetime_does_not_start_again_at_the_peer() {
+    let [mut eu, mut us, mut ap] = sites(EVERYWHERE);
+    eu.put([text("1").header(header::TTL, 1000_u32)]);
+    us.sim.wait(600);
+    eu.carry(&mut us);
+    us.sim.wait(600);
+    eu.sim.wait(1200);
+    eu.carry(&mut ap);
+    assert_eq!((us.got(), ap.got()), (vec![], vec![]));
+}
+
+#[test]
+fn a_scheduled_message_keeps_its_due_time_and_fires_once_on_each_broker() {
+    let [mut eu, mut us, _] = sites(EVERYWHERE);
+    let repeating = text("tick")
+        .property("x_opt_delivery_delay", 1000)
+        .annotation("x-opt-delivery-period", 500)
+        .annotation("x-opt-delivery-repeat", 1);
+    eu.put([repeating]);
+    us.sim.wait(600);
+    eu.carry(&mut us);
+    us.sim.restart_after(0);
+    us.sim.wait(NOW + 999 - us.sim.now.wall);
+    assert_eq!(us.got(), NOTHING);
+    us.sim.wait(1);
+    let fired = us.sim.empty("t::s");
+    assert_eq!(bodies(&fired), ["tick"]);
+    assert_eq!(annotation(&fired[0], "x-opt-replicas"), None);
+
+    eu.sim.wait(5000);
+    us.sim.wait(5000);
+    eu.carry(&mut us);
+    us.carry(&mut eu);
+    assert_eq!((eu.got().len(), us.got().len()), (2, 1));
+}
+
+#[test]
+fn replacements_and_cancels_follow_the_message_wherever_it_went() {
+    let [mut eu, mut us, mut ap] = sites("");
+    eu.put([
+        only_to(named("cancelled", 1000, "a"), "us"),
+        only_to(named("replaced", 1000, "b"), "us,ap"),
+        only_to(named("cancelled by name", 1000, "c"), "us"),
+        named("never left", 1000, "d"),
+    ]);
+    us.put([named("its own", 1000, "d")]);
+    eu.carry(&mut us);
+    eu.carry(&mut ap);
+    eu.sim.restart_after(0);
+    let new = only_to(named("new", 1000, "b"), "us");
+    eu.put([cancel("a"), new, cancel("d")]);
+    let user = crate::access::User::unrestricted();
+    let cancelled = (eu.sim).call(|broker| broker.cancel_named(user, "topic://t", "c"));
+    cancelled.unwrap();
+    eu.carry(&mut us);
+    eu.carry(&mut ap);
+    us.sim.wait(2000);
+    ap.sim.wait(2000);
+    assert_eq!(us.got(), ["new", "its own"]);
+    assert_eq!(ap.got(), NOTHING);
+}
+
+#[test]
+fn an_operators_cancel_and_new_time_follow_a_message_that_has_no_id() {
+    let [mut eu, mut us, _] = sites(EVERYWHERE);
+    eu.put([after("moved", 1000)]);
+    eu.carry(&mut us);
+    eu.move_to(NOW + 3000);
+    eu.carry(&mut us);
+    us.sim.wait(2900);
+    assert_eq!(us.got(), NOTHING);
+    us.sim.wait(100);
+    assert_eq!(us.got(), ["moved"]);
+
+    // It has fired there, so this comes too late, and so does the cancel.
+    eu.move_to(NOW + 4000);
+    eu.carry(&mut us);
+    eu.order(Order::Cancel(all()));
+    eu.put([after("cancelled there", 9000), text("next")]);
+    eu.carry(&mut us);
+    us.order(Order::Cancel(all()));
+    us.carry(&mut eu);
+    eu.sim.wait(DAY);
+    us.sim.wait(DAY);
+    assert_eq!(us.got(), ["next"]);
+    assert_eq!(eu.got(), ["next"]);
+}
+
+#[test]
+fn what_was_cancelled_or_moved_during_an_outage_does_not_fire_after_it() {
+    let [mut eu, mut us, _] = sites(EVERYWHERE);
+    eu.put([after("moved", 1000)]);
+    eu.move_to(NOW + 1500);
+    eu.move_to(NOW + 5000);
+    eu.put([named("cancelled", 1000, "a"), cancel("a")]);
+    eu.put([named("old", 1000, "b"), named("new", 1000, "b")]);
+    us.sim.wait(2000);
+    eu.carry(&mut us);
+    assert_eq!(us.got(), ["new"]);
+    us.sim.wait(3000);
+    assert_eq!(us.got(), ["moved"]);
+}
+
+#[test]
+fn brokers_agree_when_their_changes_cross() {
+    let [mut eu, mut us, mut ap] = sites(EVERYWHERE);
+    eu.put([named("earlier", 1000, "a"), named("cancelled", 1000, "b")]);
+    us.put([named("later", 1000, "a")]);
+    eu.carry(&mut us);
+    us.put([cancel("b")]);
+    us.carry(&mut ap);
+    us.carry(&mut eu);
+    eu.carry(&mut ap);
+    for mut site in [eu, us, ap] {
+        site.sim.wait(2000);
+        assert_eq!(site.got(), ["later"], "{}", site.name);
+    }
+}
+
+#[test]
+fn a_backlog_that_is_empty_and_unused_goes_and_comes_back() {
+    let [mut eu, mut us, _] = sites("");
+    for body in ["1", "2"] {
+        eu.put([only_to(text(body), "us")]);
+        eu.carry(&mut us);
+        assert_eq!(us.got(), [body]);
+        eu.sim.wait(DAY);
+        assert_eq!(eu.sim.query("SELECT name FROM addresses"), ["t"]);
+    }
+}
