@@ -8,10 +8,13 @@ use crate::client::admin::AdminError;
 use crate::config::ConfigError;
 use crate::journal::JournalError;
 use crate::journal::sqlite::backup::BackupError;
+use crate::server::replication::PeerError;
 use crate::server::tls::TlsError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
+    #[error(transparent)]
+    Peer(#[from] PeerError),
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error(transparent)]

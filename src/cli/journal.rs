@@ -13,7 +13,7 @@ use super::terminal::escape;
 use crate::config::{Config, Overrides};
 use crate::journal::sqlite::backup;
 use crate::journal::sqlite::check::{self, Report};
-use crate::server::tls;
+use crate::server::{replication, tls};
 
 #[derive(clap::Args)]
 struct Files {
@@ -128,6 +128,7 @@ impl Check {
     pub fn run(self) -> Result<(), Failure> {
         let config = self.files.load()?;
         config.tls.as_ref().map(tls::acceptor).transpose()?;
+        replication::endpoints(&config)?;
         let journal = config.journal.path;
         if self.config_only {
             let outcome = json!({"findings": []});

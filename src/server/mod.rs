@@ -6,7 +6,7 @@ mod http;
 mod listener;
 mod patience;
 mod peer;
-mod replication;
+pub mod replication;
 mod routes;
 mod settings;
 pub mod tls;

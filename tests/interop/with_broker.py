@@ -3,6 +3,7 @@
 The command finds the broker in BROKER_* variables. If it creates BROKER_CRASH_FILE, the broker
 gets SIGKILL, and the file goes once another is listening on the same port and journal.
 With BROKER_SECURE set, DueMQ has the users of secure.toml, and TLS.
+With BROKER_PEERS set, it is the first of three that replicate every topic to each other.
 """
 
 import os
@@ -33,6 +34,44 @@ class DueMQUnderTest(DueMQ):
         options.append("--http-listen=127.0.0.1:0")
         self.url = f"amqp://{self.address}"
         self.spawn([self.binary, "serve", *options]).wait_for(f"listening on {self.url}")
+
+
+class Site(DueMQ):
+    """One of the brokers at `addresses`."""
+
+    def __init__(self, cache: Path, binary: Path, cluster: str, addresses: dict[str, str]) -> None:
+        super().__init__(cache, binary)
+        self.cluster, self.addresses = cluster, addresses
+
+    def configure(self, needs: Needs) -> None:
+        settings = f"name = '{self.cluster}'\n"
+        settings += f"[[topic]]\nname = '#'\nreplicate_to = {list(self.addresses)}\n"
+        for name, address in self.addresses.items():
+            if name != self.cluster:
+                settings += f"[[peer]]\nname = '{name}'\nurl = 'amqp://{address}'\n"
+        (self.folder / "broker.toml").write_text(settings, "utf-8")
+
+    def launch(self) -> None:
+        address = self.addresses[self.cluster]
+        self.url = f"amqp://{address}"
+        options = ["--config=broker.toml", f"--listen={address}", "--http-listen=off"]
+        self.spawn([self.binary, "serve", *options]).wait_for(f"listening on {self.url}")
+
+
+class ReplicatedDueMQ(Site):
+    """Starts its two peers too."""
+
+    def __init__(self, cache: Path, binary: Path) -> None:
+        addresses = {name: f"{LOOPBACK}:{free_port()}" for name in ("eu", "us", "ap")}
+        super().__init__(cache, binary, "eu", addresses)
+        self.variables: dict[str, str] = {}
+
+    def configure(self, needs: Needs) -> None:
+        super().configure(needs)
+        for name in ("us", "ap"):
+            peer = Site(self.cache, self.binary, name, self.addresses)
+            self.cleanup.enter_context(peer.running(needs))
+            self.variables[f"BROKER_{name.upper()}_URL"] = peer.url
 
 
 class SecureDueMQ(DueMQ):
@@ -77,7 +116,7 @@ def supervise(broker: Broker, command: tuple[str, ...]) -> int:
     }
     if isinstance(broker, DueMQ):
         variables["BROKER_JOURNAL"] = str(broker.journal)
-    if isinstance(broker, SecureDueMQ):
+    if isinstance(broker, SecureDueMQ | ReplicatedDueMQ):
         variables |= broker.variables
 
     log = ""
@@ -108,7 +147,9 @@ def main(cache_name: str, program: str, *command: str) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     cache = Path(cache_name)
     cache.mkdir(parents=True, exist_ok=True)
-    duemq = SecureDueMQ if "BROKER_SECURE" in os.environ else DueMQUnderTest
+    duemq: type[DueMQ] = SecureDueMQ if "BROKER_SECURE" in os.environ else DueMQUnderTest
+    if "BROKER_PEERS" in os.environ:
+        duemq = ReplicatedDueMQ
     broker = Artemis(cache) if program == "artemis" else duemq(cache, Path(program))
     try:
         broker.install()
