@@ -33,10 +33,13 @@ impl Broker {
         self.shortage().is_some_and(|it| it.severity >= severity)
     }
 
-    /// What a send and its copies for listeners take. A cancel only gives room back.
+    /// What a send and its copies for listeners and peers take. A cancel only gives room back.
     pub(super) fn room_for(&self, arrival: &Arrival) -> u64 {
         let address = self.directory.get(arrival.address);
-        let copies = address.map_or(0, |address| 1 + address.listeners.len() as u64);
+        let copies = address.map_or(0, |address| {
+            let peers = self.peers_for(address, arrival.request.replication.as_deref());
+            (1 + address.listeners.len() + peers.map_or(0, |peers| peers.len())) as u64
+        });
         copies * u64::from(arrival.request.cancel.is_none()) * footprint(&arrival.message)
     }
 

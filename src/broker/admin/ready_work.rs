@@ -11,8 +11,8 @@ use crate::broker::context::{Budget, refuse};
 use crate::broker::directory::Directory;
 use crate::broker::intake::{full, still_there};
 use crate::broker::naming::{Name, checked};
-use crate::broker::room::footprint;
 use crate::broker::replication::backlog_of;
+use crate::broker::room::footprint;
 use crate::message::{Condition, Kind, Record};
 
 const SLICE: Budget = Budget(1024);

@@ -16,7 +16,12 @@ const BACKLOG_PRIORITY: u8 = LANES as u8 - 1;
 
 impl Broker {
     /// The peers that get a message with this wish.
-    fn peers_for(&self, topic: &Address, wish: Option<&Replication>) -> Option<Arc<[String]>> {
+    #[inline]
+    pub(in crate::broker) fn peers_for(
+        &self,
+        topic: &Address,
+        wish: Option<&Replication>,
+    ) -> Option<Arc<[String]>> {
         match wish {
             None => topic.routes.peers.clone(),
             Some(Replication::To(names)) => {
