@@ -4,6 +4,7 @@ use bytes::{BufMut, BytesMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::message::wire::code::{ARRAY8, ARRAY32, SYMBOL8, SYMBOL32};
 use crate::message::wire::{self, Descriptor, Items, Reader, Value, encode};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -14,6 +15,8 @@ pub enum DecodeError {
     Expected(&'static str),
     #[error("the field {0} is missing or has the wrong type")]
     Field(&'static str),
+    #[error("a performative may hold {MAX_VALUES} values")]
+    TooManyValues,
     #[error("{0}")]
     Invalid(Box<str>),
 }
@@ -165,32 +168,54 @@ pub fn serialize(out: &mut BytesMut, value: &impl Serialize) -> Result<(), serde
     value.serialize(&mut serde_amqp::ser::Serializer::new(out.writer()))
 }
 
+/// The most values in what [`deserialize`] reads, where each can take a hundred times its size.
+const MAX_VALUES: usize = 65_536;
+
 /// Reads one of `fe2o3-amqp-types`' types from bytes that cannot be trusted.
 pub fn deserialize<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
     // `serde_amqp` recurses without limit and allocates whatever size is declared.
     let len = wire::check(bytes)?;
     let mut copy = BytesMut::with_capacity(len);
-    copy_without_empty_arrays(&mut Reader::new(bytes), &mut copy)?;
+    copy_plainly(&mut Reader::new(bytes), &mut copy, &mut { MAX_VALUES })?;
     serde_amqp::from_slice(&copy).map_err(|error| DecodeError::Invalid(error.to_string().into()))
 }
 
-/// `serde_amqp` loses its place after an empty array, for which null means the same.
-/// The depth of the recursion has been checked.
-fn copy_without_empty_arrays(reader: &mut Reader, out: &mut BytesMut) -> Result<(), wire::Error> {
+/// Copies a value, with null for every array that is not of symbols: no field of a performative
+/// is one. `serde_amqp` loses its place in many of them, and then reads as values bytes that
+/// were never checked. The depth of the recursion has been.
+fn copy_plainly(
+    reader: &mut Reader,
+    out: &mut BytesMut,
+    values_left: &mut usize,
+) -> Result<(), DecodeError> {
     let start = reader.rest();
-    while reader.descriptor()?.is_some() {}
+    let mut values = 1;
+    while reader.descriptor()?.is_some() {
+        values += 1;
+    }
     out.put_slice(reader.read_since(start));
 
     let start = reader.rest();
+    let value = reader.read()?;
+    let symbols = match (value, start) {
+        (Value::Array(items), [ARRAY8, _, _, SYMBOL8 | SYMBOL32, ..])
+        | (Value::Array(items), [ARRAY32, _, _, _, _, _, _, _, _, SYMBOL8 | SYMBOL32, ..]) => {
+            items.remaining() as usize
+        }
+        _ => 0,
+    };
+    *values_left = values_left
+        .checked_sub(values + symbols)
+        .ok_or(DecodeError::TooManyValues)?;
     let mut copied = Ok(());
     let mut copy_items = |out: &mut BytesMut, items: Items| {
         let mut reader = Reader::new(items.encoded());
         copied =
-            (0..items.remaining()).try_for_each(|_| copy_without_empty_arrays(&mut reader, out));
+            (0..items.remaining()).try_for_each(|_| copy_plainly(&mut reader, out, values_left));
         items.remaining()
     };
-    match reader.read()? {
-        Value::Array(items) if items.remaining() == 0 => encode::null(out),
+    match value {
+        Value::Array(_) if symbols == 0 => encode::null(out),
         Value::List(items) => encode::list(out, |out| copy_items(out, items)),
         Value::Map(entries) => encode::map(out, |out| copy_items(out, entries.items()) / 2),
         _ => out.put_slice(reader.read_since(start)),
@@ -216,6 +241,17 @@ mod tests {
         let open: Open = deserialize(&open).unwrap();
         assert_eq!(open.offered_capabilities, None);
         assert_eq!(open.desired_capabilities.unwrap().0, ["wanted".into()]);
+    }
+
+    #[test]
+    fn a_performative_holds_only_so_many_values() {
+        let mut lists = BytesMut::new();
+        encode::list(&mut lists, |out| {
+            out.put_bytes(wire::code::LIST0, MAX_VALUES);
+            MAX_VALUES as u32
+        });
+        let error = deserialize::<serde_amqp::Value>(&lists).unwrap_err();
+        assert_eq!(error, DecodeError::TooManyValues);
     }
 
     #[test]

@@ -158,8 +158,16 @@ fn apply_filters(filters: Fields, source: &mut Source) -> Result<Fields, Refusal
 }
 
 /// Our `attach`, to be finished by [`grant`] or [`refuse`].
-pub fn reply(attach: Attach, max_message_size: usize) -> Attach {
+pub fn reply(mut attach: Attach, max_message_size: usize) -> Attach {
     let we_send = attach.role == Role::Receiver;
+    // These can be large once decoded, and the reply may have to wait for the broker.
+    if let Some(source) = &mut attach.source {
+        source.dynamic_node_properties = None;
+        source.filter.take_if(|_| !we_send);
+    }
+    if let Some(TargetArchetype::Target(target)) = attach.target.as_deref_mut() {
+        target.dynamic_node_properties = None;
+    }
     Attach {
         role: if we_send {
             Role::Sender
@@ -207,7 +215,6 @@ pub fn grant(reply: &mut Attach, attachment: Attachment) {
                 ..Default::default()
             })
         });
-        source.dynamic_node_properties = None;
         if source.dynamic {
             source.address = address;
         }
@@ -216,7 +223,6 @@ pub fn grant(reply: &mut Attach, attachment: Attachment) {
     let relay = || Box::new(TargetArchetype::Target(Default::default()));
     match &mut **reply.target.get_or_insert_with(relay) {
         TargetArchetype::Target(target) => {
-            target.dynamic_node_properties = None;
             if target.dynamic {
                 target.address = address;
             }
