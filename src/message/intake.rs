@@ -10,6 +10,9 @@ use super::wire::{self, Items, Value};
 use super::wishes::{Wish, Wishes};
 use super::{Condition, Envelope, Kind, Message, Millis, Refusal, Repeat, Replication, Request};
 
+/// The most bytes before a message's body. Each selector reads them, on the broker's thread.
+const MAX_METADATA: usize = 256 * 1024;
+
 /// Reads the messages of one connection.
 #[derive(Debug)]
 pub struct Intake {
@@ -57,6 +60,11 @@ impl Intake {
     ) -> Result<(Message, Request), Refusal> {
         check_encoding(payload)?;
         let sections = Sections::read(payload)?;
+        if payload.len() - sections.body_size() > MAX_METADATA {
+            let cause =
+                format!("the message's annotations and properties are over {MAX_METADATA} bytes");
+            return Err(Refusal::new(Condition::MessageSizeExceeded, cause));
+        }
         let body = sections.body()?;
         let (priority, time_to_live) = read_header(sections.header)?;
         let properties = Properties::read(sections.properties)?;

@@ -183,6 +183,11 @@ impl<'a> Sections<'a> {
         }
     }
 
+    /// How many bytes the body and the footer have.
+    pub fn body_size(&self) -> usize {
+        self.body_and_footer.len()
+    }
+
     pub fn absolute_expiry(&self) -> Option<Millis> {
         lifetime(field(self.properties, property::ABSOLUTE_EXPIRY_TIME))
     }

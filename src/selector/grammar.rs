@@ -9,7 +9,7 @@ use super::like::Pattern;
 use super::token::{
     Error, Input, Parsed, State, expect, identifier, keyword, number, sign, space, stop, string,
 };
-use super::{MAX_DEPTH, MAX_IDENTIFIERS};
+use super::{MAX_DEPTH, MAX_IDENTIFIERS, MAX_SEARCHES};
 use crate::message::Refusal;
 use crate::message::scalar::Number;
 
@@ -177,7 +177,15 @@ fn pattern(input: &mut Input<'_>) -> Parsed<Pattern> {
     );
     let escape = opt(preceded(keyword("ESCAPE"), one_character));
     let (text, escape) = (required_string, escape).parse_next(input)?;
-    Pattern::new(&text, escape).or_else(|problem| stop(input, problem))
+    let pattern = Pattern::new(&text, escape).or_else(|problem| stop(input, problem))?;
+    input.state.searches += usize::from(pattern.searches());
+    if input.state.searches > MAX_SEARCHES {
+        return stop(
+            input,
+            "it has more than 256 patterns with something between two %",
+        );
+    }
+    Ok(pattern)
 }
 
 fn sum(input: &mut Input<'_>) -> Parsed<Expression> {

@@ -1,7 +1,9 @@
 //! The patterns of `LIKE`, matched without backtracking.
 
-/// A run with `_` between two `%` is tried at each position, so its length bounds the work.
-const MAX_SEARCHED_RUN: usize = 128;
+use std::collections::BTreeMap;
+
+/// A run with `_` between two `%` is searched for with a bit for each of its characters.
+const MAX_SEARCHED_RUN: usize = u128::BITS as usize;
 
 /// The runs of characters that `%` separates; there is at least one.
 #[derive(Debug, Clone)]
@@ -38,6 +40,11 @@ impl Pattern {
         }
         runs.push(Run::new(run));
         Ok(Self(runs))
+    }
+
+    /// Whether matching can take a pass over the whole text.
+    pub fn searches(&self) -> bool {
+        self.0.len() > 2
     }
 
     pub fn matches(&self, text: &str) -> bool {
@@ -87,11 +94,24 @@ impl Run {
     fn skip_past<'a>(&self, text: &'a str) -> Option<&'a str> {
         match self {
             Self::Literal(literal) => Some(text.split_once(literal.as_str())?.1),
-            Self::Wild(_) => text
-                .char_indices()
-                .find_map(|(at, _)| self.strip_prefix(&text[at..])),
+            Self::Wild(letters) => skip_past_wild(letters, text),
         }
     }
+}
+
+/// One pass, in which bit `n` says that the text so far ends with the run's first `n + 1` letters.
+fn skip_past_wild<'a>(letters: &[Option<char>], text: &'a str) -> Option<&'a str> {
+    let mut places: BTreeMap<Option<char>, u128> = BTreeMap::new();
+    for (place, &letter) in letters.iter().enumerate() {
+        *places.entry(letter).or_default() |= 1 << place;
+    }
+    let places_of = |letter| places.get(&letter).copied().unwrap_or(0);
+    let (wild, whole) = (places_of(None), 1 << (letters.len() - 1));
+    let (mut rest, mut matched) = (text.chars(), 0_u128);
+    while matched & whole == 0 {
+        matched = (matched << 1 | 1) & (wild | places_of(Some(rest.next()?)));
+    }
+    Some(rest.as_str())
 }
 
 fn fits(wanted: Option<char>) -> impl Fn(char) -> bool {

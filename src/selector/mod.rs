@@ -21,6 +21,8 @@ pub const MAX_LEN: usize = 64 * 1024;
 pub const MAX_DEPTH: usize = 32;
 /// The most different identifiers in a selector.
 pub const MAX_IDENTIFIERS: usize = 256;
+/// The most `LIKE` patterns that search their text, by having something between two `%`.
+pub const MAX_SEARCHES: usize = 256;
 
 /// A parsed selector. Clones share it.
 #[derive(Debug, Clone)]

@@ -301,6 +301,13 @@ fn length_depth_and_names_are_bounded() {
         &format!("more than {MAX_IDENTIFIERS}"),
     );
     assert_refused(&format!("a LIKE '%{}%'", "_".repeat(129)), "between two %");
+    let searches = |count| "colour LIKE '%e%' AND ".repeat(count) + "colour LIKE 'r%'";
+    assert_all(TRUE, &sample(), &[&searches(MAX_SEARCHES)]);
+    assert_refused(&searches(MAX_SEARCHES + 1), "more than 256 patterns");
+    let longest = Pattern::new(&format!("%{}b%", "_".repeat(127)), None).unwrap();
+    assert!(
+        longest.matches(&("a".repeat(127) + "b")) && !longest.matches(&("a".repeat(126) + "ba"))
+    );
 }
 
 #[test]

@@ -18,6 +18,7 @@ pub type Parsed<T> = Result<T, Error>;
 #[derive(Debug, Default)]
 pub struct State {
     pub depth: usize,
+    pub searches: usize,
     pub fields: Vec<Field>,
     pub rereads_fields: bool,
 }
