@@ -1,12 +1,16 @@
 //! Reads the parts of a request, and refuses bad ones in JSON.
 
+use std::sync::Arc;
+
+use axum::Extension;
 use axum::body::Bytes;
 use axum::extract::{self, FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
 
-use super::ApiError;
+use super::{Admin, ApiError};
+use crate::access::User;
 use crate::api::AddressQuery;
 
 pub struct Query<T>(pub T);
@@ -49,6 +53,30 @@ impl<S: Sync> FromRequestParts<S> for Destination {
             return Err(ApiError::new(StatusCode::BAD_REQUEST, cause));
         }
         Ok(Self(address))
+    }
+}
+
+/// A user and an address to publish to. One without the right is refused before the body is read.
+pub struct Sender {
+    pub user: User,
+    pub address: String,
+}
+
+impl FromRequestParts<Arc<Admin>> for Sender {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, admin: &Arc<Admin>) -> Result<Self, ApiError> {
+        let Destination(address) = Destination::from_request_parts(parts, admin).await?;
+        let user = Extension::<User>::from_request_parts(parts, admin).await;
+        let Extension(user) = user.map_err(ApiError::internal)?;
+        // The broker knows an address's other spellings. It checks again when it stores.
+        if !user.may_send(&address) {
+            let (user, address) = (user.clone(), address.clone());
+            admin
+                .ask(move |broker| broker.check_sender(user, &address))
+                .await?;
+        }
+        Ok(Self { user, address })
     }
 }
 

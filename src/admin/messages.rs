@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use axum::{Extension, Json};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -12,7 +12,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::encode::encode;
-use super::extract::{Body, Destination, Query, Unread};
+use super::extract::{Body, Query, Sender, Unread};
 use super::jobs::{self, Started};
 use super::{Admin, ApiError, Reply, Shared};
 use crate::access::User;
@@ -68,8 +68,7 @@ impl Admin {
 #[utoipa::path(post, path = "/api/messages", params(AddressQuery), request_body = NewMessage, responses((status = OK, body = Published)))]
 pub async fn publish(
     State(admin): Shared,
-    Extension(user): Extension<User>,
-    Destination(address): Destination,
+    Sender { user, address }: Sender,
     Body(message): Body<NewMessage>,
 ) -> Reply<Published> {
     let mut published = admin
@@ -92,8 +91,7 @@ struct BatchOutline {
 )]
 pub async fn publish_batch(
     State(admin): Shared,
-    Extension(user): Extension<User>,
-    Destination(address): Destination,
+    Sender { user, address }: Sender,
     body: Unread,
 ) -> Reply<PublishedBatch> {
     if body.read::<BatchOutline>()?.messages.len() > MAX_BATCH {

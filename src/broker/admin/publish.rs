@@ -47,11 +47,15 @@ impl Broker {
         Ok((published, outcome))
     }
 
-    pub fn cancel_named(&mut self, user: User, address: &str, schedule_id: &str) -> Attempt<()> {
+    pub fn check_sender(&mut self, user: User, address: &str) -> Attempt<()> {
         let name = self.interpret(address, None)?;
         self.as_user(user, |broker| {
             broker.check_send(HTTP.connection, &name.address)
-        })?;
+        })
+    }
+
+    pub fn cancel_named(&mut self, user: User, address: &str, schedule_id: &str) -> Attempt<()> {
+        self.check_sender(user, address)?;
         let Some(id) = self.locate_schedule(Some(address))? else {
             return not_pending(schedule_id);
         };
