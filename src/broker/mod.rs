@@ -63,6 +63,7 @@ pub struct Broker {
     receivers: FxHashMap<LinkKey, receivers::Receiver>,
     links_attached: u64,
     blocked_bytes: usize,
+    transaction_bytes: usize,
     /// How many blocked sends set or cancel each schedule id.
     blocked_ids: BTreeMap<(AddressId, String), usize>,
     /// The address whose merge is under way.
@@ -109,6 +110,7 @@ impl Broker {
             receivers: FxHashMap::default(),
             links_attached: 0,
             blocked_bytes: 0,
+            transaction_bytes: 0,
             blocked_ids: BTreeMap::new(),
             merging: None,
             newly_scheduled: 0,

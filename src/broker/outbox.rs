@@ -10,6 +10,9 @@ use crate::message::Refusal;
 use crate::threshold::Threshold;
 
 const CONNECTION_WINDOW: Threshold = Threshold::new(4 << 20, 4096);
+/// While all connections together have this much unwritten, each has the small window.
+const CROWDED: Threshold = Threshold::new(128 << 20, 8192);
+const SMALL_WINDOW: Threshold = Threshold::new(32 << 10, 1024);
 /// One link gets no more than this fraction of its connection's window.
 const LEAST_SHARES: usize = 4;
 
@@ -62,6 +65,7 @@ struct Mailbox {
 pub struct Outbox {
     mailboxes: FxHashMap<ConnectionId, Mailbox>,
     filled: Vec<ConnectionId>,
+    unwritten: usize,
 }
 
 impl Outbox {
@@ -107,9 +111,13 @@ impl Outbox {
 
     /// Whether a link with this much unwritten may be given another delivery.
     pub fn has_room(&self, connection: ConnectionId, link_unwritten: usize) -> bool {
+        let window = match self.unwritten < CROWDED.get() {
+            true => CONNECTION_WINDOW.get(),
+            false => SMALL_WINDOW.get(),
+        };
         self.mailboxes.get(&connection).is_none_or(|mailbox| {
-            mailbox.unwritten < CONNECTION_WINDOW.get()
-                && link_unwritten * mailbox.writers.max(LEAST_SHARES) < CONNECTION_WINDOW.get()
+            mailbox.unwritten < window
+                && link_unwritten * mailbox.writers.max(LEAST_SHARES) < window
         })
     }
 
@@ -117,6 +125,7 @@ impl Outbox {
     pub fn account(&mut self, connection: ConnectionId, link_unwritten: &mut usize, new: usize) {
         let old = std::mem::replace(link_unwritten, new);
         let mailbox = self.mailboxes.entry(connection).or_default();
+        self.unwritten = self.unwritten + new - old;
         mailbox.unwritten = mailbox.unwritten + new - old;
         mailbox.writers = mailbox.writers + usize::from(new > 0) - usize::from(old > 0);
     }
@@ -140,7 +149,8 @@ impl Outbox {
     }
 
     pub fn forget(&mut self, connection: ConnectionId) {
-        self.mailboxes.remove(&connection);
+        let mailbox = self.mailboxes.remove(&connection);
+        self.unwritten -= mailbox.map_or(0, |mailbox| mailbox.unwritten);
     }
 
     pub fn take(&mut self) -> Vec<Mail> {

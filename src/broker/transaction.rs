@@ -11,6 +11,11 @@ use super::subscription::Flight;
 use crate::journal::{AddressId, Result, SubscriptionId};
 use crate::message::{Condition, Kind, Refusal};
 
+/// The transactions of all connections may hold this many times `max_transaction_size`.
+const SHARES: usize = 8;
+/// What one connection's transactions may hold however much others do.
+const ASSURED_BYTES: usize = 64 * 1024;
+
 const ROLLED_BACK: Outcome = Outcome::Modified {
     failed: true,
     undeliverable_here: false,
@@ -86,7 +91,19 @@ impl Broker {
         let connection = self.connections.get_mut(&connection).ok_or_else(unknown)?;
         let transaction = connection.transactions.get_mut(&id).ok_or_else(unknown)?;
         let refusal = match bytes {
+            Ok(bytes)
+                if self.transaction_bytes + bytes > SHARES * limit
+                    && connection.transaction_bytes + bytes > ASSURED_BYTES =>
+            {
+                Refusal::new(
+                    Condition::ResourceLimitExceeded,
+                    format!(
+                        "all connections' transactions would exceed {SHARES} times limits.max_transaction_size"
+                    ),
+                )
+            }
             Ok(bytes) if connection.transaction_bytes + bytes <= limit => {
+                self.transaction_bytes += bytes;
                 connection.transaction_bytes += bytes;
                 transaction.bytes += bytes;
                 return Ok(transaction);
@@ -140,6 +157,7 @@ impl Broker {
         let connection = self.connections.get_mut(&connection)?;
         let transaction = connection.transactions.remove(&id)?;
         connection.transaction_bytes -= transaction.bytes;
+        self.transaction_bytes -= transaction.bytes;
         Some(transaction)
     }
 
