@@ -1,0 +1,68 @@
+//! Messages: whatever is taken in is delivered with its bare message untouched.
+#![no_main]
+
+use duemq::message::wire::Reader;
+use duemq::message::{DeadLetterReason, Intake, Message};
+use duemq_fuzz::{DAY, MAX_DELAY, NOW, bounded, delivered, take_in};
+
+libfuzzer_sys::fuzz_target!(
+    init: duemq_fuzz::seeds::write("message"),
+    |input: &[u8]| bounded(input, || check(input))
+);
+
+fn check(input: &[u8]) {
+    let Ok((message, request)) = take_in(input) else {
+        return;
+    };
+    let description = &message.stored()[..message.description_len() as usize];
+    let _: serde::de::IgnoredAny =
+        serde_json::from_str(str::from_utf8(description).unwrap()).unwrap();
+    assert!(description.len() <= 64 + 8 * input.len());
+    assert!(request.priority <= 9);
+    assert!(
+        request
+            .due_at
+            .is_none_or(|at| at == 0 || (NOW..=NOW + MAX_DELAY).contains(&at))
+    );
+    assert_eq!(message.repeat().map(Box::new), request.repeat);
+    assert_eq!(message.schedule_id(), request.schedule_id);
+
+    let dead = message.dead_letter("a", "q", DeadLetterReason::Expired, Some("e"), None);
+    // Only an expiry lets the broker touch the properties.
+    let from = if request.absolute_expiry.is_some() {
+        4
+    } else {
+        3
+    };
+    check_copy(input, message.with_expiry_moved(DAY), from);
+    check_copy(input, dead.revived(), from);
+    check_copy(input, dead, from);
+    check_copy(input, message.from_topic("t"), 3);
+    check_copy(input, message, 3);
+}
+
+fn check_copy(sent: &[u8], copy: Message, from: usize) {
+    let delivery = delivered(copy);
+    assert_eq!(sections_from(&delivery, from), sections_from(sent, from));
+    // Its wishes can be refused, since the broker's annotations bring some to life.
+    if let Err(refusal) = Intake::new(MAX_DELAY).read(&delivery, NOW, false) {
+        assert_ne!(refusal.condition.symbol(), "amqp:decode-error", "{refusal}");
+    }
+}
+
+/// What is left without the first `count` kinds of section.
+fn sections_from(message: &[u8], count: usize) -> &[u8] {
+    const NAMES: [&str; 4] = [
+        "amqp:header:list",
+        "amqp:delivery-annotations:map",
+        "amqp:message-annotations:map",
+        "amqp:properties:list",
+    ];
+    let mut reader = Reader::new(message);
+    for (code, name) in (0x70..).zip(&NAMES[..count]) {
+        if ({ reader }.descriptor().unwrap()).is_some_and(|it| it.is(code, name)) {
+            reader.skip().unwrap();
+        }
+    }
+    reader.rest()
+}
