@@ -16,6 +16,9 @@ use crate::message::{Condition, Intake, Millis, Refusal};
 /// Deliveries are encoded only while less than this waits for the socket.
 pub const OUTPUT_TARGET: usize = 256 * 1024;
 
+/// How many sessions, links and transactions each connection may have however many others do.
+const ASSURED: usize = 16;
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Now {
     /// Epoch time, rounded up so that no delay is cut short.
@@ -60,6 +63,8 @@ pub struct Context {
     pub handles: usize,
     /// Bytes held for messages whose last frame has not come.
     pub unfinished: usize,
+    /// All connections together have reached `max_total_links`.
+    pub is_crowded: bool,
     last_id: u64,
 }
 
@@ -78,6 +83,7 @@ impl Context {
             transactions: Default::default(),
             handles: 0,
             unfinished: 0,
+            is_crowded: false,
             last_id: 0,
             limits,
         }
@@ -87,6 +93,17 @@ impl Context {
     pub fn next_id(&mut self) -> u64 {
         self.last_id += 1;
         self.last_id
+    }
+
+    /// Whether there may be another session, link or transaction, given how many of its kind there are.
+    pub fn check_crowding(&self, count: usize) -> Result<(), Fault> {
+        if !self.is_crowded || count < ASSURED {
+            return Ok(());
+        }
+        Err(Fault::over_limit(format!(
+            "the broker has {} sessions, links and transactions, which is limits.max_total_links",
+            self.limits.max_total_links
+        )))
     }
 
     /// Writes a frame whose body is known to fit.

@@ -171,6 +171,7 @@ fn ask(message: &[u8], port: &mut Port) -> Result<TransactionId, Fault> {
             )))
         }
         Control::Declare { .. } => {
+            cx.check_crowding(cx.transactions.len())?;
             let transaction = TransactionId(cx.next_id());
             cx.transactions.insert(
                 transaction,

@@ -6,7 +6,7 @@ use serde_amqp::Value;
 
 use crate::broker::api::Start;
 use crate::config::parse_duration;
-use crate::message::{Millis, Refusal, parse_instant};
+use crate::message::{MAX_NAME_LEN, Millis, Refusal, parse_instant};
 
 /// Those that do not suit a link's direction are checked and then unused,
 /// since JMS gives producers and consumers the same destination.
@@ -76,7 +76,9 @@ impl Options {
             "loss-tolerant" => {
                 self.loss_tolerant = value.parse().map_err(|_| bad("true or false"))?
             }
-            "producer-name" if value.is_empty() => return Err(bad("a name")),
+            "producer-name" if !(1..=MAX_NAME_LEN).contains(&value.len()) => {
+                return Err(bad(&format!("a name of at most {MAX_NAME_LEN} bytes")));
+            }
             "producer-name" => self.producer_name = Some(value.to_owned()),
             _ => return Ok(false),
         }

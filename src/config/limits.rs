@@ -35,6 +35,10 @@ pub struct Limits {
     pub max_delay: i64,
     /// Bytes in the open transactions of one connection.
     pub max_transaction_size: usize,
+    /// Bytes that all connections together hold of messages and requests that are still arriving.
+    pub max_incoming_size: usize,
+    /// Sessions, links and transactions on all connections together.
+    pub max_total_links: usize,
 }
 
 impl Default for Limits {
@@ -51,6 +55,8 @@ impl Default for Limits {
             producer_credit: 10_000,
             max_delay: DAYS_IN_100_YEARS * DAY,
             max_transaction_size: 64 << 20,
+            max_incoming_size: 256 << 20,
+            max_total_links: 500_000,
         }
     }
 }
@@ -102,6 +108,12 @@ impl Limits {
             max_transaction_size: table
                 .take("max_transaction_size", size(KIB..=64 * GIB))?
                 .unwrap_or(default.max_transaction_size),
+            max_incoming_size: table
+                .take("max_incoming_size", size(MIB..=64 * GIB))?
+                .unwrap_or(default.max_incoming_size),
+            max_total_links: table
+                .take("max_total_links", &count)?
+                .unwrap_or(default.max_total_links),
         };
         table.finish()?;
         Ok(limits)

@@ -1,12 +1,14 @@
 //! Sockets, threads and clocks: this drives the protocol and the broker.
 
 mod admittance;
+mod descriptors;
 pub mod engine;
 mod http;
 mod listener;
 mod patience;
 mod peer;
 pub mod replication;
+mod room;
 mod routes;
 mod settings;
 pub mod tls;
@@ -16,6 +18,7 @@ use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 
+use axum::Router;
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::{JoinError, JoinSet, spawn_blocking};
@@ -25,10 +28,12 @@ use crate::access::Caller;
 use crate::amqp::Fault;
 use crate::config::Config;
 use crate::journal::JournalError;
+use descriptors::Capacity;
 use engine::Engine;
 use http::WebSocketStream;
 use listener::{Listener, accept};
 use peer::{BACKLOG_BYTES, Peer};
+use room::Room;
 use settings::Settings;
 pub use settings::{ReloadError, Reloader};
 
@@ -68,6 +73,7 @@ pub struct Server {
     engine: Engine,
     reloader: Reloader,
     backlog: Arc<Semaphore>,
+    room: Arc<Room>,
 }
 
 /// What an AMQP connection runs over.
@@ -119,6 +125,11 @@ impl Server {
         let amqp = for_amqp(config.amqp.listen)?;
         let amqps = config.amqp.tls_listen.map(for_amqp).transpose()?;
         let http = config.http.listen.map(for_http).transpose()?;
+        let room = Room::new(config.limits);
+        let capacity = Capacity::of(&config).amqp;
+        if capacity < config.limits.max_connections {
+            tracing::warn!("the limit on open files leaves room for {capacity} connections");
+        }
         let engine = spawn_blocking(|| Engine::start(config)).await??;
         Ok(Self {
             amqp,
@@ -131,6 +142,7 @@ impl Server {
             },
             engine,
             backlog: Arc::new(Semaphore::new(BACKLOG_BYTES)),
+            room,
         })
     }
 
@@ -156,7 +168,12 @@ impl Server {
     pub async fn run_until(mut self, shutdown: impl Future) -> Result<(), ServerError> {
         let settings = self.reloader.settings.clone();
         let (upgrades, mut upgraded) = mpsc::channel(1);
-        let router = http::guard(self.routes(), settings.subscribe(), upgrades);
+        let router = http::guard(
+            self.routes(),
+            settings.subscribe(),
+            upgrades,
+            self.room.clone(),
+        );
         let mut tasks = Tasks::default();
         let replication = replication::run(settings.subscribe(), self.engine.handle());
         tasks.replication.spawn(replication);
@@ -189,12 +206,7 @@ impl Server {
             match arrival {
                 Arrival::Amqp(transport, caller) => self.serve_amqp(transport, caller, &mut tasks),
                 Arrival::Http(stream, caller) => {
-                    if tasks.http.len() < settings.borrow().config.http.max_connections {
-                        let span = tracing::info_span!("http", from = %caller.address);
-                        let task =
-                            http::serve(stream, caller, router.clone(), settings.subscribe());
-                        tasks.http.spawn(task.instrument(span));
-                    }
+                    self.serve_http(stream, caller, &router, &mut tasks)
                 }
             }
         }
@@ -205,20 +217,43 @@ impl Server {
         Ok(spawn_blocking(|| self.engine.stop()).await??)
     }
 
+    fn serve_http(&self, stream: TcpStream, caller: Caller, router: &Router, tasks: &mut Tasks) {
+        let settings = self.reloader.settings.subscribe();
+        let config = settings.borrow().config.clone();
+        let limit = Capacity::of(&config).http;
+        let (tasks, router) = if tasks.http.len() < limit {
+            (&mut tasks.http, router.clone())
+        } else if tasks.refused.len() < REFUSALS {
+            let cause =
+                descriptors::cause(limit, "http.max_connections", config.http.max_connections);
+            (&mut tasks.refused, http::turn_away(cause))
+        } else {
+            return;
+        };
+        let span = tracing::info_span!("http", from = %caller.address);
+        tasks.spawn(http::serve(stream, caller, router, settings).instrument(span));
+    }
+
     fn serve_amqp(&self, transport: Transport, mut caller: Caller, tasks: &mut Tasks) {
         let settings = self.reloader.settings.subscribe();
-        let limit = settings.borrow().config.limits.max_connections;
+        let config = settings.borrow().config.clone();
+        let limit = Capacity::of(&config).amqp;
         let (tasks, refusal) = if tasks.served.len() < limit {
             (&mut tasks.served, None)
         } else if tasks.refused.len() < REFUSALS {
-            let cause = format!("the broker takes {limit} connections");
+            let cause = descriptors::cause(
+                limit,
+                "limits.max_connections",
+                config.limits.max_connections,
+            );
             (&mut tasks.refused, Some(Fault::over_limit(cause)))
         } else {
             return;
         };
         let span = tracing::info_span!("connection", from = %caller.address);
         let (broker, backlog) = (self.engine.handle(), self.backlog.clone());
-        let peer = |caller, settings| Peer::new(caller, settings, refusal, broker, backlog);
+        let share = self.room.share();
+        let peer = |caller, settings| Peer::new(caller, settings, refusal, broker, backlog, share);
         // One task for all three would take the memory of the largest.
         match transport {
             Transport::Tcp(stream) => {

@@ -6,7 +6,7 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use bytes::BytesMut;
+use bytes::{BufMut, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore};
@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::admittance::Admittance;
 use super::engine::Handle;
 use super::patience::Patience;
+use super::room::Share;
 use super::settings::Current;
 use crate::access::Caller;
 use crate::amqp::{Connection, Fault, Now};
@@ -40,6 +41,7 @@ pub struct Peer {
     backlog: Arc<Semaphore>,
     admission: Option<Admission>,
     permit: Option<OwnedSemaphorePermit>,
+    share: Share,
     /// The zero of this connection's steady clock.
     started: Instant,
 }
@@ -52,6 +54,7 @@ impl Peer {
         refusal: Option<Fault>,
         broker: Handle,
         backlog: Arc<Semaphore>,
+        share: Share,
     ) -> Self {
         let (id, outputs) = broker.connect(caller.address);
         let started = Instant::now();
@@ -72,6 +75,7 @@ impl Peer {
             backlog,
             admission: None,
             permit: None,
+            share,
             started,
         }
     }
@@ -100,13 +104,22 @@ impl Peer {
         let mut is_flushed = true;
         let mut timer = pin!(sleep_until(self.started));
         let mut armed = None;
+        let mut readable = self.share.readable();
         loop {
-            self.connection.advance(now(self.started));
+            let at = now(self.started);
+            if readable == 0 {
+                self.connection.excuse_silence(at);
+            }
+            self.connection.advance(at);
             if self.connection.is_finished() {
                 return Ok(());
             }
             self.admittance.check(&mut self.connection);
             self.submit();
+            self.share.hold(self.connection.input_held());
+            let is_crowded = self.share.count_endpoints(self.connection.endpoints());
+            self.connection.set_crowded(is_crowded);
+            readable = self.share.readable();
             // Most deadlines only move later, and then it is cheaper to wake once for nothing.
             if let Some(at) = self.connection.deadline()
                 && armed.is_none_or(|armed| at < armed)
@@ -117,19 +130,27 @@ impl Peer {
                 timer.as_mut().reset(instant);
                 armed = Some(at);
             }
-            let wants_input = self.connection.wants_input();
+            let wants_input = self.connection.wants_input() && readable > 0;
+            let is_held_up = self.admission.is_some();
             let (input, output) = self.connection.buffers();
             let has_output = !output.is_empty() || !is_flushed;
+            let mut input = input.limit(readable);
             tokio::select! {
                 written = write(&mut writer, output, &mut is_flushed), if has_output => written?,
-                read = reader.read_buf(input), if wants_input => {
-                    if read? == 0 {
-                        return Err(io::ErrorKind::UnexpectedEof.into());
+                read = reader.read_buf(&mut input), if wants_input => {
+                    match read? {
+                        0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                        bytes => self.share.note_read(bytes),
                     }
                     self.connection.on_input(now(self.started));
                 }
                 batch = self.outputs.recv() => self.on_outputs(batch),
                 permit = admitted(&mut self.admission) => self.permit = permit,
+                attended = self.share.attend(is_held_up) => {
+                    if let Err(slow) = attended {
+                        self.connection.shut_down(Fault::over_limit(slow.to_string()));
+                    }
+                }
                 () = &mut timer, if armed.is_some() => armed = None,
                 fault = self.patience.runs_out() => self.connection.abort(fault),
                 news = self.admittance.news() => self.admittance.apply(news, &mut self.connection),

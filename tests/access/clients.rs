@@ -8,6 +8,7 @@ use duemq::amqp::codec::deserialize;
 use duemq::amqp::frame::{FrameKind, SASL_HEADER};
 use fe2o3_amqp_types::messaging::Properties;
 use fe2o3_amqp_types::sasl::{SaslCode, SaslInit, SaslMechanisms, SaslOutcome};
+use rustls::{ClientConnection, StreamOwned};
 use tungstenite::{ClientRequestBuilder, Message, WebSocket};
 
 use crate::support::TestBroker;
@@ -82,6 +83,19 @@ impl<T: Transport> Client<T> {
         self.perform(&self.credit(1, 0, 1));
         let id = self.delivery_of(&message);
         self.perform(&settle(id, id, accepted()));
+    }
+}
+
+impl Transport for StreamOwned<ClientConnection, TcpStream> {
+    fn send(&mut self, bytes: &[u8]) {
+        self.write_all(bytes).and_then(|()| self.flush()).unwrap();
+    }
+
+    fn receive(&mut self, input: &mut Vec<u8>) -> bool {
+        let mut buffer = [0; 16 * 1024];
+        let len = self.read(&mut buffer).unwrap();
+        input.extend_from_slice(&buffer[..len]);
+        len > 0
     }
 }
 

@@ -102,7 +102,7 @@ fn connections_and_headers_are_bounded() {
     let broker = TestBroker::start("http.max_connections = 1");
     let mut first = socket(broker.http_address());
     assert_eq!(get(&first, NOWHERE, &[]).0, 404);
-    assert_eq!(socket(broker.http_address()).read(&mut [0]).unwrap(), 0);
+    assert_eq!(status(&broker, NOWHERE, &[]), 429);
     let head = format!("GET / HTTP/1.1\r\nX: {}", "x".repeat(64 * 1024));
     first.write_all(&head.as_bytes()[..64 * 1024]).unwrap();
     let mut rest = String::new();
@@ -123,10 +123,18 @@ fn a_websocket_logs_in_by_sasl_and_is_told_when_the_broker_stops() {
     assert!(!websocket(socket(broker.http_address())).try_password("shop", "wrong"));
     let mut client = websocket(socket(broker.http_address())).log_in("shop");
     client.round_trip();
+    let ping = tungstenite::Message::Ping("there?".into());
+    tungstenite::WebSocket::send(&mut client.transport, ping).unwrap();
+    assert_eq!(
+        client.transport.read().unwrap(),
+        tungstenite::Message::Pong("there?".into())
+    );
     client.perform(&sender(2, "other"));
     assert_eq!(client.refusal(), UNAUTHORIZED);
 
     let mut idle = websocket(socket(broker.http_address())).log_in("shop");
+    client.transport.close(None).unwrap();
+    assert!(client.transport.read().unwrap().is_close());
     drop(client);
     broker.stop();
     assert_eq!(idle.closure(), "amqp:connection:forced");

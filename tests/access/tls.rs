@@ -17,19 +17,6 @@ use crate::support::raw::*;
 
 type Stream = StreamOwned<ClientConnection, TcpStream>;
 
-impl Transport for Stream {
-    fn send(&mut self, bytes: &[u8]) {
-        self.write_all(bytes).and_then(|()| self.flush()).unwrap();
-    }
-
-    fn receive(&mut self, input: &mut Vec<u8>) -> bool {
-        let mut buffer = [0; 16 * 1024];
-        let len = self.read(&mut buffer).unwrap();
-        input.extend_from_slice(&buffer[..len]);
-        len > 0
-    }
-}
-
 /// An authority, and a folder with its certificate and one that it gave the broker.
 struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,

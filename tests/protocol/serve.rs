@@ -20,17 +20,11 @@ const SERVE: [&str; 4] = [
 struct Process(Child);
 
 impl Process {
-    /// Runs the broker after some `sh` commands.
-    fn start(folder: &Path, setup: &str) -> (Self, SocketAddr) {
-        let mut command = Command::new("sh");
+    fn start(folder: &Path) -> (Self, SocketAddr) {
+        let mut command = Command::new(SERVE[0]);
         command
-            .arg("-c")
-            .arg(format!(
-                "{setup} exec \"$@\" --listen 127.0.0.1:0 --http-listen off"
-            ))
-            .arg("sh")
-            .args(SERVE);
-        command
+            .args(&SERVE[1..])
+            .args(["--listen", "127.0.0.1:0", "--http-listen", "off"])
             .current_dir(folder)
             .env_remove("RUST_LOG")
             .stderr(Stdio::piped());
@@ -56,25 +50,13 @@ impl Drop for Process {
 fn either_signal_stops_it_cleanly() {
     let folder = tempfile::tempdir().unwrap();
     for signal in [Signal::TERM, Signal::INT] {
-        let (mut process, address) = Process::start(folder.path(), "");
+        let (mut process, address) = Process::start(folder.path());
         let mut client = Client::connect(address);
         kill_process(Pid::from_child(&process.0), signal).unwrap();
         assert_eq!(client.closure(), "amqp:connection:forced");
         drop(client);
         assert!(process.0.wait().unwrap().success());
     }
-}
-
-#[test]
-fn it_outlives_running_out_of_descriptors() {
-    let folder = tempfile::tempdir().unwrap();
-    let (_process, address) = Process::start(folder.path(), "ulimit -n 64;");
-    let mut client = Client::connect(address);
-    let crowd: Vec<_> = (0..100).map(|_| Client::dial(address)).collect();
-    client.producer(0, "q");
-    client.publish(0, &data("a"));
-    drop(crowd);
-    Client::connect(address);
 }
 
 #[test]

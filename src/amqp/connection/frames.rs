@@ -10,7 +10,7 @@ use crate::amqp::performative::{Attach, Begin, Open, Performative};
 use crate::amqp::session::Session;
 use crate::amqp::terminus::{self, Purpose};
 use crate::broker::api::{Command, Ending};
-use crate::message::Condition;
+use crate::message::{Condition, MAX_NAME_LEN};
 
 /// How many refused links a peer may leave attached beyond its limit of links.
 const REFUSED_LINKS: usize = 1024;
@@ -37,7 +37,10 @@ impl Connection {
             }
         };
         let handled = input.len() - rest.len();
-        self.handled = self.handled.saturating_add(handled);
+        self.handled = match self.cx.commands.is_empty() {
+            true => self.cx.unfinished,
+            false => self.handled.saturating_add(handled),
+        };
         input.drain(..handled);
         self.input = input;
     }
@@ -145,6 +148,10 @@ impl Connection {
                 "the client did not log in",
             ));
         };
+        if open.container_id.len() > MAX_NAME_LEN {
+            let text = format!("a container id may have {MAX_NAME_LEN} bytes");
+            return Err(Fault::over_limit(text));
+        }
         self.cx.peer_max_frame_size = open.max_frame_size.0;
         self.channel_max = channel_max(&self.cx.limits).min(open.channel_max.0);
         let peer_timeout = open.idle_time_out.unwrap_or(0);
@@ -170,6 +177,7 @@ impl Connection {
         match self.sessions.get(&channel) {
             Some(session) if session.peer_has_ended => Ok(Progress::Blocked),
             None if begin.remote_channel.is_none() => {
+                self.cx.check_crowding(self.sessions.len())?;
                 self.sessions
                     .insert(channel, Session::begin(channel, begin, &mut self.cx));
                 Ok(Progress::Made)
@@ -204,12 +212,15 @@ impl Connection {
             None if self.cx.handles >= max_links.saturating_add(REFUSED_LINKS) => {
                 return Err(too_many());
             }
-            None => {}
+            None => self
+                .cx
+                .check_crowding(self.cx.handles - self.cx.places.len())?,
         }
         let purpose = if self.cx.places.len() >= max_links {
             Err(too_many())
         } else {
-            terminus::purpose(&mut attach).map_err(Fault::from)
+            let room = self.cx.check_crowding(self.cx.places.len());
+            room.and_then(|()| Ok(terminus::purpose(&mut attach)?))
         };
         match &purpose {
             // Looking a subscription up must not end the link that uses it.

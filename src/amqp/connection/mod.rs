@@ -67,7 +67,7 @@ pub struct Connection {
     read_size: usize,
     /// The next frame cannot be handled until the broker has answered.
     blocked: bool,
-    /// Bytes of input that have been handled since the commands were last taken.
+    /// Bytes of input that have been handled and not passed on: in commands, or unfinished.
     handled: usize,
     /// How many commands were last taken, which is a good guess at how many there will be.
     last_batch: usize,
@@ -193,11 +193,31 @@ impl Connection {
 
     /// If there are commands, the bytes of input that they stand for.
     pub fn commands_weight(&self) -> Option<usize> {
-        (!self.cx.commands.is_empty()).then_some(self.handled)
+        (!self.cx.commands.is_empty()).then(|| self.handled.saturating_sub(self.cx.unfinished))
+    }
+
+    /// The bytes of input that are kept here, in whatever form.
+    pub fn input_held(&self) -> usize {
+        self.input.len() + self.cx.unfinished + self.commands_weight().unwrap_or(0)
+    }
+
+    /// How many sessions, links and transactions there are.
+    pub fn endpoints(&self) -> usize {
+        self.sessions.len() + self.cx.handles + self.cx.transactions.len()
+    }
+
+    /// Whether all connections together have reached `max_total_links`.
+    pub fn set_crowded(&mut self, is_crowded: bool) {
+        self.cx.is_crowded = is_crowded;
+    }
+
+    /// The driver has not been reading, so the peer may well have spoken.
+    pub fn excuse_silence(&mut self, now: Now) {
+        self.timers.heard(now.steady);
     }
 
     pub fn take_commands(&mut self) -> Vec<Command> {
-        self.handled = 0;
+        self.handled = self.cx.unfinished;
         self.last_batch = self.cx.commands.len();
         std::mem::take(&mut self.cx.commands)
     }

@@ -73,6 +73,8 @@ fn every_limit_is_read() {
         idle_timeout = '8ms'
         producer_credit = 9
         max_delay = '10ms'
+        max_incoming_size = '1MiB'
+        max_total_links = 12
         max_transaction_size = '11KiB'";
     let expected = Limits {
         max_frame_size: 512,
@@ -86,6 +88,8 @@ fn every_limit_is_read() {
         producer_credit: 9,
         max_delay: 10,
         max_transaction_size: 11_264,
+        max_incoming_size: 1 << 20,
+        max_total_links: 12,
     };
     assert_eq!(config(text).limits, expected);
 }

@@ -95,10 +95,14 @@ fn the_manuals_examples_are_valid() {
 fn the_manuals_limits_are_the_defaults() {
     let (_, limits) = MANUAL.split_once("## Limits").unwrap();
     let (limits, _) = limits.split_once("## ").unwrap();
-    let rows = limits.lines().filter(|line| line.starts_with("| `"));
+    let rows = limits.lines().filter_map(|row| row.split_once("` | `"));
     let settings: String = rows
-        .map(|row| row.split('`').collect::<Vec<_>>())
-        .map(|cells| format!("limits.{} = {}\n", cells[1], cells[3]))
+        .filter_map(|(key, default)| Some((key.rsplit_once('`')?.1, default.split_once('`')?.0)))
+        .map(|(key, default)| format!("{key} = {default}\n"))
+        .map(|line| match line.starts_with("[http]") {
+            true => line.replace("[http]", "http.max_connections"),
+            false => format!("limits.{line}"),
+        })
         .collect();
     assert!(settings.contains("max_frame_size"));
     assert_eq!(config(&settings), Config::default());

@@ -4,9 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use axum::Router;
-use axum::body::Body;
 use axum::http::Request;
-use futures_util::{StreamExt, stream};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -15,7 +13,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::timeout;
 
 use crate::access::Caller;
 use crate::server::peer::FAREWELL;
@@ -45,7 +43,6 @@ async fn exchange(
     let router = TowerToHyperService::new(router);
     let service = service_fn(move |mut request: Request<Incoming>| {
         request.extensions_mut().insert(caller.clone());
-        let request = request.map(|body| within(limits.idle_time(), body));
         let (response, working) = (router.call(request), working.clone());
         async move {
             working.send_replace(true);
@@ -73,17 +70,6 @@ async fn exchange(
             let _ = timeout(FAREWELL, connection).await;
         }
     }
-}
-
-/// A body that fails if it has not all come in time.
-fn within(patience: Duration, body: Incoming) -> Body {
-    let deadline = Instant::now() + patience;
-    let chunks = Body::new(body).into_data_stream();
-    Body::from_stream(stream::try_unfold(chunks, move |mut chunks| async move {
-        let chunk = timeout_at(deadline, chunks.next()).await;
-        let chunk = chunk.map_err(axum::Error::new)?.transpose()?;
-        Ok::<_, axum::Error>(chunk.map(|chunk| (chunk, chunks)))
-    }))
 }
 
 /// Resolves when no route has been at work for so long, as when the client does not read.

@@ -1,23 +1,27 @@
 //! The HTTP listener: what a request passes on its way to a route.
 
+mod body;
 mod connection;
 mod login;
 mod origin;
+mod upgrade;
 mod websocket;
 
+use std::sync::Arc;
+
 use axum::extract::DefaultBodyLimit;
+use axum::http::header::CONNECTION;
 use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
 
+use super::room::Room;
 use super::settings::Current;
 use crate::api::Problem;
 pub use connection::serve;
-pub use websocket::{Upgrades, WebSocketStream};
-
-/// Room in a request's body beside the largest message.
-const BODY_MARGIN: usize = 64 * 1024;
+pub use upgrade::Upgrades;
+pub use websocket::WebSocketStream;
 
 /// A route's own value for one of these comes first.
 const SECURITY_HEADERS: [(&str, &str); 6] = [
@@ -35,18 +39,26 @@ const SECURITY_HEADERS: [(&str, &str); 6] = [
 
 /// Puts `routes` behind the login, which adds an [`crate::access::User`] to each request's
 /// extensions. Only `/healthz` is reached without one. The last layer sees a request first.
-pub fn guard(routes: Router, settings: Current, upgrades: Upgrades) -> Router {
-    // Twice, since JSON or base64 makes a message larger.
-    let max_body = 2 * settings.borrow().config.limits.max_message_size + BODY_MARGIN;
+pub fn guard(routes: Router, settings: Current, upgrades: Upgrades, room: Arc<Room>) -> Router {
+    let limits = settings.borrow().config.limits;
     routes
-        .layer(DefaultBodyLimit::max(max_body))
+        .layer(DefaultBodyLimit::max(body::largest(&limits)))
+        .layer(from_fn_with_state((limits, room), body::bound))
         .layer(from_fn_with_state(settings.clone(), login::require))
-        .layer(from_fn_with_state(
-            (settings.clone(), upgrades),
-            websocket::divert,
-        ))
+        .layer(from_fn_with_state(upgrades, upgrade::divert))
         .layer(from_fn_with_state(settings, origin::check))
         .layer(map_response(add_security_headers))
+}
+
+/// Answers one request, with the reason why its connection is not served.
+pub fn turn_away(cause: String) -> Router {
+    let answer = async move || {
+        (
+            [(CONNECTION, "close")],
+            refusal(StatusCode::TOO_MANY_REQUESTS, cause),
+        )
+    };
+    Router::new().fallback(answer)
 }
 
 async fn add_security_headers(mut response: Response) -> Response {
