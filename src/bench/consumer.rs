@@ -1,5 +1,6 @@
 //! Receives, has each delivery checked, and settles it.
 
+use std::mem;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -26,6 +27,8 @@ struct Inbox {
     index: u16,
     /// For each link, the id and the start of a delivery that spans frames.
     partial: Vec<Option<(u32, Vec<u8>)>>,
+    /// The last such delivery's buffer, for the next.
+    spare: Vec<u8>,
     unsettled: Vec<(u32, Verdict)>,
     last_delivery_us: u64,
 }
@@ -41,6 +44,7 @@ impl Consumer {
                 run,
                 index,
                 partial,
+                spare: Vec::new(),
                 unsettled: Vec::new(),
                 last_delivery_us: 0,
             },
@@ -158,7 +162,7 @@ impl Inbox {
         let partial = &mut self.partial[link as usize];
         let (id, mut start) = match (partial.take(), transfer.delivery_id) {
             (Some(earlier), _) => earlier,
-            (None, Some(id)) => (id, Vec::new()),
+            (None, Some(id)) => (id, mem::take(&mut self.spare)),
             (None, None) => return Err(Error::protocol("a delivery has no id")),
         };
         if transfer.aborted {
@@ -173,6 +177,8 @@ impl Inbox {
         }
         let message = if start.is_empty() { part } else { &start };
         let verdict = self.run.delivered(self.index, message, now_us)?;
+        start.clear();
+        self.spare = start;
         if !transfer.settled {
             self.unsettled.push((id, verdict));
         }
