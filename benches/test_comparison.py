@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import pytest
-
 from comparison import tables
 from comparison.model import ALL, ARTEMIS, DUEMQ, PEERS, RABBITMQ, RATE, TIME, Row, Times
 from comparison.process import BenchmarkError

@@ -21,7 +21,7 @@ def under(client: str, title: str) -> Step:
 
     def measure(trial: Trial) -> Figures:
         install(client)
-        broker, seconds = trial.broker, trial.seconds()
+        broker, seconds = trial.broker, trial.seconds(3)
         load: Command = [DRIVERS, client, broker.url, broker.queue("work"), str(seconds)]
         # Each client takes a peer through code of its own, and compiling that is not counted.
         if broker.name in PEERS and cpu not in trial.earlier:
