@@ -184,12 +184,28 @@ fn layer(text: &str, variables: Map<String, String>) -> Result<Table, ConfigErro
     Ok(Table::new(Place::Top, values))
 }
 
+/// What copying from a web page or a chat leaves in a line, and the parser takes for something else.
+fn pasting_fault(report: &str) -> Option<&'static str> {
+    // Within quotes or a comment, any of these is only text.
+    let (_, line) = report.lines().nth(2)?.split_once('|')?;
+    let bare = line.split(['"', '\'', '#']).next()?;
+    let faults = [
+        ("\u{a0}", "there is a no-break space; type a plain one"),
+        ("\u{201c}", "there are curly quotes; type straight ones"),
+        ("```", "this is a Markdown code fence; delete the line"),
+    ];
+    let found = faults.into_iter().find(|(text, _)| bare.contains(text));
+    found.map(|(_, fault)| fault)
+}
+
 /// The parser's report is a position, a drawing of that line, and a cause. Of the drawing only
 /// the key is kept: its value could be a secret.
 fn without_excerpt(report: &str) -> String {
     let mut lines = report.lines();
     let position = lines.next().unwrap_or_default();
-    let cause = lines.next_back();
+    let cause = lines
+        .next_back()
+        .map(|cause| pasting_fault(report).unwrap_or(cause));
     let key = lines.find_map(|line| Some(line.split_once('|')?.1.split_once('=')?.0.trim()));
     // A line with no `=` of its own can have one in its value.
     let is_bare = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);

@@ -35,7 +35,7 @@ fn send_takes_standard_input_lines_and_files() {
     let broker = Broker::start().unwrap();
     std::fs::write(broker.journal_path().with_file_name("a.txt"), "from a file").unwrap();
     run(&broker, "send jobs", b"one\ntwo").unwrap();
-    run(&broker, "send jobs --lines", b"x\n\ny\n").unwrap();
+    run(&broker, "send jobs --lines", b"x\r\n\ny\n").unwrap();
     run(&broker, "send jobs --file a.txt --file -", b"last").unwrap();
     let received = run(&broker, "receive jobs --count 6", b"").unwrap();
     assert_eq!(received, "one\ntwo\nx\n\ny\nfrom a file\nlast\n");

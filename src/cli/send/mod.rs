@@ -159,7 +159,9 @@ impl Sending<'_> {
             if body.is_empty() {
                 break;
             }
-            body.pop_if(|last| *last == b'\n');
+            if body.pop_if(|last| *last == b'\n').is_some() && !self.arguments.binary {
+                body.pop_if(|last| *last == b'\r');
+            }
             self.send(body).await?;
         }
         Ok(())

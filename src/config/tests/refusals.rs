@@ -118,6 +118,10 @@ fn bad_shapes_and_other_values() {
             "near `delay`: string values must be quoted",
         ),
         ("[amqp]\nlisten = \"open", "line 2"),
+        ("auto_create\u{a0}= true", "a no-break space"),
+        ("[[queue]]\nname = \u{201c}a\u{201d}", "curly quotes"),
+        ("```toml\nauto_create = true\n```", "code fence"),
+        ("auto_create = yes # \u{201c}on\u{201d}", "must be quoted"),
     ] {
         assert_refused(text, expected);
     }
