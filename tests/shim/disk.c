@@ -8,6 +8,7 @@
  *
  *   SHIM_SYNC_MICROS=n    A sync takes at least this long.
  *   SHIM_FAIL_SYNC=file   While the file exists, syncs fail with EIO.
+ *   SHIM_FAIL_ONLY=end    Only syncs of paths with this ending do.
  *   SHIM_FAIL_WRITE=file  While it exists, writes fail with ENOSPC.
  *   SHIM_FAIL_GROWTH=file While it exists, writes past the end of a file fail with ENOSPC.
  *   SHIM_SKIP_SYNC=1      Syncs report success and do nothing.
@@ -54,7 +55,7 @@ struct record {
     uint64_t data_length;
 };
 
-static const char *folder, *fail_sync, *fail_write, *fail_growth, *kill_while;
+static const char *folder, *fail_sync, *fail_only, *fail_write, *fail_growth, *kill_while;
 static long sync_micros;
 static bool skip_sync, watch_changes;
 static int trace = -1;
@@ -69,6 +70,7 @@ __attribute__((constructor)) static void configure(void) {
     const char *kill_plan = getenv("SHIM_KILL");
     folder = getenv("SHIM_FOLDER");
     fail_sync = getenv("SHIM_FAIL_SYNC");
+    fail_only = getenv("SHIM_FAIL_ONLY");
     fail_write = getenv("SHIM_FAIL_WRITE");
     fail_growth = getenv("SHIM_FAIL_GROWTH");
     kill_while = getenv("SHIM_KILL_WHILE");
@@ -118,11 +120,15 @@ static bool has_rested(void) {
     return rest_millis == 0;
 }
 
+static bool ends_with(const char *path, const char *ending) {
+    size_t length = strlen(path), tail = strlen(ending);
+    return length >= tail && strcmp(path + length - tail, ending) == 0;
+}
+
 static void die_if_due(enum kind kind, const char *path) {
     if (!has_rested() || (kill_while && !is_triggered(kill_while))) return;
-    size_t length = strlen(path), ending = strlen(kill_ending);
-    if (strchr(kill_kinds, (int)kind) && length >= ending &&
-        strcmp(path + length - ending, kill_ending) == 0 && atomic_fetch_sub(&until_kill, 1) == 1)
+    if (strchr(kill_kinds, (int)kind) && ends_with(path, kill_ending) &&
+        atomic_fetch_sub(&until_kill, 1) == 1)
         raise(SIGKILL);
 }
 
@@ -217,7 +223,7 @@ static void wait_out_sync(struct timespec start) {
 static int sync_with(long call, int fd) {
     char path[PATH_MAX], names[4096];
     if (!is_watched(fd, path)) return (int)syscall(call, fd);
-    if (is_triggered(fail_sync)) {
+    if (is_triggered(fail_sync) && (!fail_only || ends_with(path, fail_only))) {
         record(FAILED_SYNC, path, 0, NULL, 0);
         return fail(EIO);
     }

@@ -3,6 +3,7 @@
 mod admin;
 mod admin_schedule;
 mod capacity;
+mod damage;
 mod deduplication;
 mod keys;
 mod model;

@@ -126,8 +126,6 @@ impl Space {
                  program, such as sqlite3 or a backup, keeps a read transaction open",
                 ByteSize(wal.bytes())
             );
-        } else if !self.is_pinned && std::mem::take(&mut self.has_named_reader) {
-            tracing::info!("the journal's reader has finished, and the write-ahead log is reused");
         }
         Ok(())
     }
@@ -141,6 +139,9 @@ impl Space {
     ) -> std::io::Result<Option<Shortage>> {
         let (unit, wal_end) = (self.unit, self.wal_end(wal));
         self.is_pinned &= wal.bytes() >= unit / 8;
+        if !self.is_pinned && std::mem::take(&mut self.has_named_reader) {
+            tracing::info!("the journal's reader has finished, and the write-ahead log is reused");
+        }
         // First what deleting needs. A reader does not get the last of the disk.
         let leave = if self.is_pinned {
             self.min_free.min(8 * unit) / 2

@@ -1,0 +1,158 @@
+//! Messages whose stored bytes have changed.
+
+use rusqlite::Connection;
+
+use super::*;
+use crate::api::{PeekQuery, ScheduledQuery};
+use crate::broker::admin::{Peek, ScheduleSearch};
+use crate::journal::sqlite::{SqliteSnapshot, check::check};
+
+impl Simulation {
+    /// Flips a bit wherever a column holds `marker`, and restarts, so that nothing is cached.
+    fn damage(&mut self, table: &str, column: &str, marker: &str) {
+        let db = Connection::open(self.path()).unwrap();
+        let sql = format!(
+            "UPDATE {table} SET {column} = CAST(substr(bytes, 1, at - 1) || '!' || substr(bytes, at + 1) AS BLOB)
+             FROM (SELECT rowid AS row, CAST({column} AS BLOB) AS bytes,
+                          instr(CAST({column} AS BLOB), CAST(?1 AS BLOB)) AS at FROM {table})
+             WHERE {table}.rowid = row AND at > 0"
+        );
+        assert!(db.execute(&sql, [marker]).unwrap() > 0, "no {marker}");
+        self.restart_after(0);
+    }
+
+    /// Nothing is left, by every count, and the bytes of one block are kept.
+    #[track_caller]
+    fn assert_emptied(&mut self) {
+        let overview = self.call(|broker| Ok(broker.overview())).unwrap();
+        let counts = (overview.ready, overview.scheduled, overview.bytes);
+        assert_eq!((counts, overview.counters.damaged), ((0, 0, 0), 1));
+        self.wait(5000);
+        let report = check(&self.path(), &|_, _| ()).unwrap();
+        assert_eq!((report.findings, report.blocks), (Vec::new(), 0));
+        assert_eq!(report.damaged_blocks, 1);
+    }
+}
+
+/// The second of three messages can be found by its body, or by the priority in its entry.
+const TARGETS: [(&str, &str); 2] = [("data", "second"), ("entries", ",9]")];
+
+fn three(draft: impl Fn(&str) -> Draft) -> [Draft; 3] {
+    let second = draft("second").header(header::PRIORITY, 9u8);
+    [draft("first"), second, draft("third")]
+}
+
+#[test]
+fn a_ready_message_is_passed_over_by_peeks_and_consumers() {
+    for (column, marker) in TARGETS {
+        let mut sim = Simulation::new("[[queue]]\nname = 'topic::q'");
+        sim.put("topic://topic", three(text));
+        sim.wait(1000);
+        sim.damage("blocks", column, marker);
+        let query: PeekQuery = serde_json::from_str(r#"{"address": "topic::q"}"#).unwrap();
+        let mut peek = sim.call(|broker| Peek::new(broker, query)).unwrap();
+        sim.call(|broker| peek.advance(broker)).unwrap();
+        assert_eq!(peek.into_page().items.len(), 2);
+        assert_eq!(bodies(&sim.empty("topic::q")), ["first", "third"]);
+        sim.assert_emptied();
+    }
+}
+
+#[test]
+fn an_expired_message_is_not_copied_to_the_expiry_queue() {
+    let mut sim = Simulation::with_queue("expiry_queue = 'late'\ntime_to_live = '1m'");
+    sim.put("q", ["first", "second", "third"].map(text));
+    sim.wait(1000);
+    sim.damage("blocks", "data", "second");
+    sim.wait(60_000);
+    assert_eq!(bodies(&sim.empty("late")), ["first", "third"]);
+    sim.assert_emptied();
+}
+
+#[test]
+fn a_scheduled_message_is_passed_over_by_searches_and_when_it_is_due() {
+    for (column, marker) in TARGETS {
+        let mut sim = Simulation::new("");
+        sim.put("q", three(|body| after(body, DAY)));
+        sim.wait(1000);
+        sim.damage("blocks", column, marker);
+        let query: ScheduledQuery = serde_json::from_str("{}").unwrap();
+        let search = sim.call(|broker| ScheduleSearch::new(broker, query));
+        let page = search
+            .unwrap()
+            .run(&SqliteSnapshot::open(&sim.path()).unwrap());
+        assert_eq!(page.unwrap().items.len(), 2);
+        assert_eq!(bodies(&sim.empty("q")), NOTHING);
+        sim.wait(DAY);
+        assert_eq!(bodies(&sim.empty("q")), ["first", "third"]);
+        sim.assert_emptied();
+    }
+}
+
+#[test]
+fn a_message_in_a_redo_row_costs_no_other() {
+    let mut sim = Simulation::new("");
+    sim.put("q", ["first", "second", "third"].map(text));
+    sim.damage("redo", "edits", "second");
+    assert_eq!(bodies(&sim.empty("q")), ["first", "third"]);
+    sim.assert_emptied();
+}
+
+#[test]
+fn a_message_in_the_inbox_costs_no_other() {
+    let mut sim = Simulation::new("");
+    let sender = sim.try_sender(None, None).unwrap();
+    let names: Vec<_> = (10..50).map(|number| format!("q{number}")).collect();
+    let body = |name: &str| format!("for {name}{}", " ".repeat(200));
+    let drafts = names
+        .iter()
+        .map(|name| after(&body(name), DAY).field(property::TO, name.as_str()));
+    sim.send(sender, drafts);
+    assert_eq!(sim.query("SELECT count(*) FROM inbox"), ["1"]);
+    sim.damage("blocks", "data", "for q20");
+    sim.wait(DAY);
+    for name in names {
+        assert_eq!(sim.empty(&name).len(), usize::from(name != "q20"));
+    }
+    sim.assert_emptied();
+}
+
+/// Schedules enough for a merge, each under its number as schedule id.
+fn overflow_memory(sim: &mut Simulation, numbers: std::ops::Range<Millis>) {
+    let body = |number| format!("<{number}>{}", " ".repeat(20_000));
+    sim.put(
+        "q",
+        numbers.map(|number| named(&body(number), DAY + number, &number.to_string())),
+    );
+    sim.wait(1000);
+}
+
+#[test]
+fn a_merge_drops_a_damaged_message() {
+    let mut sim = Simulation::new("");
+    overflow_memory(&mut sim, 0..10);
+    sim.damage("blocks", "data", "<4>");
+    overflow_memory(&mut sim, 10..900);
+    assert_eq!(sim.counts("q"), (899, 0));
+    sim.wait(2 * DAY);
+    assert_eq!(sim.empty("q").len(), 899);
+    sim.assert_emptied();
+}
+
+#[test]
+fn the_schedule_id_of_a_damaged_message_can_be_used_again() {
+    let mut sim = Simulation::new("");
+    overflow_memory(&mut sim, 0..900);
+    sim.damage("blocks", "data", "<4>");
+    sim.wait(2 * DAY);
+    assert_eq!(sim.empty("q").len(), 899);
+    sim.assert_emptied();
+    let sender = sim.sender("q");
+    assert_eq!(
+        condition(sim.try_send(sender, cancel("4"))),
+        Condition::NotFound
+    );
+    sim.send(sender, [named("again", 1, "4")]);
+    sim.wait(1);
+    assert_eq!(bodies(&sim.empty("q")), ["again"]);
+}

@@ -1,0 +1,8 @@
+//! The real binary, on disks that fill or fail, and beside other programs that use its journal.
+
+mod broker;
+mod failures;
+mod full;
+mod outsiders;
+#[path = "../support/mod.rs"]
+mod support;

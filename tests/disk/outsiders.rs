@@ -1,0 +1,106 @@
+//! Other programs that have the journal open.
+
+use std::fs;
+use std::path::Path;
+
+use rusqlite::{Connection, OpenFlags};
+use tempfile::tempdir;
+
+use crate::broker::{Broker, assert_sound, numbered, send_until_refused, serve};
+use crate::expect;
+use crate::support::process::wait_for;
+use crate::support::raw::*;
+
+const LOCKED: &str = "holds the journal's write lock";
+
+pub fn open_reader(folder: &Path) -> Connection {
+    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY;
+    let db = Connection::open_with_flags(folder.join("journal.db"), flags).unwrap();
+    db.execute_batch("BEGIN").unwrap();
+    db.query_row("SELECT count(*) FROM messages", [], |_| Ok(()))
+        .unwrap();
+    db
+}
+
+fn take_write_lock(folder: &Path) -> Connection {
+    let db = Connection::open(folder.join("journal.db")).unwrap();
+    db.execute_batch("BEGIN IMMEDIATE").unwrap();
+    db
+}
+
+#[test]
+fn a_reader_that_stays_bounds_the_wal_which_then_shrinks() {
+    let folder = tempdir().unwrap();
+    let wal = || {
+        fs::metadata(folder.path().join("journal.db-wal"))
+            .unwrap()
+            .len()
+    };
+    let broker = Broker::spawn(serve(folder.path()).env("DUEMQ_JOURNAL__MAX_WAL_SIZE", "20MiB"));
+    let reader = open_reader(folder.path());
+    let (accepted, sentence) = send_until_refused(&mut broker.producer("q"), 200_000);
+    assert!(sentence.contains("read transaction open"), "{sentence}");
+    assert!(
+        broker
+            .wait_for_health(503)
+            .contains("read transaction open")
+    );
+    broker.wait_for_log("such as sqlite3");
+    broker.drain("q", accepted);
+    assert!((20 << 20..32 << 20).contains(&wal()), "{}", wal());
+
+    drop(reader);
+    broker.wait_for_log("has room again");
+    wait_for(|| (wal() < 1 << 20).then_some(()));
+    broker.client("send q again").output();
+    broker.stop();
+    assert_sound(folder.path());
+}
+
+#[test]
+fn a_write_lock_is_waited_out_and_explained() {
+    let folder = tempdir().unwrap();
+    let broker = Broker::start(folder.path());
+    let mut client = broker.producer("q");
+    client.publish(0, &numbered(0, 10));
+
+    let lock = take_write_lock(folder.path());
+    client.send_message(0, &numbered(1, 10));
+    broker.wait_for_log(LOCKED);
+    assert!(broker.wait_for_health(503).contains(LOCKED));
+    drop(lock);
+    assert_eq!(client.outcome(), accepted());
+    broker.wait_for_health(200);
+
+    let lock = take_write_lock(folder.path());
+    client.send_message(0, &numbered(2, 10));
+    let error = expect!(client, Close).error.unwrap();
+    assert!(error.description.unwrap().contains(LOCKED));
+    let (status, body) = broker.request("GET /api/overview", "");
+    assert!(status == 503 && body.contains(LOCKED), "{body}");
+    let mut newcomer = Client::dial(broker.amqp);
+    newcomer.greet(&open("newcomer"));
+    expect!(newcomer, Open);
+    assert_eq!(newcomer.closure(), "amqp:connection:forced");
+    drop((lock, client, newcomer));
+    broker.wait_for_health(200);
+    broker.drain("q", 2);
+}
+
+#[test]
+fn sigterm_ends_a_wait_for_the_write_lock() {
+    let folder = tempdir().unwrap();
+    let broker = Broker::start(folder.path());
+    let mut client = broker.producer("q");
+    client.publish(0, &numbered(0, 10));
+    let lock = take_write_lock(folder.path());
+    client.send_message(0, &numbered(1, 10));
+    broker.wait_for_log(LOCKED);
+    assert!(broker.stop().contains("gave up waiting"));
+    assert_eq!(client.closure(), "amqp:connection:forced");
+
+    drop(lock);
+    let broker = Broker::start(folder.path());
+    broker.wait_for_health(200);
+    assert_eq!(broker.metric("ready"), 1);
+}
