@@ -111,13 +111,15 @@ impl Broker {
         if holder.is_some_and(|holder| holder.link == link) {
             return Ok(());
         }
-        let Some(sender) = self.senders.get_mut(&link) else {
-            return Ok(());
-        };
-        if name.starts_with(PEER_PREFIX) && !sender.is_from_peer {
+        // A send over HTTP has no link.
+        let sender = self.senders.get_mut(&link);
+        if name.starts_with(PEER_PREFIX) && !sender.as_ref().is_some_and(|it| it.is_from_peer) {
             let cause = format!("producer names that start with {PEER_PREFIX:?} are for peers");
             return refuse(Condition::UnauthorizedAccess, cause);
         }
+        let Some(sender) = sender else {
+            return Ok(());
+        };
         let stolen = || {
             Refusal::new(
                 Condition::LinkStolen,

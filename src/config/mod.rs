@@ -120,7 +120,8 @@ impl Config {
     }
 
     pub fn is_dead_letter_queue(&self, name: &str) -> bool {
-        name.ends_with(name::DEAD_LETTER_SUFFIX) || self.names_as_dead_letter_queue(name)
+        name.ends_with(name::DEAD_LETTER_SUFFIX) && !name.starts_with(PEER_PREFIX)
+            || self.names_as_dead_letter_queue(name)
     }
 
     /// Whether some entry has this as its `dead_letter_queue` or `expiry_queue`.

@@ -89,6 +89,7 @@ impl Broker {
         let pending_id = pending_id.map(|replicas| replicas.id);
         let is_pending = pending_id.as_ref() == Some(id);
         let early_cancel = format!("{PEER_PREFIX}{id}");
+        let early_cancel = early_cancel.as_bytes();
         match action {
             Action::Cancel if is_pending => {
                 schedule.cancel(store, &name)?;
@@ -96,7 +97,7 @@ impl Broker {
             }
             Action::Cancel => store.write(Change::Seen {
                 address: topic,
-                id: early_cancel.as_bytes(),
+                id: early_cancel,
                 message: record.id,
                 forget_at: now.saturating_add(EARLY_CANCEL_MEMORY),
             })?,
@@ -107,14 +108,14 @@ impl Broker {
                     self.enqueue(topic, record, Some(name))?;
                 }
             }
+            Action::Store if store.journal.seen(topic, early_cancel, now)?.is_some() => {}
             Action::Store => {
                 let is_superseded = pending_id.as_ref() > Some(id);
                 if !is_superseded {
                     schedule.cancel(store, &name)?;
                 }
                 let would_wait = record.repeats || record.due_at > Some(now);
-                let seen = store.journal.seen(topic, early_cancel.as_bytes(), now)?;
-                if seen.is_none() && !(is_superseded && would_wait) {
+                if !(is_superseded && would_wait) {
                     self.take_replica(topic, record, Some(name).filter(|_| !is_superseded))?;
                 }
             }

@@ -1,10 +1,11 @@
 //! Brokers that replicate to each other, with the test as their carriers.
 
 use super::*;
+use crate::access::User;
 use crate::api::{Reschedule, ScheduledFilter, Time};
 use crate::broker::admin::{Order, Work};
 use crate::broker::{backlog_of, carrier_name};
-use crate::message::Intake;
+use crate::message::{Action, Envelope, Intake};
 
 const NAMES: [&str; 3] = ["eu", "us", "ap"];
 const EVERYWHERE: &str = "replicate_to = ['eu', 'us', 'ap']";
@@ -201,6 +202,14 @@ fn a_client_cannot_speak_for_a_peer_or_reach_a_backlog() {
     let claimed = text("1")
         .annotation("x-opt-producer-name", "$peer.1")
         .annotation("x-opt-sequence-id", 9);
+    let content = Intake::new(DAY)
+        .read(&claimed.encode(), NOW, false)
+        .unwrap();
+    let user = User::unrestricted();
+    let over_http = eu
+        .sim
+        .call(|broker| Ok(broker.publish_all(user, "topic://t", vec![content])?.1));
+    assert_eq!(condition(over_http.unwrap()), Condition::UnauthorizedAccess);
     let refused = eu.try_put("topic://t", claimed);
     assert_eq!(condition(refused), Condition::UnauthorizedAccess);
     let marked = text("2").annotation("x-opt-replicas", "id us");
@@ -322,7 +331,7 @@ fn replacements_and_cancels_follow_the_message_wherever_it_went() {
     eu.sim.restart_after(0);
     let new = only_to(named("new", 1000, "b"), "us");
     eu.put([cancel("a"), new, cancel("d")]);
-    let user = crate::access::User::unrestricted();
+    let user = User::unrestricted();
     let cancelled = (eu.sim).call(|broker| broker.cancel_named(user, "topic://t", "c"));
     cancelled.unwrap();
     eu.carry(&mut us);
@@ -388,6 +397,38 @@ fn brokers_agree_when_their_changes_cross() {
         site.sim.wait(2000);
         assert_eq!(site.got(), ["later"], "{}", site.name);
     }
+}
+
+#[test]
+fn a_replacement_outlasts_a_late_original_from_a_clock_that_is_ahead() {
+    let [mut eu, mut us, mut ap] = sites(EVERYWHERE);
+    eu.sim.wait(500);
+    eu.put([named("old", 1000, "a")]);
+    eu.carry(&mut us);
+    us.put([named("new", 1000, "a")]);
+    us.carry(&mut ap);
+    eu.carry(&mut ap);
+    ap.sim.wait(2000);
+    assert_eq!(ap.got(), ["new"]);
+}
+
+#[test]
+fn an_envelope_from_a_client_means_nothing() {
+    let [mut eu, mut us, mut ap] = sites(EVERYWHERE);
+    let record = text("1").record();
+    let envelope = Envelope::around(&record, Action::Cancel, 1, 1);
+    let forged = record.message.in_envelope(&envelope);
+    let (connection, link) = eu.sim.sender("topic://t");
+    let send = Command::Send {
+        link,
+        ticket: 0,
+        transaction: None,
+        content: Intake::new(DAY).read(forged.encoded(), NOW, false),
+    };
+    eu.sim.command(connection, send);
+    eu.carry(&mut us);
+    eu.carry(&mut ap);
+    assert_eq!([eu.got(), us.got(), ap.got()], [["1"]; 3]);
 }
 
 #[test]

@@ -30,6 +30,7 @@ const MEANINGS = {
   on_reject: "What a consumer's rejection does.",
   overflow: "What a send does when there is no room.",
   processing_mode: "How many messages may be unsettled at once.",
+  replicate_to: "The peers that get its messages.",
   retain: "A count or a duration of messages kept for replay.",
   retry_delay: "The wait after a first failed attempt.",
   retry_jitter: "The fraction by which a wait varies at random.",
