@@ -52,7 +52,7 @@ pub struct Builder {
 }
 
 impl Builder {
-    /// What `broker.toml` would hold. Its listening addresses and journal path are not used.
+    /// What `broker.toml` would hold. Its listening addresses and journal are not used.
     pub fn config(mut self, toml: impl Into<String>) -> Self {
         self.settings = toml.into();
         self
@@ -71,6 +71,7 @@ impl Builder {
         (config.amqp.listen, config.http.listen) = (any_port, Some(any_port));
         config.amqp.tls_listen = config.amqp.tls_listen.and(Some(any_port));
         let mut folder = None;
+        config.journal.url = None;
         config.journal.path = match self.journal {
             Some(path) => path,
             None => folder.insert(TempDir::new()?).path().join("journal.db"),

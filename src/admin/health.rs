@@ -13,7 +13,7 @@ use super::Shared;
 use crate::api::Health;
 use crate::broker::Broker;
 use crate::journal::Shortage;
-use crate::server::engine::{Handle, Stopped};
+use crate::server::engine::{Handle, Role, Stopped};
 
 /// A commit that takes longer than this counts as stuck.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -54,6 +54,9 @@ impl Probe {
 /// Says whether the journal can commit and has room. It needs no login.
 #[utoipa::path(get, path = "/healthz", responses((status = OK, body = Health), (status = SERVICE_UNAVAILABLE, body = Health)))]
 pub async fn check(State(admin): Shared) -> (StatusCode, Json<Health>) {
+    if let Role::Standby(standby) = admin.engine.role() {
+        return verdict(Some(standby.to_string()));
+    }
     let Trial { began, mut outcome } = admin.probe.trial(&admin.engine);
     drop(timeout_at(began + PATIENCE, outcome.wait_for(Option::is_some)).await);
     let error = match (&*outcome.borrow(), admin.engine.stalls.cause()) {
@@ -67,6 +70,10 @@ pub async fn check(State(admin): Shared) -> (StatusCode, Json<Health>) {
             began.elapsed().as_secs()
         )),
     };
+    verdict(error)
+}
+
+fn verdict(error: Option<String>) -> (StatusCode, Json<Health>) {
     let healthy = error.is_none();
     let status = if healthy {
         StatusCode::OK

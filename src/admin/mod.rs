@@ -11,7 +11,6 @@ mod messages;
 mod metrics;
 mod scheduled;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
@@ -29,7 +28,8 @@ use crate::access::User;
 use crate::api::{Overview, Problem};
 use crate::broker::Broker;
 use crate::broker::admin::{Attempt, answer_to};
-use crate::config::{Config, Limits};
+use crate::config::{self, Config, Limits};
+use crate::journal::postgres::PostgresSnapshot;
 use crate::journal::sqlite::SqliteSnapshot;
 use crate::journal::{self, Snapshot, Stalls};
 use crate::server::engine::Handle;
@@ -43,7 +43,7 @@ type Shared = State<Arc<Admin>>;
 
 struct Admin {
     engine: Handle,
-    journal: PathBuf,
+    journal: config::Journal,
     limits: Limits,
     readers: Arc<Semaphore>,
     jobs: jobs::Jobs,
@@ -64,13 +64,16 @@ impl Admin {
         &self,
         work: impl FnOnce(&dyn Snapshot) -> journal::Result<T> + Send + 'static,
     ) -> Result<T, ApiError> {
-        let (permit, path) = (
+        let (permit, journal) = (
             self.readers.clone().acquire_owned().await,
             self.journal.clone(),
         );
         let read = tokio::task::spawn_blocking(move || {
             let _permit = permit;
-            work(&SqliteSnapshot::open(&path)?)
+            match &journal.url {
+                Some(url) => work(&PostgresSnapshot::open(url)?),
+                None => work(&SqliteSnapshot::open(&journal.path)?),
+            }
         });
         read.await
             .map_err(ApiError::internal)?
@@ -132,7 +135,7 @@ pub fn router(engine: Handle, config: &Config) -> Router {
         })
         .with_state(Arc::new(Admin {
             engine,
-            journal: config.journal.path.clone(),
+            journal: config.journal.clone(),
             limits: config.limits,
             readers: Arc::new(Semaphore::new(READERS)),
             jobs: jobs::Jobs::default(),

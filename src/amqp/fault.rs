@@ -1,6 +1,6 @@
 //! The errors that end a link, a session or a connection.
 
-use fe2o3_amqp_types::definitions::{Error, ErrorCondition};
+use fe2o3_amqp_types::definitions::{Error, ErrorCondition, Fields};
 
 use super::codec::DecodeError;
 use super::frame::FrameError;
@@ -12,6 +12,7 @@ pub mod condition {
     pub const FRAME_SIZE_TOO_SMALL: &str = "amqp:frame-size-too-small";
     pub const FRAMING_ERROR: &str = "amqp:connection:framing-error";
     pub const HANDLE_IN_USE: &str = "amqp:session:handle-in-use";
+    pub const REDIRECT: &str = "amqp:connection:redirect";
     pub const TRANSFER_LIMIT_EXCEEDED: &str = "amqp:link:transfer-limit-exceeded";
     pub const UNATTACHED_HANDLE: &str = "amqp:session:unattached-handle";
 }
@@ -22,6 +23,8 @@ pub mod condition {
 pub struct Fault {
     pub condition: &'static str,
     pub description: String,
+    /// The host and port of a redirect.
+    elsewhere: Option<Box<(String, u16)>>,
 }
 
 impl Fault {
@@ -29,6 +32,7 @@ impl Fault {
         Self {
             condition,
             description: description.into(),
+            elsewhere: None,
         }
     }
 
@@ -41,8 +45,16 @@ impl Fault {
         Self::new(condition::FORCED, description)
     }
 
+    pub fn redirect(description: impl Into<String>, host: &str, port: u16) -> Self {
+        Self {
+            elsewhere: Some(Box::new((host.into(), port))),
+            ..Self::new(condition::REDIRECT, description)
+        }
+    }
+
+    /// Whether the peer is blameless.
     pub fn is_forced(&self) -> bool {
-        self.condition == condition::FORCED
+        matches!(self.condition, condition::FORCED | condition::REDIRECT)
     }
 
     pub fn over_limit(description: impl Into<String>) -> Self {
@@ -52,7 +64,8 @@ impl Fault {
     /// As much of the description as fits in a frame, beside any performative that carries it.
     pub(super) fn description_within(&self, frame_size: u32) -> &str {
         const PERFORMATIVE_ROOM: usize = 192;
-        let room = (frame_size as usize).saturating_sub(PERFORMATIVE_ROOM);
+        let host = self.elsewhere.as_ref().map_or(0, |place| place.0.len());
+        let room = (frame_size as usize).saturating_sub(PERFORMATIVE_ROOM + host);
         (0..=room.min(self.description.len()))
             .rev()
             .find_map(|end| self.description.get(..end))
@@ -63,7 +76,12 @@ impl Fault {
         Error {
             condition: ErrorCondition::Custom(self.condition.into()),
             description: Some(self.description_within(frame_size).to_owned()),
-            info: None,
+            info: self.elsewhere.as_deref().map(|(host, port)| {
+                Box::new(Fields::from_iter([
+                    ("network-host".into(), host.as_str().into()),
+                    ("port".into(), (*port).into()),
+                ]))
+            }),
         }
     }
 }

@@ -9,6 +9,7 @@ mod connections;
 mod context;
 mod damage;
 mod directory;
+mod foresight;
 mod inbox;
 mod intake;
 mod log;

@@ -7,6 +7,7 @@ use super::client::ClientError;
 use crate::client::admin::AdminError;
 use crate::config::ConfigError;
 use crate::journal::JournalError;
+use crate::journal::postgres::transfer::TransferError;
 use crate::journal::sqlite::backup::BackupError;
 use crate::server::replication::PeerError;
 use crate::server::tls::TlsError;
@@ -23,6 +24,12 @@ pub enum Failure {
     Journal(#[from] JournalError),
     #[error(transparent)]
     Backup(#[from] BackupError),
+    #[error(transparent)]
+    Transfer(#[from] TransferError),
+    #[error("the journal is in PostgreSQL, so {0}")]
+    NotForPostgres(&'static str),
+    #[error("say where to with --to URL, or with `url` in [journal]")]
+    NoDestination,
     #[error(transparent)]
     Admin(#[from] AdminError),
     #[error(transparent)]
@@ -52,7 +59,7 @@ impl Failure {
     pub fn status(&self) -> u8 {
         match self {
             Self::OutputClosed => 0,
-            Self::Damaged(_) => 3,
+            Self::Damaged(_) | Self::Transfer(TransferError::Damaged(_)) => 3,
             Self::NotFound(_) => 4,
             Self::Admin(error) if error.status() == Some(404) => 4,
             Self::Admin(AdminError::Unreachable { .. }) => 5,

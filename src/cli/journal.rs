@@ -1,4 +1,4 @@
-//! `duemq backup`, `restore` and `check`, which work on the broker's files and need no login.
+//! `duemq backup`, `restore`, `check` and `migrate`, which work on the broker's files and need no login.
 
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,9 @@ use super::failure::Failure;
 use super::output::{Format, counted};
 use super::progress;
 use super::terminal::escape;
-use crate::config::{Config, Overrides};
+use crate::config::{Config, Journal, Overrides};
+use crate::journal::JournalError;
+use crate::journal::postgres::{self, Url, transfer};
 use crate::journal::sqlite::backup;
 use crate::journal::sqlite::check::{self, Report};
 use crate::server::{replication, tls};
@@ -33,6 +35,12 @@ impl Files {
         };
         Ok(Config::load(self.config.as_deref(), overrides)?)
     }
+
+    /// `advice` is for one whose journal is not a file.
+    fn path(self, advice: &'static str) -> Result<PathBuf, Failure> {
+        let Journal { path, url, .. } = self.load()?.journal;
+        url.map_or(Ok(path), |_| Err(Failure::NotForPostgres(advice)))
+    }
 }
 
 #[derive(clap::Args)]
@@ -52,7 +60,11 @@ pub struct Backup {
 
 impl Backup {
     pub fn run(self) -> Result<(), Failure> {
-        let (file, journal) = (self.file, self.files.load()?.journal.path);
+        let (file, journal) = (
+            self.file,
+            self.files
+                .path("copy its schema with pg_dump, or the server with pg_basebackup")?,
+        );
         let replace = file.symlink_metadata().is_ok();
         if replace {
             self.consent.ask(&format!("Replace {file:?}?"))?;
@@ -83,7 +95,11 @@ pub struct Restore {
 
 impl Restore {
     pub fn run(self) -> Result<(), Failure> {
-        let (file, journal) = (self.file, self.files.load()?.journal.path);
+        let (file, journal) = (
+            self.file,
+            self.files
+                .path("use pg_restore, or `duemq migrate` on a copy of the file")?,
+        );
         let report = examine(&file)?;
         if !report.findings.is_empty() {
             return conclude(self.format, &file, &report);
@@ -134,7 +150,73 @@ impl Check {
             let outcome = json!({"findings": []});
             return self.format.say(&outcome, "The settings are valid.");
         }
-        conclude(self.format, &journal, &examine(&journal)?)
+        match config.journal.url {
+            Some(url) => check_database(self.format, &url),
+            None => conclude(self.format, &journal, &examine(&journal)?),
+        }
+    }
+}
+
+fn check_database(format: Format, url: &Url) -> Result<(), Failure> {
+    let holds_journal = postgres::holds_journal(url).map_err(JournalError::from)?;
+    let state = if holds_journal {
+        "holds a journal"
+    } else {
+        "has no journal yet"
+    };
+    format.say(
+        &json!({"findings": [], "holds_journal": holds_journal}),
+        &format!(
+            "The settings are valid, and {url} takes the login and {state}. \
+             Its contents were not checked: pg_amcheck does that."
+        ),
+    )
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "The file is kept, but no broker will serve it again.
+
+Examples:
+  duemq migrate --config /etc/duemq/broker.toml
+  duemq migrate --journal data/journal.db --to postgres://duemq:secret@db.example/duemq")]
+pub struct Migrate {
+    /// The settings [default: ./broker.toml, if there is one]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The journal's file, in place of the setting journal.path
+    #[arg(long, value_name = "PATH")]
+    journal: Option<PathBuf>,
+    /// The database, in place of the setting journal.url
+    #[arg(long, value_name = "URL")]
+    to: Option<String>,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Migrate {
+    pub fn run(self) -> Result<(), Failure> {
+        let load = |journal| Files {
+            config: self.config.clone(),
+            journal,
+        };
+        let settings = load(None).load()?.journal;
+        let path = match self.journal.clone() {
+            Some(flag) => {
+                load(Some(flag)).path("there is no file to move; a URL goes after --to")?
+            }
+            None => settings.path,
+        };
+        let url = match &self.to {
+            Some(text) => Journal::url_in_flag("--to", text)?,
+            None => settings.url.ok_or(Failure::NoDestination)?,
+        };
+        let bar = progress::bar("Moving");
+        let report =
+            transfer::transfer(&path, &url, &|done, all| progress::advance(&bar, done, all));
+        drop(bar);
+        let report = report?;
+        let sentence = format!("Moved {} from {path:?} to {url}.", contents(&report));
+        self.format.say(&report, &sentence)
     }
 }
 

@@ -62,6 +62,8 @@ enum Command {
     Restore(journal::Restore),
     /// Check the settings and the journal, without changing them
     Check(journal::Check),
+    /// Move the SQLite journal of a stopped broker to PostgreSQL, for a cluster
+    Migrate(journal::Migrate),
     /// Print a script that completes these commands in a shell
     #[command(after_help = "Example:\n  source <(duemq completions bash)")]
     Completions { shell: Shell },
@@ -101,6 +103,7 @@ fn run(command: Command) -> Result<(), Box<dyn Error>> {
         Command::Backup(command) => command.run()?,
         Command::Restore(command) => command.run()?,
         Command::Check(command) => command.run()?,
+        Command::Migrate(command) => command.run()?,
         Command::Completions { shell } => print_completions(shell)?,
         Command::User(command) => user::run(command)?,
     }

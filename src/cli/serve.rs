@@ -23,7 +23,7 @@ pub struct Arguments {
     /// The host and port for HTTP, or "off", in place of the setting http.listen
     #[arg(long, value_name = "ADDR")]
     http_listen: Option<String>,
-    /// The journal's file, in place of the setting journal.path
+    /// The journal's file or postgres:// URL, in place of the setting journal.path or journal.url
     #[arg(long, value_name = "PATH")]
     journal: Option<PathBuf>,
 }

@@ -3,14 +3,15 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use bytesize::{MIB, PIB};
 use config::{Environment, File, FileFormat, Map, Source};
 
 use super::entries::Entries;
 use super::queue::{QueueEntry, check_retry_cap};
 use super::table::{Place, Table};
 use super::topic::TopicEntry;
-use super::{ANONYMOUS, Amqp, Config, ConfigError, Http, Limits, Tls, loops, peer, user, value};
+use super::{
+    ANONYMOUS, Amqp, Config, ConfigError, Http, Journal, Limits, Tls, loops, peer, user, value,
+};
 
 const DEFAULT_FILE: &str = "broker.toml";
 
@@ -21,6 +22,7 @@ pub struct Overrides {
     pub listen: Option<String>,
     /// A host and port, or "off".
     pub http_listen: Option<String>,
+    /// A file, or a `postgres://` URL.
     pub journal: Option<PathBuf>,
 }
 
@@ -80,7 +82,7 @@ impl Config {
         config.tls = Tls::read(top.section("tls")?, folder)?;
         config.users = user::read_all(&mut top)?;
         config.peers = peer::read_all(&mut top, folder)?;
-        config.read_journal(top.section("journal")?, folder, overrides.journal)?;
+        config.journal = Journal::read(top.section("journal")?, folder, overrides.journal)?;
         config.limits = Limits::read(top.section("limits")?)?;
         config.queues = Entries::read(&mut top, "queue", |table, name| {
             QueueEntry::read(table, name, &config.limits)
@@ -93,21 +95,6 @@ impl Config {
         config.dead_letter_queues = targets.cloned().collect();
         config.check()?;
         Ok(config)
-    }
-
-    fn read_journal(
-        &mut self,
-        mut table: Table,
-        folder: &Path,
-        flag: Option<PathBuf>,
-    ) -> Result<(), ConfigError> {
-        let written = table.take("path", value::path_from(folder))?;
-        let default = folder.join(&self.journal.path);
-        self.journal.path = flag.or(written).unwrap_or(default);
-        self.journal.min_free = table.take("min_free", value::size(MIB..=PIB))?;
-        let longest_wal = value::size(MIB..=PIB);
-        table.set("max_wal_size", &mut self.journal.max_wal_size, longest_wal)?;
-        table.finish()
     }
 
     /// Finds what is wrong only in combination.

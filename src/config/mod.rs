@@ -5,6 +5,7 @@
 mod entries;
 mod error;
 mod intake;
+mod journal;
 mod limits;
 mod listeners;
 mod load;
@@ -23,11 +24,11 @@ mod user;
 mod value;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
 
 use entries::Entries;
 pub use error::ConfigError;
 pub use intake::Overflow;
+pub use journal::Journal;
 pub use limits::Limits;
 pub use listeners::{Amqp, Http, Tls};
 pub use load::Overrides;
@@ -62,15 +63,6 @@ pub struct Config {
     dead_letter_queues: BTreeSet<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Journal {
-    pub path: PathBuf,
-    /// Sends are refused with less room than this. `None` lets the size of the disk decide.
-    pub min_free: Option<u64>,
-    /// Sends are refused while a reader keeps the WAL longer than this.
-    pub max_wal_size: u64,
-}
-
 impl Default for Config {
     fn default() -> Self {
         Self {
@@ -82,11 +74,7 @@ impl Default for Config {
             http: Http::default(),
             tls: None,
             users: BTreeMap::new(),
-            journal: Journal {
-                path: "data/journal.db".into(),
-                min_free: None,
-                max_wal_size: 4 << 30,
-            },
+            journal: Journal::default(),
             limits: Limits::default(),
             queues: Entries::default(),
             topics: Entries::default(),

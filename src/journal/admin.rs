@@ -57,6 +57,31 @@ pub struct BlockFilter {
     pub only_repeats: bool,
 }
 
+impl BlockFilter {
+    /// For `scheduled_blocks` in either back end. A deleted address's rows stay for a while.
+    pub(super) const CONDITION: &str = "last_due >= ?2 AND due < ?4 AND (?1 IS NULL OR node = ?1)
+        AND greatest_id >= ?5 AND least_id <= ?6 AND has_repeats >= ?7
+        AND (last_due > ?2 OR greatest_id >= ?3) AND node NOT IN (SELECT owner FROM orphans)";
+
+    /// The values for [`Self::CONDITION`], then `more`.
+    pub(super) fn parameters(&self, more: &[u64]) -> Vec<Option<i64>> {
+        // Ids come from requests, and none that exists is beyond a signed integer.
+        let id = |id: u64| Some(i64::try_from(id).unwrap_or(i64::MAX));
+        let own = [
+            self.address.and_then(|address| id(address.0)),
+            Some(self.from.0),
+            id(self.from.1),
+            Some(self.to),
+            id(self.least_id),
+            id(self.greatest_id),
+            Some(self.only_repeats.into()),
+        ];
+        own.into_iter()
+            .chain(more.iter().copied().map(id))
+            .collect()
+    }
+}
+
 /// A scheduled block's row, cut down to what counting needs.
 #[derive(Debug, Clone, Copy)]
 pub struct Extent {

@@ -165,6 +165,11 @@ fn sound_entries(seals: &[Seal], text: &[u8]) -> Vec<Option<Entry>> {
 }
 
 impl Block {
+    /// How many messages a stored block has.
+    pub(super) fn count(seals: &[u8]) -> usize {
+        seals.len() / Seal::BYTES
+    }
+
     /// The entries and the seals that are stored beside its data.
     pub(super) fn encode(&self) -> serde_json::Result<(String, Vec<u8>)> {
         if let Some(as_read) = &self.as_read {

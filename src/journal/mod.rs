@@ -4,6 +4,7 @@ mod admin;
 mod block;
 mod deferred;
 mod encoding;
+pub mod postgres;
 mod rows;
 pub mod sqlite;
 mod stall;
@@ -20,7 +21,8 @@ use crate::message::Millis;
 
 pub type Result<T> = std::result::Result<T, JournalError>;
 
-/// Every one of these stops the broker: it cannot keep its promises without its journal.
+/// Every one of these stops the broker, which cannot keep its promises without its journal.
+/// A node of a cluster stands by instead, if the cause can pass.
 #[derive(Debug, thiserror::Error)]
 pub enum JournalError {
     #[error("cannot open the journal {path:?}: {cause}")]
@@ -31,6 +33,8 @@ pub enum JournalError {
     Newer(PathBuf),
     #[error("the journal {0:?} is in use by another broker")]
     Locked(PathBuf),
+    #[error("the journal {0:?} has been moved to PostgreSQL; set `url` in [journal]")]
+    Moved(PathBuf),
     #[error("the journal is damaged: {0}")]
     Damaged(String),
     #[error("the journal could not be synced: {0}")]
@@ -43,6 +47,8 @@ pub enum JournalError {
     Start(std::io::Error),
     #[error("the journal failed: {0}")]
     Sqlite(#[from] rusqlite::Error),
+    #[error(transparent)]
+    Postgres(#[from] postgres::PostgresError),
 }
 
 /// Why the journal takes no new messages.
@@ -73,6 +79,11 @@ pub trait Journal: Send {
     /// Deleting has room set aside, and need not ask. Each turn begins by asking for 0.
     fn claim_room(&mut self, _bytes: u64) -> Result<Option<Shortage>> {
         Ok(None)
+    }
+
+    /// Hears what this turn is likely to ask, which a distant store can then fetch in one trip.
+    fn foresee(&mut self, _lookups: &mut dyn Iterator<Item = Lookup<'_>>) -> Result<()> {
+        Ok(())
     }
 
     /// The redo rows, in the order of writing.

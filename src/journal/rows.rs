@@ -152,6 +152,18 @@ pub struct Recovered {
     pub controls: Vec<(String, Control)>,
 }
 
+/// The arguments of [`super::Journal::schedule_id`] or [`super::Journal::seen`].
+#[derive(Debug, Clone, Copy)]
+pub enum Lookup<'a> {
+    ScheduleId(AddressId, &'a str),
+    Seen(AddressId, &'a [u8]),
+}
+
+/// Keeps keys short, however long names are. At 128 bits it is unique.
+pub(super) fn name_hash(name: &[u8]) -> [u8; 16] {
+    xxhash_rust::xxh3::xxh3_128(name).to_be_bytes()
+}
+
 /// In a change that carries an `Option`, `None` deletes the row.
 #[derive(Debug, Clone, Copy)]
 pub enum Change<'a> {

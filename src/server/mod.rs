@@ -3,6 +3,7 @@
 mod admittance;
 mod descriptors;
 pub mod engine;
+mod fence;
 mod http;
 mod listener;
 mod patience;
@@ -28,8 +29,10 @@ use crate::access::Caller;
 use crate::amqp::Fault;
 use crate::config::Config;
 use crate::journal::JournalError;
+use crate::journal::postgres::Node;
 use descriptors::Capacity;
-use engine::Engine;
+use engine::{Engine, Role, Standby};
+use fence::Fenced;
 use http::WebSocketStream;
 use listener::{Listener, accept};
 use peer::{BACKLOG_BYTES, Peer};
@@ -89,6 +92,21 @@ enum Arrival {
     Http(TcpStream, Caller),
 }
 
+impl Transport {
+    /// How a standby turns a client away.
+    fn redirection(&self, standby: &Standby) -> Fault {
+        let place = standby.active.as_ref().and_then(|node| match self {
+            Self::Tcp(_) => Some((&node.host, node.port)),
+            Self::Tls(_) => Some((&node.host, node.tls_port?)),
+            Self::WebSocket(_) => None,
+        });
+        match place {
+            Some((host, port)) => Fault::redirect(standby.to_string(), host, port),
+            None => Fault::forced(standby.to_string()),
+        }
+    }
+}
+
 /// The tasks of connections, each set with a limit of its own.
 #[derive(Default)]
 struct Tasks {
@@ -130,7 +148,14 @@ impl Server {
         if capacity < config.limits.max_connections {
             tracing::warn!("the limit on open files leaves room for {capacity} connections");
         }
-        let engine = spawn_blocking(|| Engine::start(config)).await??;
+        let listening = Some(amqp.address.ip()).filter(|ip| !ip.is_unspecified());
+        let host = (config.journal.advertise.clone()).or(listening.map(|ip| ip.to_string()));
+        let node = Node {
+            host: host.unwrap_or_default(),
+            port: amqp.address.port(),
+            tls_port: amqps.as_ref().map(|listener| listener.address.port()),
+        };
+        let engine = spawn_blocking(|| Engine::start(config, node)).await??;
         Ok(Self {
             amqp,
             amqps,
@@ -250,6 +275,10 @@ impl Server {
         } else {
             return;
         };
+        let (refusal, tenure) = match self.engine.handle().role() {
+            Role::Active(tenure) => (refusal, tenure),
+            Role::Standby(standby) => (Some(transport.redirection(&standby)), None),
+        };
         let span = tracing::info_span!("connection", from = %caller.address);
         let (broker, backlog) = (self.engine.handle(), self.backlog.clone());
         let share = self.room.share();
@@ -257,15 +286,19 @@ impl Server {
         // One task for all three would take the memory of the largest.
         match transport {
             Transport::Tcp(stream) => {
+                let stream = Fenced { stream, tenure };
                 tasks.spawn(peer(caller, settings).serve(stream).instrument(span))
             }
             Transport::WebSocket(stream) => {
+                let stream = Fenced { stream, tenure };
                 tasks.spawn(peer(caller, settings).serve(stream).instrument(span))
             }
             Transport::Tls(stream) => {
                 let task = async move {
                     if let Some(stream) = tls::accept(stream, &mut caller, &settings).await {
-                        peer(caller, settings).serve(stream).await;
+                        peer(caller, settings)
+                            .serve(Fenced { stream, tenure })
+                            .await;
                     }
                 };
                 tasks.spawn(task.instrument(span))

@@ -71,10 +71,7 @@ impl Reloader {
         let old = self.settings.borrow().clone();
         let fixed = config.keep_fixed_settings(&old.config)?;
         let new = Settings::new::<ReloadError>(config, Some(&old.accounts))?;
-        let config = new.config.clone();
-        self.broker
-            .call(|broker| broker.reconfigure(config))
-            .await?;
+        self.broker.reconfigure(new.config.clone()).await?;
         self.settings.send_modify(|settings| {
             *settings = Settings {
                 is_stopping: settings.is_stopping,

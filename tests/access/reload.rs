@@ -115,11 +115,7 @@ fn retention_can_start_shrink_and_stop() {
     for body in ["b", "c", "d"] {
         client.publish(0, &data(body));
     }
-    let held = |broker: &TestBroker| {
-        let journal = rusqlite::Connection::open(broker.journal_path()).unwrap();
-        let count = journal.query_row("SELECT count(*) FROM messages", [], |row| row.get(0));
-        count.unwrap_or(u32::MAX)
-    };
+    let held = |broker: &TestBroker| broker.query("SELECT address FROM messages").len();
     for (count, expected) in [(5, 3), (1, 1), (0, 0)] {
         broker.reload(&retain(count)).unwrap();
         assert_eq!(held(&broker), expected);

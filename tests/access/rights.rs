@@ -71,10 +71,7 @@ impl Client {
 }
 
 fn address_names(broker: &TestBroker) -> Vec<String> {
-    let journal = rusqlite::Connection::open(broker.journal_path()).unwrap();
-    let mut query = journal.prepare("SELECT name FROM addresses").unwrap();
-    let names = query.query_map([], |row| row.get(0)).unwrap();
-    names.map(Result::unwrap).collect()
+    broker.query("SELECT name FROM addresses")
 }
 
 #[test]

@@ -31,6 +31,10 @@ struct Api {
 
 impl Api {
     fn start(toml: &str) -> Self {
+        Self::of(TestBroker::start(toml))
+    }
+
+    fn of(broker: TestBroker) -> Self {
         #[expect(deprecated, reason = "the other provider needs more than a C compiler")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let http = reqwest::Client::builder()
@@ -38,7 +42,7 @@ impl Api {
             .tls_certs_only([])
             .timeout(PATIENCE);
         Self {
-            broker: TestBroker::start(toml),
+            broker,
             http: http.build().unwrap(),
             user: None,
         }

@@ -57,7 +57,7 @@ fn tls_trusts_only_the_named_authority_and_presents_a_certificate() {
              client_ca = {ca:?}\nrequire_client_certificate = true"
         )
     };
-    let operator = Operator::start(&settings("ours.key"));
+    let operator = Operator::on_sqlite(&settings("ours.key"));
     let status = format!("status --url https://{}", operator.broker.http_address());
     let nameless = operator.run(&format!("{status} --ca `{}`", path("ours.pem")));
     assert_eq!(nameless.code, Some(5), "{nameless:?}");

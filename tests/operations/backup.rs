@@ -22,7 +22,7 @@ fn log_of(journal: &Path) -> PathBuf {
 
 #[test]
 fn a_backup_under_load_delivers_all_that_was_accepted_before_it() {
-    let operator = Operator::start("");
+    let operator = Operator::on_sqlite("");
     operator.client(BULK);
     operator.client("bench ready --send-only --count 500 --priorities 3");
     operator.client("bench distant --send-only --count 300 --after 30d --schedule-ids");
@@ -38,7 +38,7 @@ fn a_backup_under_load_delivers_all_that_was_accepted_before_it() {
     assert_eq!(written["bytes"], metadata.len());
     assert_eq!(metadata.permissions().mode() & 0o777, 0o600);
 
-    let mut elsewhere = Operator::start("");
+    let mut elsewhere = Operator::on_sqlite("");
     elsewhere.broker.stop();
     let restore = format!("restore `{}` --yes", operator.path("copy.db").display());
     elsewhere.run(&restore).output();
@@ -54,7 +54,7 @@ fn a_backup_under_load_delivers_all_that_was_accepted_before_it() {
 
 #[test]
 fn writes_between_its_steps_neither_restart_a_backup_nor_enter_it() {
-    let operator = Operator::start("");
+    let operator = Operator::on_sqlite("");
     operator.client(BULK);
     let mut steps = Vec::new();
     let mut write = |done, _| {
@@ -72,7 +72,7 @@ fn writes_between_its_steps_neither_restart_a_backup_nor_enter_it() {
 
 #[test]
 fn a_stopped_backup_leaves_the_old_file_and_nothing_else() {
-    let operator = Operator::start("");
+    let operator = Operator::on_sqlite("");
     operator.client(BULK);
     let (journal, target) = (operator.broker.journal_path(), operator.path("copy.db"));
     fs::write(&target, "old").unwrap();
@@ -89,7 +89,7 @@ fn a_stopped_backup_leaves_the_old_file_and_nothing_else() {
 
 #[test]
 fn a_file_is_replaced_only_with_consent() {
-    let operator = Operator::start("");
+    let operator = Operator::on_sqlite("");
     let target = operator.path("copy.db");
     fs::write(&target, "old").unwrap();
     operator.run("backup copy.db").fails_with("--yes");
@@ -110,7 +110,7 @@ fn a_file_is_replaced_only_with_consent() {
 
 #[test]
 fn a_backup_never_replaces_a_part_of_a_journal() {
-    let operator = Operator::start("");
+    let operator = Operator::on_sqlite("");
     operator.client("send jobs kept");
     let journal = operator.broker.journal_path();
     for suffix in ["", "-wal", "-shm", "-lock"] {
@@ -122,7 +122,7 @@ fn a_backup_never_replaces_a_part_of_a_journal() {
 
 #[test]
 fn what_cannot_be_read_or_written_is_named() {
-    let operator = Operator::start("");
+    let operator = Operator::on_sqlite("");
     let exit = operator.run("backup copy.db --journal absent.db");
     exit.fails_with("\"absent.db\": No such file");
     let exit = operator.run("backup absent/copy.db");
@@ -132,7 +132,7 @@ fn what_cannot_be_read_or_written_is_named() {
 
 #[test]
 fn a_restore_sets_the_old_journal_aside_with_its_log() {
-    let mut operator = Operator::start("");
+    let mut operator = Operator::on_sqlite("");
     operator.client("send jobs before");
     operator.run("backup copy.db").output();
     operator.client("send jobs after");
@@ -163,7 +163,7 @@ fn a_restore_sets_the_old_journal_aside_with_its_log() {
 
 #[test]
 fn a_damaged_backup_is_not_restored() {
-    let operator = Operator::start("");
+    let operator = Operator::on_sqlite("");
     operator.client("send jobs text");
     operator.run("backup copy.db").output();
     operator

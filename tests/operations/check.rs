@@ -9,7 +9,7 @@ use crate::operator::Operator;
 
 /// Leaves a sound journal in `sound.db`.
 fn with_backup() -> Operator {
-    let operator = Operator::start("");
+    let operator = Operator::on_sqlite("");
     operator.client("send jobs payment-4711");
     operator.client("bench later --send-only --count 200 --after 1h --spread 1h --schedule-ids");
     operator.run("backup sound.db").output();
@@ -31,7 +31,7 @@ fn assert_found(operator: &Operator, words: &str) {
 
 #[test]
 fn a_busy_journal_is_sound_at_every_instant() {
-    let operator = Operator::start("");
+    let operator = Operator::on_sqlite("");
     let mut loads = [
         "bench keyed --keys 20 --consumers 3 --retry 10 --shuffle 16",
         "bench timed --after 50ms --spread 200ms --schedule-ids --priorities 4",
@@ -136,7 +136,7 @@ fn damaged_bytes_are_found() {
 
 #[test]
 fn what_is_no_journal_is_an_error_and_is_not_created() {
-    let operator = Operator::start("");
+    let operator = Operator::on_sqlite("");
     let exit = operator.run("check --journal absent.db");
     exit.fails_with("No such file");
     for text in [String::new(), "buy milk\n".repeat(100)] {
@@ -149,7 +149,7 @@ fn what_is_no_journal_is_an_error_and_is_not_created() {
 
 #[test]
 fn the_settings_are_checked_with_or_without_the_journal() {
-    let operator = Operator::start("");
+    let operator = Operator::on_sqlite("");
     let valid = operator.run("check --config-only").output();
     assert_eq!(valid, "The settings are valid.\n");
     let typo = "[[queue]]\nname = \"jobs\"\ndelivery_limt = 3\n";

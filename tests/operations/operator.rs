@@ -17,8 +17,17 @@ pub struct Operator {
 
 impl Operator {
     pub fn start(toml: &str) -> Self {
+        Self::of(TestBroker::start(toml))
+    }
+
+    /// For commands that use the journal's file.
+    pub fn on_sqlite(toml: &str) -> Self {
+        Self::of(TestBroker::on_sqlite(toml))
+    }
+
+    fn of(broker: TestBroker) -> Self {
         Self {
-            broker: TestBroker::start(toml),
+            broker,
             folder: tempdir().unwrap(),
         }
     }
@@ -38,7 +47,8 @@ impl Operator {
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = command(self.folder.path(), arguments);
         command.env("DUEMQ_ADMIN_URL", self.broker.http_url());
-        command.env("DUEMQ_JOURNAL__PATH", self.broker.journal_path());
+        let journal = self.broker.journal_file();
+        command.envs(journal.map(|path| ("DUEMQ_JOURNAL__PATH", path)));
         command
     }
 

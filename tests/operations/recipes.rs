@@ -57,7 +57,7 @@ fn reminder(name: &str, at: i64, customer: i32) -> Vec<u8> {
 
 #[test]
 fn every_recipe_gives_the_right_answer() {
-    let operator = Operator::start("[[queue]]\nname = \"prices::audit\"");
+    let operator = Operator::on_sqlite("[[queue]]\nname = \"prices::audit\"");
     let soon = jiff::Timestamp::now().as_millisecond() + HOUR / 2;
     let distant = "2099-01-31T09:00:00.000Z";
     let at = distant.parse::<jiff::Timestamp>().unwrap().as_millisecond();

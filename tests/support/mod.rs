@@ -6,6 +6,7 @@
 mod frames;
 pub mod ledger;
 pub mod load;
+pub mod postgres;
 pub mod process;
 pub mod raw;
 pub mod shim;
@@ -15,6 +16,7 @@ use std::path::PathBuf;
 use std::thread::{self, JoinHandle};
 
 use duemq::config::Config;
+use duemq::journal::postgres::Url;
 use duemq::server::{ReloadError, Reloader, Server, ServerError};
 use tempfile::TempDir;
 use tokio::sync::oneshot;
@@ -35,9 +37,19 @@ pub struct TestBroker {
 
 impl TestBroker {
     /// `toml` is what `broker.toml` would hold.
+    /// The journal is in PostgreSQL if `TEST_POSTGRES` names a server.
     pub fn start(toml: &str) -> Self {
+        Self::start_on(postgres::chosen(), toml)
+    }
+
+    /// For a test that uses the journal's file.
+    pub fn on_sqlite(toml: &str) -> Self {
+        Self::start_on(None, toml)
+    }
+
+    fn start_on(database: Option<Url>, toml: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let config = configure(toml, &folder);
+        let config = configure(toml, &folder, database);
         let mut broker = Self {
             address: config.amqp.listen,
             http_address: config.amqp.listen,
@@ -74,14 +86,31 @@ impl TestBroker {
 
     /// As SIGHUP does. Gives the changed keys that need a restart.
     pub fn reload(&mut self, toml: &str) -> Result<Vec<&'static str>, ReloadError> {
-        let config = configure(toml, &self.folder);
+        let config = configure(toml, &self.folder, self.config.journal.url.clone());
         let reloading = self.reloader.as_ref().unwrap().reload(config.clone());
         let reloaded = thread::scope(|scope| scope.spawn(|| runtime().block_on(reloading)).join());
         reloaded.unwrap().inspect(|_| self.config = config)
     }
 
     pub fn journal_path(&self) -> PathBuf {
-        self.config.journal.path.clone()
+        self.journal_file().expect("this test needs `on_sqlite`")
+    }
+
+    /// Runs a query of the journal's views that gives one column of text.
+    pub fn query(&self, sql: &str) -> Vec<String> {
+        if let Some(url) = &self.config.journal.url {
+            return postgres::query(url, sql);
+        }
+        let journal = rusqlite::Connection::open(self.journal_path()).unwrap();
+        let mut query = journal.prepare(sql).unwrap();
+        let rows = query.query_map([], |row| row.get(0)).unwrap();
+        rows.map(Result::unwrap).collect()
+    }
+
+    /// `None` unless the journal is a file.
+    pub fn journal_file(&self) -> Option<PathBuf> {
+        let journal = &self.config.journal;
+        journal.url.is_none().then(|| journal.path.clone())
     }
 
     /// Stops cleanly, as on SIGTERM.
@@ -122,13 +151,17 @@ impl TestBroker {
     }
 }
 
-fn configure(toml: &str, folder: &TempDir) -> Config {
+fn configure(toml: &str, folder: &TempDir, database: Option<Url>) -> Config {
     let mut config = Config::from_toml(toml).unwrap();
     let any_port = ([127, 0, 0, 1], 0).into();
     config.amqp.listen = any_port;
     config.amqp.tls_listen = config.amqp.tls_listen.map(|_| any_port);
     config.http.listen = Some(any_port);
     config.journal.path = folder.path().join("journal.db");
+    if database.is_some() {
+        // Long enough for a machine that is very busy.
+        (config.journal.url, config.journal.lease) = (database, 120_000);
+    }
     config
 }
 

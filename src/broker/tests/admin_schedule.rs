@@ -7,7 +7,6 @@ use crate::api::{
     MessageInfo, Reschedule, ScheduledFilter, ScheduledQuery, Span, Time, Timeline, TimelineQuery,
 };
 use crate::broker::admin::{Buckets, Order, ScheduleSearch};
-use crate::journal::sqlite::SqliteSnapshot;
 
 impl Simulation {
     /// Every page.
@@ -17,9 +16,7 @@ impl Simulation {
             let search = self
                 .call(|broker| ScheduleSearch::new(broker, query.clone()))
                 .unwrap();
-            let page = search
-                .run(&SqliteSnapshot::open(&self.path()).unwrap())
-                .unwrap();
+            let page = search.run(&*self.snapshot()).unwrap();
             all.extend(page.items);
             query.cursor = page.next;
             if query.cursor.is_none() {
@@ -38,9 +35,7 @@ impl Simulation {
         let buckets = self
             .call(|broker| Buckets::of_timeline(broker, &query))
             .unwrap();
-        buckets
-            .run(&SqliteSnapshot::open(&self.path()).unwrap())
-            .unwrap()
+        buckets.run(&*self.snapshot()).unwrap()
     }
 
     /// Schedules messages that are large enough to be merged several times, and gives their delays.

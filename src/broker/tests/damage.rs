@@ -5,12 +5,21 @@ use rusqlite::Connection;
 use super::*;
 use crate::api::{PeekQuery, ScheduledQuery};
 use crate::broker::admin::{Peek, ScheduleSearch};
-use crate::journal::sqlite::{SqliteSnapshot, check::check};
+use crate::journal::sqlite::check::check;
 
 impl Simulation {
     /// Flips a bit wherever a column holds `marker`, and restarts, so that nothing is cached.
     fn damage(&mut self, table: &str, column: &str, marker: &str) {
-        let db = Connection::open(self.path()).unwrap();
+        let Some(file) = self.journal_file() else {
+            let at = format!("position('{marker}' IN {column})");
+            let sql = format!(
+                "UPDATE {table} SET {column} = overlay({column} PLACING '!' FROM {at})
+                 WHERE {at} > 0 RETURNING 1"
+            );
+            assert_ne!(self.database().query(&sql), NOTHING, "no {marker}");
+            return self.restart_after(0);
+        };
+        let db = Connection::open(file).unwrap();
         let sql = format!(
             "UPDATE {table} SET {column} = CAST(substr(bytes, 1, at - 1) || '!' || substr(bytes, at + 1) AS BLOB)
              FROM (SELECT rowid AS row, CAST({column} AS BLOB) AS bytes,
@@ -28,9 +37,13 @@ impl Simulation {
         let counts = (overview.ready, overview.scheduled, overview.bytes);
         assert_eq!((counts, overview.counters.damaged), ((0, 0, 0), 1));
         self.wait(5000);
-        let report = check(&self.path(), &|_, _| ()).unwrap();
-        assert_eq!((report.findings, report.blocks), (Vec::new(), 0));
-        assert_eq!(report.damaged_blocks, 1);
+        let sql = "SELECT count(*), (SELECT count(*) FROM blocks) FROM damaged_blocks";
+        assert_eq!(self.query(sql), ["1|0"]);
+        if let Some(file) = self.journal_file() {
+            let report = check(&file, &|_, _| ()).unwrap();
+            assert_eq!((report.findings, report.blocks), (Vec::new(), 0));
+            assert_eq!(report.damaged_blocks, 1);
+        }
     }
 }
 
@@ -78,9 +91,7 @@ fn a_scheduled_message_is_passed_over_by_searches_and_when_it_is_due() {
         sim.damage("blocks", column, marker);
         let query: ScheduledQuery = serde_json::from_str("{}").unwrap();
         let search = sim.call(|broker| ScheduleSearch::new(broker, query));
-        let page = search
-            .unwrap()
-            .run(&SqliteSnapshot::open(&sim.path()).unwrap());
+        let page = search.unwrap().run(&*sim.snapshot());
         assert_eq!(page.unwrap().items.len(), 2);
         assert_eq!(bodies(&sim.empty("q")), NOTHING);
         sim.wait(DAY);

@@ -179,7 +179,7 @@ fn a_schedule_larger_than_memory_comes_out_in_order_across_crashes() {
         }
     }
     assert_ne!(
-        sim.query("SELECT count(*) FROM scheduled_blocks WHERE merged"),
+        sim.query("SELECT count(*) FROM scheduled_blocks WHERE merged = 1"),
         ["0"]
     );
     sim.restart_after(DAY / 2);

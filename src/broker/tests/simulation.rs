@@ -11,7 +11,10 @@ use super::*;
 use crate::broker::context::{Attempt, answer_to};
 use crate::broker::{Broker, Deadline, Mark, Now};
 use crate::config::Config;
-use crate::journal::{Journal, JournalError, sqlite};
+use crate::journal::postgres::PostgresSnapshot;
+use crate::journal::postgres::testing::TestDatabase;
+use crate::journal::sqlite::{self, SqliteSnapshot};
+use crate::journal::{Journal, JournalError, Snapshot};
 use crate::message::Intake;
 
 pub type Link = (ConnectionId, LinkId);
@@ -48,11 +51,22 @@ pub struct Simulation {
     /// If set, each turn's time and deliveries.
     pub trace: Option<Vec<(Now, Vec<Delivery>)>>,
     folder: tempfile::TempDir,
+    /// If set, the journal is here and not in the folder.
+    database: Option<TestDatabase>,
 }
 
 impl Simulation {
+    /// On the back end that the environment picks.
     pub fn new(toml: &str) -> Self {
         let mut simulation = Self::stopped(toml, tempfile::tempdir().unwrap());
+        simulation.restart_after(0);
+        simulation
+    }
+
+    /// For a test of the file itself.
+    pub fn on_sqlite(toml: &str) -> Self {
+        let mut simulation = Self::stopped(toml, tempfile::tempdir().unwrap());
+        simulation.database = None;
         simulation.restart_after(0);
         simulation
     }
@@ -82,6 +96,7 @@ impl Simulation {
             mail_ahead_of_its_turn: 0,
             trace: None,
             folder,
+            database: TestDatabase::chosen(),
         }
     }
 
@@ -91,7 +106,26 @@ impl Simulation {
     }
 
     pub fn path(&self) -> PathBuf {
-        self.folder.path().join("journal.db")
+        self.journal_file().expect("this test needs `on_sqlite`")
+    }
+
+    /// `None` unless the journal is a file.
+    pub fn journal_file(&self) -> Option<PathBuf> {
+        (self.database.is_none()).then(|| self.folder.path().join("journal.db"))
+    }
+
+    pub fn database(&self) -> &TestDatabase {
+        self.database.as_ref().expect("the journal is a file")
+    }
+
+    pub fn snapshot(&self) -> Box<dyn Snapshot> {
+        match &self.database {
+            Some(database) => {
+                database.sync();
+                Box::new(PostgresSnapshot::open(&database.url).unwrap())
+            }
+            None => Box::new(SqliteSnapshot::open(&self.path()).unwrap()),
+        }
     }
 
     /// The broker gets no chance to save anything.
@@ -111,8 +145,10 @@ impl Simulation {
         wrap: impl FnOnce(Box<dyn Journal>) -> Box<dyn Journal>,
     ) -> Result<(), JournalError> {
         self.stop();
-        let (journal, _) = sqlite::open(&self.path()).unwrap();
-        let journal = wrap(Box::new(journal));
+        let journal = wrap(match &mut self.database {
+            Some(database) => Box::new(database.open()),
+            None => Box::new(sqlite::open(&self.path()).unwrap().0),
+        });
         self.broker = Some(Broker::open(self.config.clone(), journal, self.now, 1)?);
         Ok(())
     }
@@ -144,6 +180,9 @@ impl Simulation {
     pub fn turn(&mut self, commands: Vec<(ConnectionId, Command)>) -> Vec<(ConnectionId, Command)> {
         let broker = self.broker.as_mut().unwrap();
         broker.begin_turn(self.now).unwrap();
+        broker
+            .foresee(commands.iter().map(|(id, it)| (*id, it)))
+            .unwrap();
         for (connection, command) in commands {
             broker.handle(connection, command).unwrap();
         }
@@ -472,6 +511,9 @@ impl Simulation {
     /// Each row as the `sqlite3` shell would print it.
     pub fn query(&mut self, sql: &str) -> Vec<String> {
         self.broker.as_mut().unwrap().catch_up().unwrap();
+        if let Some(database) = &self.database {
+            return database.query(sql);
+        }
         let db =
             Connection::open_with_flags(self.path(), OpenFlags::SQLITE_OPEN_READ_ONLY).unwrap();
         let mut statement = db.prepare(sql).unwrap();

@@ -82,7 +82,7 @@ fn whatever_a_client_is_promised_asks_for_a_sync() {
 
 #[test]
 fn far_off_messages_pin_no_churn_and_the_file_shrinks() {
-    let mut sim = Simulation::new("");
+    let mut sim = Simulation::on_sqlite("");
     let padding = "x".repeat(4000);
     let delay = |number: Millis| {
         if number % 1000 == 0 {

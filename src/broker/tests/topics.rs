@@ -338,7 +338,7 @@ fn an_absent_selective_subscriber_keeps_a_bounded_record_and_misses_nothing() {
         (0..150_000).map(|n| draft().property("rare", n % 50 == 0)),
     );
     assert_eq!(
-        sim.query("SELECT count(*) < 2100 FROM spans WHERE kind = 1"),
+        sim.query("SELECT CAST(count(*) < 2100 AS integer) FROM spans WHERE kind = 1"),
         ["1"]
     );
     sim.restart_after(0);

@@ -24,7 +24,7 @@ fn unknown_keys() {
             "[amqp]\nport = 1",
             "`port` in [amqp]; the keys there are listen",
         ),
-        ("[journal]\nurl = 'x'", "`url` in [journal]"),
+        ("[journal]\nfile = 'x'", "`file` in [journal]"),
         ("[limits]\n\"a\\nb\" = 1", "`a\\nb` in [limits]"),
         ("[[queue]]\nname = 'A'\nttl = 1", "`ttl` in [[queue]] \"A\""),
         (

@@ -140,6 +140,10 @@ impl Journal for Deferring {
         self.tables.claim_room(bytes)
     }
 
+    fn foresee(&mut self, lookups: &mut dyn Iterator<Item = Lookup<'_>>) -> Result<()> {
+        self.tables.foresee(lookups)
+    }
+
     fn redo(&mut self) -> Result<Vec<Vec<u8>>> {
         self.tables.redo()
     }

@@ -2,6 +2,7 @@
 
 pub mod backup;
 pub mod check;
+pub(super) mod departure;
 mod open;
 mod reserve;
 mod schedule_ids;

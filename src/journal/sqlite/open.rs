@@ -20,6 +20,8 @@ use crate::journal::{JournalError, Result, Stalls};
 
 /// "DuMQ", in the file's header.
 const APPLICATION_ID: i32 = 0x4475_4d51;
+/// "DuMv": a journal that has been moved, which can be read but not served.
+pub(super) const MOVED_APPLICATION_ID: i32 = 0x4475_4d76;
 const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("../../../migrations/0001_journal.sql"))];
 /// How long a start waits for a program that is closing or recovering the journal.
 const OPENING_PATIENCE: Duration = Duration::from_secs(30);
@@ -49,15 +51,20 @@ fn explained<T>(path: &Path, opened: std::result::Result<T, Box<dyn Error>>) -> 
 
 /// Opens a journal for reading, as it is at this instant, whatever its broker writes later.
 pub(super) fn snapshot(path: &Path) -> Result<Connection> {
-    // This says why a file is out of reach, as SQLite does not, and is never taken for a URI.
-    let real = fs::canonicalize(path).map_err(|cause| cannot_open(path, cause))?;
+    let real = real_path(path)?;
     let db = Connection::open_with_flags(real, OpenFlags::SQLITE_OPEN_READ_ONLY)
         .map_err(|cause| cannot_open(path, cause))?;
     db.execute_batch("BEGIN")?;
-    if is_blank(&db, path)? {
-        return Err(JournalError::Foreign(path.into()));
+    match is_blank(&db, path) {
+        Ok(true) => Err(JournalError::Foreign(path.into())),
+        Ok(false) | Err(JournalError::Moved(_)) => Ok(db),
+        Err(error) => Err(error),
     }
-    Ok(db)
+}
+
+/// This says why a file is out of reach, as SQLite does not, and is never taken for a URI.
+pub(super) fn real_path(path: &Path) -> Result<PathBuf> {
+    fs::canonicalize(path).map_err(|cause| cannot_open(path, cause))
 }
 
 /// Keeps brokers away from the journal at `path` for as long as the file is open.
@@ -167,10 +174,13 @@ fn is_blank(db: &Connection, given: &Path) -> Result<bool> {
         |row| <(i32, u32, u32)>::try_from(row),
     );
     match identity {
-        Ok((APPLICATION_ID, version, _)) if version as usize > MIGRATIONS.len() => {
+        Ok((APPLICATION_ID | MOVED_APPLICATION_ID, version, _))
+            if version as usize > MIGRATIONS.len() =>
+        {
             Err(JournalError::Newer(given.into()))
         }
         Ok((APPLICATION_ID, ..)) => Ok(false),
+        Ok((MOVED_APPLICATION_ID, ..)) => Err(JournalError::Moved(given.into())),
         Ok((0, 0, 0)) => Ok(true),
         Err(error) if error.sqlite_error_code() != Some(ErrorCode::NotADatabase) => {
             Err(error.into())

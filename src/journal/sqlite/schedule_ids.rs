@@ -8,10 +8,9 @@ use std::collections::{BTreeMap, HashSet};
 
 use bytes::{Buf, BufMut};
 use rusqlite::OptionalExtension;
-use xxhash_rust::xxh3::xxh3_128;
 
 use super::SqliteJournal;
-use crate::journal::{AddressId, BlockId, JournalError, Result, Slot};
+use crate::journal::{AddressId, BlockId, JournalError, Result, Slot, name_hash};
 use crate::threshold::Threshold;
 
 /// About 20 MB. Tests use a small buffer, so that they see the sweep go round.
@@ -21,7 +20,6 @@ const MAX_BUFFERED: Threshold = Threshold::new(if cfg!(test) { 300 } else { 350_
 const BUFFERS_PER_LAP: usize = 3;
 const CHANGES_PER_SLICE: usize = 200;
 
-/// A hash of the id keeps rows short, however long ids are. At 128 bits it is unique.
 type Key = (AddressId, [u8; 16]);
 
 /// An `Option<Slot>` in half the room. No block has the id 0.
@@ -69,7 +67,7 @@ pub(super) struct IdBuffer {
 }
 
 fn key(address: AddressId, name: &str) -> Key {
-    (address, xxh3_128(name.as_bytes()).to_be_bytes())
+    (address, name_hash(name.as_bytes()))
 }
 
 fn encode(log: &mut Vec<u8>, (address, hash): Key, change: Packed) {

@@ -13,29 +13,10 @@ use crate::journal::{
 };
 use crate::message::Kind;
 
-/// The condition for a [`BlockFilter`]. A deleted address's rows stay for a while.
-const PASSES: &str = "last_due >= ?2 AND due < ?4 AND (?1 IS NULL OR node = ?1)
-    AND greatest_id >= ?5 AND least_id <= ?6 AND has_repeats >= ?7
-    AND (last_due > ?2 OR greatest_id >= ?3) AND node NOT IN (SELECT owner FROM orphans)";
+const PASSES: &str = BlockFilter::CONDITION;
 
-/// The values for [`PASSES`], then `more`.
 fn bound(filter: &BlockFilter, more: &[u64]) -> impl rusqlite::Params {
-    // Ids come from requests, and none that exists is beyond SQLite's integers.
-    let id = |id: u64| Some(i64::try_from(id).unwrap_or(i64::MAX));
-    let own = [
-        filter.address.and_then(|address| id(address.0)),
-        Some(filter.from.0),
-        id(filter.from.1),
-        Some(filter.to),
-        id(filter.least_id),
-        id(filter.greatest_id),
-        Some(filter.only_repeats.into()),
-    ];
-    let all: Vec<_> = own
-        .into_iter()
-        .chain(more.iter().copied().map(id))
-        .collect();
-    params_from_iter(all)
+    params_from_iter(filter.parameters(more))
 }
 
 pub(super) fn blocks_after(

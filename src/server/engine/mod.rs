@@ -3,10 +3,12 @@
 mod call;
 mod clock;
 mod syncer;
+mod terms;
 
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, mpsc};
+use std::rc::Rc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
@@ -18,10 +20,13 @@ use tokio::sync::{OwnedSemaphorePermit, watch};
 use crate::broker::api::{Command, ConnectionId, Output};
 use crate::broker::{Broker, Deadline, Mail, Mark};
 use crate::config::Config;
-use crate::journal::{JournalError, Result, Stalls, sqlite};
+use crate::journal::postgres::Node;
+use crate::journal::{Flusher, Journal, JournalError, Result, Stalls};
 pub use call::Stopped;
 use clock::Clock;
 use syncer::{Release, Syncer};
+pub use terms::{Role, Standby};
+use terms::{Standing, Terms};
 
 /// A turn takes no further batch once it has this many commands, which bounds its length.
 const COMMANDS_PER_TURN: usize = 4096;
@@ -42,6 +47,8 @@ enum Event {
 pub struct Handle {
     events: mpsc::Sender<Event>,
     connections: Arc<AtomicU64>,
+    standing: Arc<Mutex<Standing>>,
+    is_stopping: Arc<AtomicBool>,
     /// Seconds from the start of each turn that needs a sync to the end of that sync.
     pub commit_latency: Histogram,
     pub stalls: Stalls,
@@ -64,6 +71,11 @@ impl Handle {
         self.send(Event::Commands(connection, commands, permit));
     }
 
+    fn waker(&self) -> impl Fn() + Send + use<> {
+        let handle = self.clone();
+        move || handle.send(Event::Wake)
+    }
+
     fn send(&self, event: Event) {
         // A stopped engine is reported by `Engine::failed`.
         let _ = self.events.send(event);
@@ -77,39 +89,36 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Returns once the journal is open and recovered.
-    pub fn start(config: Arc<Config>) -> Result<Self> {
+    /// Returns once the journal is open and recovered, or else `node` stands by.
+    pub fn start(config: Arc<Config>, node: Node) -> Result<Self> {
         let (events, inbox) = mpsc::channel();
         let handle = Handle {
             events,
             connections: Arc::default(),
+            standing: Standing::new(config),
+            is_stopping: Arc::default(),
             commit_latency: Histogram::new(exponential_buckets(0.000_125, 2.0, 16)),
             stalls: Stalls::default(),
         };
-        let wake = {
-            let handle = handle.clone();
-            move || handle.send(Event::Wake)
-        };
-        let (journal, flusher) = sqlite::open_with(&config.journal, handle.stalls.clone())?;
-        let clock = Clock::start(wake.clone()).map_err(JournalError::Start)?;
-        let driver = Driver {
-            broker: Broker::open(config, Box::new(journal), clock.now(), fastrand::u64(..))?,
-            syncer: Syncer::start(Box::new(flusher), wake).map_err(JournalError::Start)?,
-            clock,
-            inbox,
-            commit_latency: handle.commit_latency.clone(),
-            connections: FxHashMap::default(),
-        };
+        let (report, started) = mpsc::channel();
+        let own = handle.clone();
         let (is_running, running) = watch::channel(());
         let thread = thread::Builder::new().name("broker".into()).spawn(move || {
             let _is_running = is_running;
-            driver.run()
+            let mut terms = Terms::new(own, node, inbox);
+            let first = terms.begin()?;
+            let _ = report.send(());
+            terms.run(first)
         });
-        Ok(Self {
+        let mut engine = Self {
             handle,
             thread: Some(thread.map_err(JournalError::Start)?),
             running,
-        })
+        };
+        if started.recv().is_err() {
+            (engine.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        }
+        Ok(engine)
     }
 
     pub fn handle(&self) -> Handle {
@@ -129,6 +138,7 @@ impl Engine {
 
     fn join(&mut self) -> thread::Result<Result<()>> {
         self.handle.stalls.interrupt();
+        self.handle.is_stopping.store(true, Ordering::SeqCst);
         self.handle.send(Event::Stop);
         self.thread.take().map_or(Ok(Ok(())), JoinHandle::join)
     }
@@ -144,13 +154,30 @@ struct Driver {
     broker: Broker,
     syncer: Syncer,
     clock: Clock,
-    inbox: mpsc::Receiver<Event>,
+    inbox: Rc<mpsc::Receiver<Event>>,
     commit_latency: Histogram,
     /// Each with the last turn whose outputs for it went by way of the syncer.
     connections: FxHashMap<ConnectionId, (UnboundedSender<Vec<Output>>, Mark)>,
 }
 
 impl Driver {
+    fn new(
+        config: Arc<Config>,
+        (journal, flusher): (Box<dyn Journal>, Box<dyn Flusher>),
+        handle: &Handle,
+        inbox: Rc<mpsc::Receiver<Event>>,
+    ) -> Result<Self> {
+        let clock = Clock::start(handle.waker()).map_err(JournalError::Start)?;
+        Ok(Self {
+            broker: Broker::open(config, journal, clock.now(), fastrand::u64(..))?,
+            syncer: Syncer::start(flusher, handle.waker()).map_err(JournalError::Start)?,
+            clock,
+            inbox,
+            commit_latency: handle.commit_latency.clone(),
+            connections: FxHashMap::default(),
+        })
+    }
+
     fn run(mut self) -> Result<()> {
         match self.take_turns() {
             // Nobody has been told of the turn that is given up.
@@ -219,6 +246,11 @@ impl Driver {
     fn take_turn(&mut self, events: Vec<Event>) -> Result<(Release, Deadline)> {
         let began = Instant::now();
         self.broker.begin_turn(self.clock.now())?;
+        let batches = events.iter().filter_map(|event| match event {
+            Event::Commands(id, commands, _) => Some(commands.iter().map(|it| (*id, it))),
+            _ => None,
+        });
+        self.broker.foresee(batches.flatten())?;
         let (mut permits, mut answers) = (Vec::new(), Vec::new());
         for event in events {
             match event {
@@ -226,6 +258,8 @@ impl Driver {
                     self.broker.note_peer(id, peer);
                     drop(self.connections.insert(id, (sender, Mark::default())))
                 }
+                // It connected in an earlier term, or between two.
+                Event::Commands(id, ..) if !self.connections.contains_key(&id) => {}
                 Event::Commands(id, commands, permit) => {
                     permits.extend(permit);
                     for command in commands {

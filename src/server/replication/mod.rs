@@ -13,7 +13,8 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep};
 use tracing::Instrument;
 
-use super::engine::Handle;
+use super::engine::{Handle, Role};
+use super::fence::fenced;
 use super::settings::Current;
 use crate::client::Tls;
 use crate::config::{Config, PeerSettings};
@@ -133,11 +134,15 @@ impl Courier {
     async fn run(mut self, settings: Current) {
         let mut backoff = Backoff::default();
         loop {
+            let Role::Active(tenure) = self.broker.role() else {
+                sleep(FIRST_PAUSE).await;
+                continue;
+            };
             // Each attempt takes the CA file as it was last read.
             let endpoint = settings.borrow().peers.get(&self.peer).cloned();
             let Some(endpoint) = endpoint else { return };
             let began = Instant::now();
-            let Err(error) = self.carry(&endpoint).await;
+            let Err(error) = fenced(tenure, self.carry(&endpoint)).await;
             self.report(Some(error.to_string())).await;
             if began.elapsed() > LONGEST_PAUSE {
                 backoff = Backoff::default();

@@ -127,7 +127,9 @@ impl Run {
     }
 
     pub fn check_journal_is_sound(&mut self) {
-        let findings = check(&self.sim.path(), &|_, _| ()).unwrap().findings;
+        // `duemq check` reads only files.
+        let report = (self.sim.journal_file()).map(|file| check(&file, &|_, _| ()).unwrap());
+        let findings = report.unwrap_or_default().findings;
         self.findings
             .extend(findings.into_iter().map(|it| (Finding::Unsound, it)));
     }

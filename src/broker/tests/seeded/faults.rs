@@ -94,6 +94,10 @@ macro_rules! reads {
 }
 
 impl Journal for Failing {
+    fn foresee(&mut self, lookups: &mut dyn Iterator<Item = Lookup<'_>>) -> Result<()> {
+        self.real.foresee(lookups)
+    }
+
     fn write(&mut self, change: Change<'_>) -> Result<()> {
         let mut disk = self.disk.get();
         disk.attempt(Operation::Write)?;

@@ -1,0 +1,97 @@
+//! The journal in a schema of a PostgreSQL database, which several nodes share.
+//!
+//! The node that holds the lease is the only writer. Its changes gather in a batch, and a thread
+//! of their own commits them while the broker goes on, all that are waiting in one round trip.
+
+mod batch;
+mod cache;
+mod cell;
+mod lease;
+mod location;
+mod rows;
+mod schema;
+mod search;
+mod session;
+mod store;
+mod tables;
+mod tenure;
+#[cfg(test)]
+pub(crate) mod testing;
+mod tidy;
+pub mod transfer;
+mod writer;
+
+use std::error::Error;
+use std::io;
+
+pub use lease::{Candidate, Node};
+pub use location::{Url, UrlError};
+pub use schema::holds_journal;
+pub use search::PostgresSnapshot;
+pub use store::PostgresJournal;
+pub use tenure::Tenure;
+pub use writer::CommitWaiter;
+
+type Result<T> = std::result::Result<T, PostgresError>;
+
+/// None of these holds a password.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum PostgresError {
+    #[error("PostgreSQL is out of reach: {0}")]
+    Away(String),
+    #[error("the active node is {0}")]
+    Held(Node),
+    #[error("this node has lost the lease: {0}")]
+    Lost(&'static str),
+    #[error("the PostgreSQL schema {0:?} holds something other than a DueMQ journal")]
+    Foreign(String),
+    #[error("the journal in the PostgreSQL schema {0:?} was written by a newer version of DueMQ")]
+    Newer(String),
+    #[error("cannot use PostgreSQL: {0}")]
+    Refused(String),
+}
+
+impl PostgresError {
+    /// Whether a node should stand by and try again, rather than stop.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Away(_) | Self::Held(_) | Self::Lost(_))
+    }
+}
+
+/// SQLSTATE classes: connection, transaction state, rollback, resources, locks, operator, system.
+const PASSING_CLASSES: [&str; 7] = ["08", "25", "40", "53", "55", "57", "58"];
+/// Raised by `count_commit`.
+const LEASE_PASSED: &str = "DQ001";
+
+impl From<tokio_postgres::Error> for PostgresError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        if let Some(said) = error.as_db_error() {
+            // The detail is left out, because it can quote a row.
+            let (code, message) = (said.code().code(), said.message().to_owned());
+            return match code {
+                LEASE_PASSED => lease::TAKEN,
+                _ if PASSING_CLASSES.iter().any(|class| code.starts_with(class)) => {
+                    Self::Away(message)
+                }
+                _ => Self::Refused(message),
+            };
+        }
+        let text = match error.source() {
+            Some(cause) => format!("{error}: {cause}"),
+            None => error.to_string(),
+        };
+        // A certificate that is not trusted comes as invalid data.
+        let is_network = |cause: &io::Error| {
+            !matches!(
+                cause.kind(),
+                io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput
+            )
+        };
+        let cause = error.source().and_then(|cause| cause.downcast_ref());
+        if error.is_closed() || cause.is_some_and(is_network) {
+            Self::Away(text)
+        } else {
+            Self::Refused(text)
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! A journal for a unit test, on the server that `tests/cluster/run` names in `TEST_POSTGRES`.
+
+use std::time::Duration;
+
+use super::session::{Driver, Session};
+use super::{Candidate, CommitWaiter, Node, PostgresJournal, Url};
+use crate::journal::Flusher;
+
+/// Long enough for a machine that is very busy.
+const LEASE: Duration = Duration::from_secs(120);
+
+pub struct TestDatabase {
+    pub url: Url,
+    waiter: Option<CommitWaiter>,
+    reader: Session,
+    driver: Driver,
+}
+
+impl TestDatabase {
+    /// `None` unless the tests are to run on PostgreSQL.
+    pub fn chosen() -> Option<Self> {
+        let mut url: Url = std::env::var("TEST_POSTGRES").ok()?.parse().unwrap();
+        url.schema = format!("test_{}", uuid::Uuid::new_v4().simple());
+        let driver = Driver::new().unwrap();
+        Some(Self {
+            reader: driver.block_on(Session::open(&url, "test")).unwrap(),
+            url,
+            waiter: None,
+            driver,
+        })
+    }
+
+    pub fn open(&mut self) -> PostgresJournal {
+        let mut candidate = Candidate::new(self.url.clone(), Node::default(), LEASE);
+        let (journal, waiter, _) = candidate.try_open(|| ()).unwrap();
+        self.waiter = Some(waiter);
+        journal
+    }
+
+    /// Waits until others can see what the open journal has committed.
+    pub fn sync(&self) {
+        self.waiter.clone().unwrap().sync().unwrap();
+    }
+
+    /// Each row as the `sqlite3` shell would print it.
+    pub fn query(&self, sql: &str) -> Vec<String> {
+        self.sync();
+        let rows = self.driver.block_on(self.reader.script(sql)).unwrap();
+        let line = |row: &tokio_postgres::SimpleQueryRow| {
+            let cells = (0..row.len()).map(|column| row.get(column).unwrap_or_default());
+            cells.collect::<Vec<_>>().join("|")
+        };
+        rows.iter().map(line).collect()
+    }
+}

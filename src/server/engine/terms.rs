@@ -1,0 +1,193 @@
+//! A broker serves for a term. On SQLite there is one, for the life of the process. On PostgreSQL a
+//! term lasts as long as the lease, the node stands by between two, and each begins with a recovery.
+
+use std::rc::Rc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::Receiver;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+
+use super::{Driver, Event, Handle, Stopped};
+use crate::broker::api::Command;
+use crate::config::Config;
+use crate::journal::postgres::{Candidate, Node, PostgresError, Tenure};
+use crate::journal::{Flusher, Journal, JournalError, Result, sqlite};
+
+/// How often a standby looks at the lease.
+const POLL: Duration = Duration::from_millis(200);
+
+#[derive(Debug, Clone)]
+pub enum Role {
+    /// In a cluster, only while the tenure holds.
+    Active(Option<Tenure>),
+    Standby(Standby),
+}
+
+/// Clients are told this, so it says nothing of the database.
+#[derive(Debug, Clone, Default, thiserror::Error)]
+#[error("this node is a standby, and {}", match active {
+    Some(node) => format!("the active node is {node}"),
+    None => "knows of no active node".into(),
+})]
+pub struct Standby {
+    pub active: Option<Node>,
+}
+
+/// What outlives a term.
+pub(super) struct Standing {
+    role: Role,
+    config: Arc<Config>,
+}
+
+impl Standing {
+    pub fn new(config: Arc<Config>) -> Arc<Mutex<Self>> {
+        let role = Role::Standby(Standby::default());
+        Arc::new(Mutex::new(Self { role, config }))
+    }
+}
+
+impl Handle {
+    pub fn role(&self) -> Role {
+        self.standing().role.clone()
+    }
+
+    /// A standby keeps the settings for its next term.
+    pub async fn reconfigure(&self, config: Arc<Config>) -> std::result::Result<(), Stopped> {
+        self.standing().config = config.clone();
+        match self.call(|broker| broker.reconfigure(config)).await {
+            Err(Stopped::Standby(_)) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    fn standing(&self) -> MutexGuard<'_, Standing> {
+        self.standing.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(super) struct Terms {
+    handle: Handle,
+    inbox: Rc<Receiver<Event>>,
+    node: Node,
+    candidate: Option<Candidate>,
+    /// Why it stands by, as it was last logged.
+    cause: Option<PostgresError>,
+}
+
+impl Terms {
+    pub fn new(handle: Handle, node: Node, inbox: Receiver<Event>) -> Self {
+        let settings = handle.standing().config.journal.clone();
+        let lease = Duration::from_millis(settings.lease.unsigned_abs());
+        Self {
+            candidate: (settings.url).map(|url| Candidate::new(url, node.clone(), lease)),
+            handle,
+            inbox: Rc::new(inbox),
+            node,
+            cause: None,
+        }
+    }
+
+    pub fn run(mut self, mut term: Option<Driver>) -> Result<()> {
+        // Those that are being turned away end early if their outputs close.
+        let mut callers = FxHashMap::default();
+        loop {
+            if let Some(driver) = term {
+                match driver.run() {
+                    Err(error) if !self.handle.is_stopping.load(SeqCst) => self.stand_by(error)?,
+                    outcome => return outcome,
+                }
+            }
+            let until = Instant::now() + POLL;
+            while let Some(left) = until.checked_duration_since(Instant::now())
+                && let Ok(event) = self.inbox.recv_timeout(left)
+            {
+                match event {
+                    Event::Connected(id, _, outputs) => drop(callers.insert(id, outputs)),
+                    Event::Commands(id, commands, _) if commands.iter().any(ends_a_call) => {
+                        callers.remove(&id);
+                    }
+                    Event::Stop => return Ok(()),
+                    _ => {}
+                }
+            }
+            term = self.begin()?;
+            if term.is_some() {
+                callers.clear();
+            }
+        }
+    }
+
+    /// `None` if the node has to stand by.
+    pub fn begin(&mut self) -> Result<Option<Driver>> {
+        match self.open() {
+            Ok(driver) => Ok(Some(driver)),
+            Err(error) => self.stand_by(error).map(|()| None),
+        }
+    }
+
+    fn open(&mut self) -> Result<Driver> {
+        let config = self.handle.standing().config.clone();
+        let (journal, flusher, tenure): (Box<dyn Journal>, Box<dyn Flusher>, _) =
+            match &mut self.candidate {
+                Some(candidate) => {
+                    let (journal, flusher, tenure) = candidate.try_open(self.handle.waker())?;
+                    (Box::new(journal), Box::new(flusher), Some(tenure))
+                }
+                None => {
+                    let (journal, flusher) =
+                        sqlite::open_with(&config.journal, self.handle.stalls.clone())?;
+                    (Box::new(journal), Box::new(flusher), None)
+                }
+            };
+        let driver = Driver::new(
+            config.clone(),
+            (journal, flusher),
+            &self.handle,
+            self.inbox.clone(),
+        )?;
+        if tenure.is_some() {
+            tracing::info!("this node is active");
+        }
+        self.cause = None;
+        let mut standing = self.handle.standing();
+        standing.role = Role::Active(tenure);
+        if !Arc::ptr_eq(&standing.config, &config) {
+            let latest = standing.config.clone();
+            self.handle.send(Event::Call(Box::new(|broker| {
+                broker.reconfigure(latest)?;
+                Ok(Box::new(|| ()))
+            })));
+        }
+        Ok(driver)
+    }
+
+    /// Gives the error back unless waiting can cure it.
+    fn stand_by(&mut self, error: JournalError) -> Result<()> {
+        let cause = match error {
+            JournalError::Postgres(cause) if cause.is_passing() => cause,
+            error => return Err(error),
+        };
+        let active = match &cause {
+            // After a restart, the lease can still be that of this node's last life.
+            PostgresError::Held(node) => Some(node.clone()).filter(|node| *node != self.node),
+            _ => None,
+        };
+        self.handle.standing().role = Role::Standby(Standby { active });
+        if self.cause.as_ref() != Some(&cause) {
+            let text = cause.to_string();
+            match cause {
+                PostgresError::Held(_) => tracing::info!("standing by: {}", text.escape_debug()),
+                _ => tracing::warn!("standing by: {}", text.escape_debug()),
+            }
+        }
+        self.cause = Some(cause);
+        Ok(())
+    }
+}
+
+/// An `Open` is from a connection that arrived just as the last term ended.
+fn ends_a_call(command: &Command) -> bool {
+    matches!(command, Command::Open { .. } | Command::Disconnect { .. })
+}

@@ -1,0 +1,77 @@
+//! A PostgreSQL server of a test's own.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+pub const PASSWORD: &str = "throwaway-secret";
+
+pub struct Database(TempDir);
+
+/// With these ports as its hosts.
+pub fn url_of(ports: &[u16]) -> String {
+    let hosts: Vec<_> = ports.iter().map(|it| format!("127.0.0.1:{it}")).collect();
+    format!("postgres://duemq:{PASSWORD}@{}/duemq", hosts.join(","))
+}
+
+impl Database {
+    /// `settings` are lines of postgresql.conf.
+    pub fn start(settings: &[&str]) -> Self {
+        Self::make("start", settings)
+    }
+
+    pub fn add_standby(&self) -> Self {
+        Self::make("standby", &[self.folder().to_str().unwrap()])
+    }
+
+    fn make(action: &str, arguments: &[&str]) -> Self {
+        let database = Self(tempfile::tempdir().unwrap());
+        fs::set_permissions(&database.0, Permissions::from_mode(0o755)).unwrap();
+        database.run(action, arguments);
+        database
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        self.0.path().join("server")
+    }
+
+    pub fn port(&self) -> u16 {
+        let port = fs::read_to_string(self.folder().join("port")).unwrap();
+        port.trim().parse().unwrap()
+    }
+
+    pub fn url(&self) -> String {
+        url_of(&[self.port()])
+    }
+
+    fn script(&self, action: &str) -> Command {
+        let mut script = Command::new(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/tests/cluster/postgres"
+        ));
+        script.arg(action).arg(self.folder());
+        script
+    }
+
+    #[track_caller]
+    pub fn run(&self, action: &str, arguments: &[&str]) -> String {
+        let output = self.script(action).args(arguments).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap().trim().into()
+    }
+
+    /// As the superuser, in the brokers' database.
+    #[track_caller]
+    pub fn sql(&self, sql: &str) -> String {
+        self.run("sql", &["-c", "\\connect duemq", "-c", sql])
+    }
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        let _ = self.script("stop").status();
+    }
+}

@@ -1,0 +1,94 @@
+//! What is accepted is in PostgreSQL, once, and on its synchronous standby.
+
+use std::time::Duration;
+
+use crate::database::{Database, url_of};
+use crate::node::{LONG, Node, refused};
+use crate::proxy::{Cut, Proxy};
+use crate::support::process::wait_for;
+use crate::support::raw::{Client, accepted, data};
+
+#[test]
+fn a_commit_whose_answer_is_lost_is_looked_up() {
+    let database = Database::start(&[]);
+    let link = Proxy::to(database.port());
+    let node = Node::start(&url_of(&[link.port]), LONG);
+    let mut client = node.connect();
+    client.producer(0, "jobs");
+    let cuts = [
+        (Cut::BeforeCommit, 0),
+        (Cut::HalfOpen, 0),
+        (Cut::AfterCommit, 1),
+    ];
+    for (cut, found_made) in cuts {
+        let body = format!("{cut:?}");
+        link.arm(cut, &body);
+        client.publish(0, &data(body));
+        link.wait_for_cut();
+        assert_eq!(
+            node.log().matches("though its answer was lost").count(),
+            found_made
+        );
+    }
+    client.publish(0, &data("last"));
+    node.stop();
+    let node = Node::start(&database.url(), LONG);
+    let received = node.client("receive jobs --count 4");
+    assert_eq!(received, "BeforeCommit\nHalfOpen\nAfterCommit\nlast\n");
+}
+
+fn is_unanswered(client: &Client) -> bool {
+    let socket = &client.transport;
+    let patience = socket.read_timeout().unwrap();
+    socket
+        .set_read_timeout(Some(Duration::from_secs(1)))
+        .unwrap();
+    let is_silent = socket.peek(&mut [0]).is_err();
+    socket.set_read_timeout(patience).unwrap();
+    is_silent
+}
+
+#[test]
+fn nothing_is_accepted_that_the_synchronous_standby_lacks() {
+    let primary = Database::start(&["synchronous_commit = off", "client_min_messages = error"]);
+    primary.sql("ALTER ROLE duemq SET synchronous_commit = local");
+    let standby = primary.add_standby();
+    let node = Node::start(&primary.url(), LONG);
+    let mut client = node.connect();
+    client.producer(0, "jobs");
+    client.publish(0, &data("first"));
+    wait_for(|| {
+        (primary.sql("SELECT ready FROM duemq.addresses WHERE name = 'jobs'") == "1").then_some(())
+    });
+
+    standby.run("crash", &[]);
+    client.send_message(0, &data("second"));
+    for interruption in [
+        "pg_cancel_backend",
+        "pg_cancel_backend",
+        "pg_terminate_backend",
+    ] {
+        let sql = format!(
+            "SELECT {interruption}(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+        );
+        wait_for(|| primary.sql(&sql).contains('t').then_some(()));
+        assert!(is_unanswered(&client), "after {interruption}");
+    }
+    standby.run("restart", &[]);
+    assert_eq!(client.outcome(), accepted());
+
+    drop((node, primary));
+    standby.run("promote", &[]);
+    standby.sql("UPDATE duemq.leases SET expires_at = now()");
+    let node = Node::start(&standby.url(), LONG);
+    node.client("send jobs last");
+    assert_eq!(
+        node.client("receive jobs --count 3"),
+        "first\nsecond\nlast\n"
+    );
+}
+
+#[test]
+fn a_server_that_never_syncs_is_refused() {
+    refused(&Database::start(&["fsync = off"]).url()).fails_with("fsync = off");
+}

@@ -1,0 +1,12 @@
+//! Real brokers on a real PostgreSQL. `tests/cluster/run` runs these, and plain `cargo test` does not.
+
+mod database;
+mod durability;
+mod failover;
+mod lease;
+mod migration;
+mod node;
+mod proxy;
+mod storage;
+#[path = "../support/mod.rs"]
+mod support;
