@@ -39,10 +39,14 @@ impl Arrival {
             .or(self.request.schedule_id.as_deref())
     }
 
-    /// Whether it adds to the address's size, unless it replaces a message.
-    pub fn takes_room(&self, address: &Address, now: Millis) -> bool {
-        self.request.cancel.is_none()
-            && (address.row.kind == Kind::Queue || self.request.due_at <= Some(now))
+    /// What it adds to the address's size, given whether its schedule id is pending.
+    /// Cancels and replacements need no room, and a topic does not count what is scheduled.
+    pub fn growth(&self, address: &Address, is_pending: bool, now: Millis) -> i64 {
+        let is_queue = address.row.kind == Kind::Queue;
+        match self.request.cancel {
+            Some(_) => -i64::from(is_pending && is_queue),
+            None => i64::from(!is_pending && (is_queue || self.request.due_at <= Some(now))),
+        }
     }
 }
 
@@ -250,12 +254,12 @@ impl Broker {
         if shortage.is_none() && line.is_none() {
             return Ok(Verdict::Store);
         }
-        let replaces = match &arrival.request.schedule_id {
+        let is_pending = match arrival.schedule_id() {
             Some(name) => address.schedule.is_pending(&mut self.cx.store, name)?,
             None => false,
         };
         let keeps_its_place = new_on.is_some_and(|link| self.must_not_pass_blocked(arrival, link));
-        let needs_room = !replaces && arrival.takes_room(address, self.cx.now.wall);
+        let needs_room = arrival.growth(address, is_pending, self.cx.now.wall) > 0;
         match (shortage, line) {
             _ if !needs_room && !keeps_its_place => Ok(Verdict::Store),
             (Some((_, capacity)), _) if capacity.overflow == Overflow::Block => {

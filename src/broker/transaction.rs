@@ -1,15 +1,16 @@
 //! Local transactions: work is held in memory, checked as a whole, and applied within one commit.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::Broker;
+use super::address::Address;
 use super::api::{ConnectionId, LinkId, Outcome, TransactionId};
 use super::context::{Attempt, Failure, refuse};
 use super::intake::{Arrival, Reply, Verdict, full, not_pending, still_there};
 use super::outbox::LinkKey;
 use super::subscription::Flight;
 use crate::journal::{AddressId, Result, SubscriptionId};
-use crate::message::{Condition, Kind, Refusal};
+use crate::message::{Condition, Kind, Millis, Refusal};
 
 /// The transactions of all connections may hold this many times `max_transaction_size`.
 const SHARES: usize = 8;
@@ -49,6 +50,40 @@ impl Transaction {
 
     pub fn doom(&mut self, cause: Refusal) {
         self.doom.get_or_insert(cause);
+    }
+}
+
+/// What the sends of a transaction will have changed by the time that a later one is applied.
+#[derive(Default)]
+struct Earlier<'a> {
+    /// Whether each schedule id will be pending.
+    pending: HashMap<(AddressId, &'a str), bool>,
+    deduplication_ids: HashSet<(AddressId, &'a [u8])>,
+    last_sequences: HashMap<(AddressId, &'a str), u64>,
+}
+
+impl<'a> Earlier<'a> {
+    fn has_original(&self, arrival: &'a Arrival) -> bool {
+        let (at, id) = (arrival.address, arrival.request.deduplication_id.as_deref());
+        id.is_some_and(|id| self.deduplication_ids.contains(&(at, id)))
+            || arrival.sequence.as_ref().is_some_and(|(name, sequence)| {
+                self.last_sequences.get(&(at, &**name)) >= Some(sequence)
+            })
+    }
+
+    /// Says whether its schedule id was pending, if an earlier send has decided that.
+    fn add(&mut self, arrival: &'a Arrival, address: &Address, now: Millis) -> Option<bool> {
+        let (at, request) = (arrival.address, &arrival.request);
+        let id = request.deduplication_id.as_deref();
+        if let Some(id) = id.filter(|_| address.rules.deduplication_window > 0) {
+            self.deduplication_ids.insert((at, id));
+        }
+        if let Some((name, sequence)) = &arrival.sequence {
+            self.last_sequences.insert((at, name), *sequence);
+        }
+        let stays =
+            request.cancel.is_none() && (request.due_at > Some(now) || request.repeat.is_some());
+        self.pending.insert((at, arrival.schedule_id()?), stays)
     }
 }
 
@@ -259,30 +294,23 @@ impl Broker {
             }
         }
 
-        // Which schedule ids will be pending, as far as the transaction changes that.
-        let mut pending: HashMap<(AddressId, &str), bool> = HashMap::new();
+        let mut earlier = Earlier::default();
         for arrival in &transaction.sends {
-            if self.find_original(arrival)?.is_some() {
+            if earlier.has_original(arrival) || self.find_original(arrival)?.is_some() {
                 continue;
             }
             self.claim_room(self.room_for(arrival))?;
-            let (request, now) = (&arrival.request, self.cx.now.wall);
+            let (now, name) = (self.cx.now.wall, arrival.schedule_id());
             let address = still_there(&mut self.directory, arrival.address)?;
-            let growth = growth.entry(arrival.address).or_default();
-            *growth += i64::from(arrival.takes_room(address, now));
-            let Some(name) = arrival.schedule_id() else {
-                continue;
+            let is_pending = match (earlier.add(arrival, address, now), name) {
+                (Some(is_pending), _) => is_pending,
+                (None, Some(name)) => address.schedule.is_pending(&mut self.cx.store, name)?,
+                (None, None) => false,
             };
-            let stays = request.cancel.is_none()
-                && (request.due_at > Some(now) || request.repeat.is_some());
-            let was_pending = match pending.insert((arrival.address, name), stays) {
-                Some(was_pending) => was_pending,
-                None => address.schedule.is_pending(&mut self.cx.store, name)?,
-            };
-            if request.cancel.is_some() && !was_pending {
+            if let Some(name) = arrival.request.cancel.as_ref().filter(|_| !is_pending) {
                 return not_pending(name);
             }
-            *growth -= i64::from(was_pending && address.row.kind == Kind::Queue);
+            *growth.entry(arrival.address).or_default() += arrival.growth(address, is_pending, now);
         }
 
         for (id, growth) in growth {
@@ -303,8 +331,7 @@ impl Broker {
             .try_for_each(|settlement| self.settle(settlement))?;
         for arrival in transaction.sends {
             let verdict = self.find_original(&arrival)?.unwrap_or(Verdict::Store);
-            // The check leaves one refusal open: the cancel of a send that proved a duplicate
-            // within this transaction. That has nothing to undo.
+            // The check has ruled out a refusal, and the rest must be applied in any case.
             if let Err(Failure::Journal(error)) = self.carry_out(arrival, verdict) {
                 return Err(error.into());
             }

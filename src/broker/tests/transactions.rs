@@ -181,3 +181,47 @@ fn failover_waits_for_an_open_transaction() {
     sim.discharge(transaction, false).unwrap();
     assert_eq!(sim.bodies(second), ["a", "b"]);
 }
+
+#[test]
+fn a_duplicate_within_a_transaction_has_no_part_in_whether_it_commits() {
+    let identities = [
+        ("x-opt-deduplication-id", Value::from("same")),
+        ("x-opt-sequence-id", Value::from(1)),
+    ];
+    // The second of each is the duplicate.
+    let cases = [
+        (
+            vec![text("first"), named("copy", 10, "id"), cancel("id")],
+            "",
+            false,
+        ),
+        (vec![cancel("old"), cancel("old")], "", true),
+        (vec![text("first"), text("copy")], "max_size = 2", true),
+    ];
+    for (name, value) in identities {
+        for (drafts, settings, commits) in cases.clone() {
+            let mut sim = Simulation::with_queue(settings);
+            sim.put("q", [named("old", DAY, "old")]);
+            let (sender, transaction) =
+                (sim.try_sender(node("q"), Some("p")).unwrap(), sim.begin());
+            for (index, mut draft) in drafts.into_iter().enumerate() {
+                if index < 2 {
+                    draft = draft.annotation(name, value.clone());
+                }
+                assert_eq!(sim.offer(sender, draft, Some(transaction)), Some(Ok(())));
+            }
+            assert_eq!(sim.discharge(transaction, true).is_ok(), commits, "{name}");
+        }
+    }
+}
+
+#[test]
+fn a_replacement_needs_no_room_on_a_topic_within_a_transaction_either() {
+    let mut sim = Simulation::new("[[topic]]\nname = 't'\nmax_size = 1\n[[queue]]\nname = 't::a'");
+    let sender = sim.sender("topic://t");
+    sim.send(sender, [named("old", DAY, "id"), text("fills it")]);
+    let transaction = sim.begin();
+    sim.offer(sender, named("new", 0, "id"), Some(transaction));
+    assert_eq!(sim.discharge(transaction, true), Ok(()));
+    assert_eq!(bodies(&sim.empty("t::a")), ["fills it", "new"]);
+}
