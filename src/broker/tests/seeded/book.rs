@@ -122,6 +122,25 @@ impl Book {
         self.order.forget(target);
     }
 
+    pub fn has_seen_id(&self, letter: &Letter) -> bool {
+        (letter.deduplication_id).is_some_and(|id| self.seen_ids.contains(&(letter.target, id)))
+    }
+
+    pub fn has_seen_sequence(&self, letter: &Letter) -> bool {
+        (letter.sequence).is_some_and(|it| self.sequences.get(&letter.target) >= Some(&it))
+    }
+
+    /// Goes back to `survivor`. A duplicate of what survives writes nothing, and so stays one.
+    pub fn go_back(&mut self, survivor: Self, letters: &[Letter]) {
+        for label in std::mem::replace(self, survivor).duplicates {
+            let letter = &letters[label];
+            if !letter.wants_receipt && (self.has_seen_id(letter) || self.has_seen_sequence(letter))
+            {
+                self.duplicates.insert(label);
+            }
+        }
+    }
+
     pub fn has_delivered(&self, label: Label, from_tick: u64) -> bool {
         let first = Item {
             label,
@@ -141,12 +160,12 @@ impl Run {
         let letter = self.letters[label].clone();
         let (book, target) = (&mut self.book, letter.target);
         let id = letter.deduplication_id.map(|id| (target, id));
-        if id.is_some_and(|id| book.seen_ids.contains(&id)) {
+        if book.has_seen_id(&letter) {
             book.duplicates.insert(label);
             return self.note("duplicate id");
         }
         if let Some(sequence) = letter.sequence {
-            if book.sequences.get(&target) >= Some(&sequence) {
+            if book.has_seen_sequence(&letter) {
                 book.duplicates.insert(label);
                 if letter.is_first_try && letter.transaction.is_none() {
                     self.report(Fault::Lost, label, "a later sequence id passed it");
@@ -218,7 +237,7 @@ impl Run {
         for letter in &self.letters {
             let (label, stored) = (letter.label, self.book.stored.get(&letter.label));
             let is_answered = stored.is_some() || self.book.duplicates.contains(&label);
-            if letter.wants_receipt && is_answered {
+            if letter.wants_receipt && is_answered && !self.damaged.contains(&label) {
                 owed.push(Item {
                     label,
                     tick: 0,

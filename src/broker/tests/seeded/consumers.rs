@@ -96,7 +96,7 @@ impl Run {
             start: (stream == LIVE && random.bool()).then_some(Start::First),
             ..Source::default()
         };
-        let (client, credit) = (random.usize(..CLIENTS), pick(random, &[1, 3, 10, 50]));
+        let (client, credit) = (pick(random, &[0, 0, 1, 2]), pick(random, &[1, 3, 10, 50]));
         self.attach(client, reader, source, credit);
     }
 

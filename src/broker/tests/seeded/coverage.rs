@@ -12,6 +12,8 @@ const EXPECTED: &[&str] = &[
     "commit of unknown outcome",
     "failed sync",
     "failed recovery",
+    "damaged message",
+    "refused for lack of disk",
     "killed",
     "power cut that lost commits",
     "power cut that kept unsynced commits",

@@ -2,7 +2,7 @@
 
 use super::book::Item;
 use super::consumers::Consumer;
-use super::letter::{PERIOD, following, label_of};
+use super::letter::{PERIOD, label_of, mentions};
 use super::world::{LIVE, MOVED, RECEIPTS, Reader, TOPIC, WILDCARD};
 use super::*;
 
@@ -68,9 +68,9 @@ impl Run {
     }
 
     fn fault_of_receipt(&self, label: Label, delivery: &Delivery) -> Option<(Fault, &'static str)> {
-        let is_true = match following(delivery, b"\"x_opt_duplicate\":true") {
-            Some(_) => self.book.duplicates.contains(&label),
-            None => self.book.stored.contains_key(&label),
+        let is_true = match mentions(delivery, b"\"x_opt_duplicate\":true") {
+            true => self.book.duplicates.contains(&label),
+            false => self.book.stored.contains_key(&label),
         };
         (!is_true || !self.letters[label].wants_receipt)
             .then_some((Fault::Invented, "a false receipt"))
@@ -172,10 +172,7 @@ impl Run {
             (handed.item.tick > 0, "later tick"),
             (delivery.delivery_count > 0, "redelivery"),
             (reader.dead, "dead letter"),
-            (
-                reader.dead && following(delivery, b"expired").is_some(),
-                "expired",
-            ),
+            (reader.dead && mentions(delivery, b"expired"), "expired"),
             (record.order_key.is_some(), "keyed delivery"),
             (consumer.wants_red, "selected delivery"),
             (consumer.browses, "browsed"),

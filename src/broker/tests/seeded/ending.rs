@@ -115,6 +115,7 @@ impl Run {
         let first = order.topic_length.saturating_sub(RETAINED as u64) + 1;
         let mut retained: Vec<_> = order.topic.range(first..).collect();
         retained.retain(|(_, (label, _))| self.letters[*label].lifetime.is_none());
+        retained.retain(|(_, (label, _))| !self.damaged.contains(label));
         let is_replayed = |sequence: u64| self.heard.iter().any(|it| it.place.1 == sequence);
         match retained
             .iter()
@@ -129,7 +130,8 @@ impl Run {
     pub fn check_journal_is_sound(&mut self) {
         // `duemq check` reads only files.
         let report = (self.sim.journal_file()).map(|file| check(&file, &|_, _| ()).unwrap());
-        let findings = report.unwrap_or_default().findings;
+        let mut findings = report.unwrap_or_default().findings;
+        findings.retain(|it| self.damaged.is_empty() || !it.contains("checksum"));
         self.findings
             .extend(findings.into_iter().map(|it| (Finding::Unsound, it)));
     }
@@ -143,8 +145,11 @@ impl Run {
             .zip(&counts)
             .filter(|(_, count)| *count != "0")
         {
-            self.findings
-                .push((Finding::Leftover, format!("{count} in {rows}")));
+            // Nobody can read the schedule id of a damaged message, so its row stays.
+            if *rows != "schedule_ids" || count.parse::<usize>().unwrap() > self.damaged.len() {
+                self.findings
+                    .push((Finding::Leftover, format!("{count} in {rows}")));
+            }
         }
         if counts[LEFTOVERS.len()].parse::<u64>().unwrap() > 2 {
             self.note("id sweep lap");

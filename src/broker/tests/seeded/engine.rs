@@ -196,7 +196,7 @@ impl Run {
         self.disk.get().is_doomed = false;
         match engine.survivor {
             Some((book, turns)) if turns < engine.turns => {
-                self.book = book;
+                self.book.go_back(book, &self.letters);
                 self.note("power cut that lost commits");
                 if turns == 0 {
                     self.note("power cut that lost a recovery");
@@ -207,6 +207,9 @@ impl Run {
         self.check_what_was_heard_survives();
         if self.random.u8(..6) == 0 {
             self.check_journal_is_sound();
+        }
+        if self.world.rots {
+            self.damage_a_message();
         }
         let downtime = pick(&mut self.random, &[0, 0, 400, 3000]);
         self.sim.now.wall += downtime;

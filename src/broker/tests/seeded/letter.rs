@@ -49,11 +49,18 @@ pub struct Letter {
 
 impl Letter {
     /// Adds wishes at random.
-    pub fn vary(mut self, random: &mut Rng, is_lossy: bool) -> Self {
+    pub fn vary(mut self, random: &mut Rng, world: &World) -> Self {
         let first_name = self.transaction.map_or(0, |_| FIRST_TRANSACTED_NAME);
-        let name = random.u8(first_name..NAMES);
+        let name = first_name + random.u8(..world.names.min(NAMES - first_name));
+        let name = if random.bool() {
+            name
+        } else {
+            FIRST_TRANSACTED_NAME + name % 3
+        };
+        let is_lossy = world.lossy == Some(self.target);
         // A discarded send leaves no id behind, and its answer does not say so.
-        self.deduplication_id = sometimes(random, 8, |it| it.u8(..4)).filter(|_| !is_lossy);
+        self.deduplication_id = sometimes(random, 8, |it| (self.label / 40 + it.usize(..2)) as u8)
+            .filter(|_| !is_lossy);
         if self.delay.is_none() && random.u8(..8) == 0 {
             (self.is_cancel, self.name) = (true, Some(name));
             return self;
@@ -161,19 +168,22 @@ impl Letter {
 
 /// Also that of a receipt, which quotes the `message-id`.
 pub fn label_of(delivery: &Delivery) -> Label {
-    let rest = following(delivery, MARKER).expect("a delivery has no label");
-    let digits = rest.split(|byte| *byte == b';').next().unwrap();
-    str::from_utf8(digits).unwrap().parse().unwrap()
+    let found = find_label(delivery.record.message.stored());
+    found.expect("a delivery has no label").1
 }
 
-/// What follows the first `text` in a message as it is stored.
-pub fn following<'a>(delivery: &'a Delivery, text: &[u8]) -> Option<&'a [u8]> {
-    let mut rest = &delivery.record.message.stored()[..];
-    while let [first, others @ ..] = rest {
-        if *first == text[0] && rest.starts_with(text) {
-            return Some(&rest[text.len()..]);
-        }
-        rest = others;
-    }
-    None
+/// The first label, and where its marker begins.
+pub fn find_label(bytes: &[u8]) -> Option<(usize, Label)> {
+    let offset = find(bytes, MARKER)?;
+    let rest = &bytes[offset + MARKER.len()..];
+    let digits = str::from_utf8(&rest[..find(rest, b";")?]).ok()?;
+    Some((offset, digits.parse().ok()?))
+}
+
+pub fn mentions(delivery: &Delivery, text: &[u8]) -> bool {
+    find(delivery.record.message.stored(), text).is_some()
+}
+
+fn find(bytes: &[u8], text: &[u8]) -> Option<usize> {
+    (0..bytes.len()).find(|&at| bytes[at] == text[0] && bytes[at..].starts_with(text))
 }

@@ -5,6 +5,7 @@
 mod book;
 mod consumers;
 mod coverage;
+mod damage;
 mod deliveries;
 mod ending;
 mod engine;
@@ -19,7 +20,7 @@ mod planted;
 mod producers;
 mod world;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -83,6 +84,7 @@ struct Run {
     heard: Vec<deliveries::Handed>,
     confirmed: Vec<deliveries::Handed>,
 
+    damaged: BTreeSet<Label>,
     book: Book,
     ledger: ledger::Ledger,
     findings: Vec<(Finding, String)>,
@@ -116,6 +118,7 @@ impl Run {
             staged: BTreeMap::new(),
             heard: Vec::new(),
             confirmed: Vec::new(),
+            damaged: BTreeSet::new(),
             book: Book::default(),
             ledger: ledger::Ledger::default(),
             findings: Vec::new(),
@@ -127,7 +130,14 @@ impl Run {
         run.start();
         run.subscribe();
         run.has_faults = true;
-        (0..STEPS).for_each(|_| run.act());
+        // Each run has a few habits, so that rare actions also come thick and fast.
+        let habits = [0, 150, 170, 170, 220, 340, 500, 530, 540, 550, 640];
+        let habits = [(); 3].map(|()| pick(&mut run.random, &habits));
+        for _ in 0..STEPS {
+            let habit = sometimes(&mut run.random, 8, |it| pick(it, &habits));
+            let action = habit.unwrap_or_else(|| run.random.u16(..1000));
+            run.act(action);
+        }
         run.drain();
         run.explain_to_ledger();
         for ledger::Violation { fault, id, detail } in run.ledger.violations() {
@@ -159,8 +169,8 @@ impl Run {
         self.come_to_rest(|_| ());
     }
 
-    fn act(&mut self) {
-        match self.random.u16(..1000) {
+    fn act(&mut self, action: u16) {
+        match action {
             0..150 => self.send_some(),
             150..165 => self.send_to_many(),
             165..215 => self.transact(),
@@ -290,7 +300,11 @@ fn every_promise_is_kept() {
         failures.len(),
         failures.concat()
     );
-    assert_eq!(coverage.missing(), NOTHING, "the runs never reached these");
+    let mut missing = coverage.missing();
+    // Only a file gets damaged.
+    let is_file = Simulation::in_memory("").journal_file().is_some();
+    missing.retain(|event| is_file || *event != "damaged message");
+    assert_eq!(missing, NOTHING, "the runs never reached these");
 }
 
 #[test]

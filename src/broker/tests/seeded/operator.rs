@@ -205,7 +205,8 @@ impl Run {
                 JobKind::Purge => stored.is_optional = true,
                 JobKind::Move => stored.is_disturbed = true,
                 JobKind::Redrive => (stored.is_disturbed, stored.is_purged) = (true, false),
-                _ if has_fired => {}
+                // A redrive can have put it under its queue's delay again.
+                _ if has_fired && !stored.is_disturbed => {}
                 JobKind::Cancel => stored.is_optional = true,
                 JobKind::Run | JobKind::Reschedule => {
                     (stored.is_disturbed, stored.due) = (true, stored.due.min(task.at))

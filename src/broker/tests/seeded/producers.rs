@@ -55,7 +55,7 @@ impl Run {
             transaction: self.clients.transaction.filter(|_| self.random.bool()),
             ..Letter::default()
         }
-        .vary(&mut self.random, is_lossy);
+        .vary(&mut self.random, &self.world);
         let route = match self.random.u8(..8) {
             0 => Route::Anonymous,
             1 | 2 if !is_lossy => Route::Sequenced(target),
@@ -115,6 +115,7 @@ impl Run {
     }
 
     fn record_send(&mut self, letter: &Letter) {
+        self.highest_wall = self.highest_wall.max(letter.sent_at);
         let (id, at) = (letter.label as u64, letter.sent_at as u64);
         let transaction = letter.transaction.map(|it| it.0);
         let name = letter.name.filter(|name| *name < FIRST_TRANSACTED_NAME);
@@ -212,6 +213,9 @@ impl Run {
                 if letter.is_cancel && refusal.description.contains("is pending") =>
             {
                 self.cancel_came_too_late(label)
+            }
+            (Err(refusal), _) if refusal.description.contains("disk") => {
+                self.note("refused for lack of disk")
             }
             (Err(_), _) => self.note("refused"),
         }

@@ -75,6 +75,10 @@ pub struct World {
     /// Whether links may ask for visibility.
     pub visibility: bool,
     pub retains: bool,
+    /// Whether stored messages get damaged.
+    pub rots: bool,
+    /// Roughly how many schedule ids are in use at an address.
+    pub names: u8,
     /// The addresses that get most of the traffic.
     pub favourites: [Stream; 2],
 }
@@ -85,6 +89,8 @@ impl World {
             lossy: pick(random, &[None, None, None, Some(0), Some(TOPIC)]),
             visibility: random.bool(),
             retains: random.bool(),
+            rots: random.u8(..4) == 0,
+            names: pick(random, &[1, 3, 9]),
             favourites: [(); 2].map(|()| pick(random, &[0, 0, DELAYED, MANY.start, TOPIC, TOPIC])),
         }
     }
