@@ -86,7 +86,10 @@ impl Rig {
                 // These fall in recovery.
                 0 => self.live(Life::until_operation(count, ANY_OPERATION, ""), after(0)),
                 1 => self.live(Life::until_operation(count, "S", "-wal"), after(500)),
-                2 => self.live(Life::default(), |rig, _| rig.load.queues_created() > queues),
+                2 => self.live(Life::default(), |rig, broker| {
+                    // No queue comes while the load waits for a lost message.
+                    rig.load.queues_created() > queues || after(3000)(rig, broker)
+                }),
                 _ => self.live(Life::default(), after(millis)),
             };
         }
