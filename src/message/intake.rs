@@ -60,9 +60,10 @@ impl Intake {
     ) -> Result<(Message, Request), Refusal> {
         check_encoding(payload)?;
         let sections = Sections::read(payload)?;
-        if payload.len() - sections.body_size() > MAX_METADATA {
-            let cause =
-                format!("the message's annotations and properties are over {MAX_METADATA} bytes");
+        // A peer adds annotations of its own to what it has accepted.
+        let limit = MAX_METADATA * if is_replica { 2 } else { 1 };
+        if payload.len() - sections.body_size() > limit {
+            let cause = format!("the message's annotations and properties are over {limit} bytes");
             return Err(Refusal::new(Condition::MessageSizeExceeded, cause));
         }
         let body = sections.body()?;

@@ -95,11 +95,7 @@ impl Capped {
     }
 
     pub fn connect(&self) -> Client {
-        let client = Client::connect(self.amqp);
-        let patience = Some(Duration::from_secs(120));
-        client.transport.set_read_timeout(patience).unwrap();
-        client.transport.set_write_timeout(patience).unwrap();
-        client
+        connect(self.amqp)
     }
 
     pub fn dial_tls(&self) -> Client<StreamOwned<ClientConnection, TcpStream>> {
@@ -150,10 +146,18 @@ impl Capped {
     }
 }
 
+fn connect(address: SocketAddr) -> Client {
+    let client = Client::connect(address);
+    let patience = Some(Duration::from_secs(120));
+    client.transport.set_read_timeout(patience).unwrap();
+    client.transport.set_write_timeout(patience).unwrap();
+    client
+}
+
 fn behave(address: SocketAddr, progress: &Progress) -> Ledger {
     let mut ledger = Ledger::default();
     ledger.declare("good", ledger::Stream::default());
-    let mut client = Client::connect(address);
+    let mut client = connect(address);
     client.producer(0, "good");
     client.consumer(1, "good", 0);
     for id in (0..).take_while(|_| !progress.must_stop.load(Relaxed)) {

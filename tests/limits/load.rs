@@ -81,13 +81,13 @@ fn many_idle_connections_take_little_memory() {
 #[test]
 fn idle_tls_connections_take_little_memory() {
     let each = memory_for_each(size(50, 2000), Capped::dial_tls);
-    assert!(each < size(512, 32) * 1024, "{each} bytes each");
+    assert!(each < size(200, 32) * 1024, "{each} bytes each");
 }
 
 #[test]
 fn idle_websockets_take_little_memory() {
     let each = memory_for_each(size(50, 2000), |broker| websocket(socket(broker.http)));
-    assert!(each < size(512, 32) * 1024, "{each} bytes each");
+    assert!(each < size(200, 32) * 1024, "{each} bytes each");
 }
 
 #[test]
