@@ -14,6 +14,9 @@ const BALLAST_SUFFIX: &str = "-reserve";
 /// The WAL's index has 8 bytes for each page, and grows by 32 KiB.
 const WAL_BYTES_PER_INDEX_BYTE: u64 = super::PAGE_SIZE / 8;
 const INDEX_MARGIN: u64 = 64 << 10;
+/// Generous bounds on what a file system takes to list a file's extents.
+const LISTING_MARGIN: u64 = 32 << 10;
+const BYTES_PER_LISTING_BYTE: u64 = 64 << 10;
 
 pub(super) struct Disk {
     pub size: u64,
@@ -127,7 +130,14 @@ impl Reserve {
 }
 
 fn hold(file: &File, wanted: u64, leave: u64, keep_length: bool) -> io::Result<u64> {
-    let owned = || file.metadata().map(|it| it.len().max(it.blocks() * 512));
+    // A file's count of blocks includes those in which the file system lists the rest.
+    let listing = u64::from(keep_length) * (LISTING_MARGIN + wanted / BYTES_PER_LISTING_BYTE);
+    let owned = || -> io::Result<u64> {
+        let status = file.metadata()?;
+        Ok(status
+            .len()
+            .max((status.blocks() * 512).saturating_sub(listing)))
+    };
     let held = owned()?;
     if held >= wanted {
         return Ok(held);
@@ -136,9 +146,8 @@ fn hold(file: &File, wanted: u64, leave: u64, keep_length: bool) -> io::Result<u
     if reachable == held {
         return Ok(held);
     }
-    // The count of blocks includes the file system's own, so the range begins a little early.
     let from = file.metadata()?.len().min(held);
-    match allocate(file, from, reachable - from, keep_length) {
+    match allocate(file, from, reachable + listing - from, keep_length) {
         // Where space cannot be taken in advance, what is free is the best guess.
         Ok(()) | Err(Errno::OPNOTSUPP | Errno::NOSYS) => Ok(reachable),
         Err(Errno::NOSPC | Errno::DQUOT | Errno::FBIG | Errno::INTR) => owned(),

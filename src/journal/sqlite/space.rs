@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use rusqlite::Connection;
 
 use super::reserve::{Part, Reserve};
-use super::wal::Checkpointer;
+use super::wal::{Checkpointer, Outcome};
 use super::{PAGE_SIZE, SqliteJournal};
 use crate::config;
 use crate::journal::{JournalError, Result, Severity, Shortage};
@@ -42,6 +42,8 @@ pub(super) struct Space {
     /// Whether a reader kept the WAL from starting afresh, and whether the log has said so.
     is_pinned: bool,
     has_named_reader: bool,
+    /// The database has pages that its file has no room for, so no checkpoint can finish.
+    is_overdrawn: bool,
     shortage: Option<Shortage>,
 }
 
@@ -62,6 +64,7 @@ impl Space {
             written: 0,
             is_pinned: false,
             has_named_reader: false,
+            is_overdrawn: false,
             shortage: None,
         })
     }
@@ -118,7 +121,7 @@ impl Space {
 
     fn rewind(&mut self, db: &Connection, wal: &mut Checkpointer) -> Result<()> {
         let is_bloated = self.is_pinned && self.wal_held > 2 * self.unit;
-        self.is_pinned = !wal.rewind(db, is_bloated)?;
+        self.is_pinned = wal.rewind(db, is_bloated)? == Outcome::InUse;
         if self.is_pinned && !self.has_named_reader && wal.bytes() > self.unit {
             self.has_named_reader = true;
             tracing::warn!(
@@ -149,6 +152,7 @@ impl Space {
             0
         };
         let mut held = self.reserve.insist(Part::Database, size)?;
+        self.is_overdrawn = held < size;
         self.wal_held = self.reserve.hold(Part::Wal, wal_end + unit, leave)?;
         if !self.wal_has_room(wal) && !self.is_pinned {
             self.wal_held = self.reserve.insist(Part::Wal, wal_end + unit / 4)?;
@@ -262,9 +266,13 @@ impl SqliteJournal {
         self.space.as_ref().is_none_or(has_some_free)
     }
 
+    pub(super) fn is_overdrawn(&self) -> bool {
+        self.space.as_ref().is_some_and(|space| space.is_overdrawn)
+    }
+
     /// Says whether it did.
     pub(super) fn empty_wal(&mut self) -> Result<bool> {
-        if !self.may_give_back() || !self.checkpointer.rewind(&self.db, true)? {
+        if !self.may_give_back() || self.checkpointer.rewind(&self.db, true)? != Outcome::Done {
             return Ok(false);
         }
         // That has also freed what the files held beyond their ends.

@@ -151,8 +151,8 @@ impl SqliteJournal {
         // Under traffic, free pages are soon used again, and moving them would only compete.
         let worth_starting =
             free > SPARE_PAGES && free > if quiet { all / 4 } else { all - all / 16 };
-        self.tidying.shrinking =
-            free > 0 && self.may_give_back() && (self.tidying.shrinking || worth_starting);
+        let is_worth_it = (self.tidying.shrinking || worth_starting) && self.may_give_back();
+        self.tidying.shrinking = free > 0 && (is_worth_it || self.is_overdrawn());
         if self.tidying.shrinking {
             self.begin()?;
             self.rows(

@@ -40,6 +40,14 @@ impl Distrust {
     }
 }
 
+/// How a checkpoint ended. Unless it is done, the WAL stays whole.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Outcome {
+    Done,
+    InUse,
+    NoRoom,
+}
+
 pub struct WalFlusher(pub(super) File, pub(super) Distrust);
 
 impl Flusher for WalFlusher {
@@ -140,21 +148,20 @@ impl Checkpointer {
         self.wal_pages.load(Relaxed) * (PAGE_SIZE + FRAME_HEADER)
     }
 
-    /// Has the WAL start afresh, unless a reader is using it or the database has no room for
-    /// it. Says whether it did.
-    pub fn rewind(&mut self, writer: &Connection, truncate: bool) -> Result<bool> {
+    /// Has the WAL start afresh, if it can.
+    pub fn rewind(&mut self, writer: &Connection, truncate: bool) -> Result<Outcome> {
         if std::mem::take(&mut self.running) {
             self.results.recv().unwrap_or(Ok(()))?;
         }
         let mode = if truncate { "TRUNCATE" } else { "RESTART" };
         writer.busy_timeout(std::time::Duration::ZERO)?;
-        let done = self.distrust.watch(|| checkpoint(writer, mode))?;
+        let outcome = self.distrust.watch(|| checkpoint(writer, mode))?;
         writer.busy_timeout(super::open::LOCK_PATIENCE)?;
-        if done {
+        if outcome == Outcome::Done {
             self.wal_pages.store(0, Relaxed);
             self.longest *= u64::from(!truncate);
         }
-        Ok(done)
+        Ok(outcome)
     }
 
     /// Ends the thread, and decides whether closing `writer` may fold the WAL into the database.
@@ -192,12 +199,12 @@ fn catch_up(db: &Connection, file: &File, wal_pages: &AtomicU64) -> Result<()> {
     Ok(())
 }
 
-/// Says whether it got the locks that its mode needs, and the room. Without, the WAL stays whole.
-fn checkpoint(db: &Connection, mode: &str) -> Result<bool> {
+fn checkpoint(db: &Connection, mode: &str) -> Result<Outcome> {
     let sql = format!("PRAGMA wal_checkpoint({mode})");
     match db.query_row(&sql, [], |row| row.get::<_, bool>(0)) {
-        Ok(is_busy) => Ok(!is_busy),
-        Err(error) if error.sqlite_error_code() == Some(ErrorCode::DiskFull) => Ok(false),
+        Ok(false) => Ok(Outcome::Done),
+        Ok(true) => Ok(Outcome::InUse),
+        Err(error) if error.sqlite_error_code() == Some(ErrorCode::DiskFull) => Ok(Outcome::NoRoom),
         Err(error) => Err(JournalError::Sync(std::io::Error::other(format!(
             "in a checkpoint: {error}"
         )))),
