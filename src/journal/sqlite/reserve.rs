@@ -142,7 +142,9 @@ fn hold(file: &File, wanted: u64, leave: u64, keep_length: bool) -> io::Result<u
     if held >= wanted {
         return Ok(held);
     }
-    let reachable = wanted.min(held + Disk::of(file)?.free.saturating_sub(leave));
+    // Some file systems give nothing when they cannot give all.
+    let free = Disk::of(file)?.free.saturating_sub(leave + listing);
+    let reachable = wanted.min(held + free);
     if reachable == held {
         return Ok(held);
     }
