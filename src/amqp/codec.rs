@@ -210,8 +210,14 @@ fn copy_plainly(
     let mut copied = Ok(());
     let mut copy_items = |out: &mut BytesMut, items: Items| {
         let mut reader = Reader::new(items.encoded());
-        copied =
-            (0..items.remaining()).try_for_each(|_| copy_plainly(&mut reader, out, values_left));
+        copied = (0..items.remaining()).try_for_each(|index| {
+            // The library mistakes the type of what follows an array that is a key.
+            let is_key = matches!(value, Value::Map(_)) && index % 2 == 0;
+            if is_key && matches!({ reader }.read()?, Value::Array(_)) {
+                return Err(DecodeError::Expected("a key that is not an array"));
+            }
+            copy_plainly(&mut reader, out, values_left)
+        });
         items.remaining()
     };
     match value {
@@ -252,6 +258,13 @@ mod tests {
         });
         let error = deserialize::<serde_amqp::Value>(&lists).unwrap_err();
         assert_eq!(error, DecodeError::TooManyValues);
+    }
+
+    #[test]
+    fn an_array_cannot_be_a_key() {
+        let map = b"\xc1\x08\x02\xe0\x04\x01\xa3\x01k\x45";
+        let error = deserialize::<serde_amqp::Value>(map).unwrap_err();
+        assert_eq!(error, DecodeError::Expected("a key that is not an array"));
     }
 
     #[test]
