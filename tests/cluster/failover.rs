@@ -53,8 +53,8 @@ impl Cluster {
 
     /// Lets the load get on, and says which node serves it.
     fn work(&self) -> usize {
-        let wanted = self.load.totals().accepted + 500;
-        wait_for(|| (self.load.totals().accepted > wanted).then_some(()));
+        let wanted = self.load.totals().acknowledged + 400;
+        wait_for(|| (self.load.totals().acknowledged > wanted).then_some(()));
         active(&self.nodes)
     }
 
