@@ -28,9 +28,7 @@ use crate::access::User;
 use crate::api::{Overview, Problem};
 use crate::broker::Broker;
 use crate::broker::admin::{Attempt, answer_to};
-use crate::config::{self, Config, Limits};
-use crate::journal::postgres::PostgresSnapshot;
-use crate::journal::sqlite::SqliteSnapshot;
+use crate::config::{Config, Limits};
 use crate::journal::{self, Snapshot, Stalls};
 use crate::server::engine::Handle;
 use error::ApiError;
@@ -43,7 +41,6 @@ type Shared = State<Arc<Admin>>;
 
 struct Admin {
     engine: Handle,
-    journal: config::Journal,
     limits: Limits,
     readers: Arc<Semaphore>,
     jobs: jobs::Jobs,
@@ -64,16 +61,11 @@ impl Admin {
         &self,
         work: impl FnOnce(&dyn Snapshot) -> journal::Result<T> + Send + 'static,
     ) -> Result<T, ApiError> {
-        let (permit, journal) = (
-            self.readers.clone().acquire_owned().await,
-            self.journal.clone(),
-        );
+        let permit = self.readers.clone().acquire_owned().await;
+        let engine = self.engine.clone();
         let read = tokio::task::spawn_blocking(move || {
             let _permit = permit;
-            match &journal.url {
-                Some(url) => work(&PostgresSnapshot::open(url)?),
-                None => work(&SqliteSnapshot::open(&journal.path)?),
-            }
+            work(&*engine.snapshot()?)
         });
         read.await
             .map_err(ApiError::internal)?
@@ -135,7 +127,6 @@ pub fn router(engine: Handle, config: &Config) -> Router {
         })
         .with_state(Arc::new(Admin {
             engine,
-            journal: config.journal.clone(),
             limits: config.limits,
             readers: Arc::new(Semaphore::new(READERS)),
             jobs: jobs::Jobs::default(),

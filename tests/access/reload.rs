@@ -3,6 +3,7 @@
 use crate::clients::*;
 use crate::expect;
 use crate::support::TestBroker;
+use crate::support::process::wait_for;
 use crate::support::raw::*;
 
 #[test]
@@ -118,6 +119,6 @@ fn retention_can_start_shrink_and_stop() {
     let held = |broker: &TestBroker| broker.query("SELECT address FROM messages").len();
     for (count, expected) in [(5, 3), (1, 1), (0, 0)] {
         broker.reload(&retain(count)).unwrap();
-        assert_eq!(held(&broker), expected);
+        wait_for(|| (held(&broker) == expected).then_some(()));
     }
 }

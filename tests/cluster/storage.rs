@@ -89,6 +89,20 @@ async fn text_that_postgres_cannot_hold_is_stored_and_shown() {
 }
 
 #[test]
+fn a_search_sees_what_has_just_been_accepted() {
+    let database = Database::start(&[]);
+    let node = Node::start(&database.url(), LONG);
+    // The rows that a search reads are slow to arrive.
+    database.sql(
+        "CREATE FUNCTION public.dawdle() RETURNS trigger LANGUAGE plpgsql
+             AS 'BEGIN PERFORM pg_sleep(1); RETURN NULL; END';
+         CREATE TRIGGER dawdle AFTER INSERT ON duemq.scheduled_blocks EXECUTE FUNCTION public.dawdle()",
+    );
+    node.client("send jobs hello --after 1h");
+    assert!(node.get("/api/scheduled").contains("hello"));
+}
+
+#[test]
 fn a_message_costs_far_less_than_a_statement() {
     const MESSAGES: usize = 20_000;
     let database = Database::start(&[]);

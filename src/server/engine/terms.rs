@@ -12,8 +12,11 @@ use rustc_hash::FxHashMap;
 use super::{Driver, Event, Handle, Stopped};
 use crate::broker::api::Command;
 use crate::config::Config;
-use crate::journal::postgres::{Candidate, Node, PostgresError, Tenure};
-use crate::journal::{Flusher, Journal, JournalError, Result, sqlite};
+use crate::journal::postgres::{
+    Candidate, CommitWaiter, Node, PostgresError, PostgresSnapshot, Tenure,
+};
+use crate::journal::sqlite::{self, SqliteSnapshot};
+use crate::journal::{Flusher, Journal, JournalError, Result, Snapshot};
 
 /// How often a standby looks at the lease.
 const POLL: Duration = Duration::from_millis(200);
@@ -39,12 +42,18 @@ pub struct Standby {
 pub(super) struct Standing {
     role: Role,
     config: Arc<Config>,
+    /// Of the latest term in a cluster.
+    commits: Option<CommitWaiter>,
 }
 
 impl Standing {
     pub fn new(config: Arc<Config>) -> Arc<Mutex<Self>> {
         let role = Role::Standby(Standby::default());
-        Arc::new(Mutex::new(Self { role, config }))
+        Arc::new(Mutex::new(Self {
+            role,
+            config,
+            commits: None,
+        }))
     }
 }
 
@@ -60,6 +69,19 @@ impl Handle {
             Err(Stopped::Standby(_)) => Ok(()),
             outcome => outcome,
         }
+    }
+
+    /// Blocks. The snapshot has every turn that has answered a call, synced or not.
+    pub fn snapshot(&self) -> Result<Box<dyn Snapshot>> {
+        let standing = self.standing();
+        let (config, commits) = (standing.config.clone(), standing.commits.clone());
+        drop(standing);
+        let Some(url) = &config.journal.url else {
+            return Ok(Box::new(SqliteSnapshot::open(&config.journal.path)?));
+        };
+        // A turn that needs no sync is answered while its commit is on its way.
+        commits.map(|mut commits| commits.sync()).transpose()?;
+        Ok(Box::new(PostgresSnapshot::open(url)?))
     }
 
     fn standing(&self) -> MutexGuard<'_, Standing> {
@@ -133,6 +155,7 @@ impl Terms {
             match &mut self.candidate {
                 Some(candidate) => {
                     let (journal, flusher, tenure) = candidate.try_open(self.handle.waker())?;
+                    self.handle.standing().commits = Some(flusher.clone());
                     (Box::new(journal), Box::new(flusher), Some(tenure))
                 }
                 None => {
