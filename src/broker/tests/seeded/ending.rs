@@ -9,7 +9,7 @@ use crate::journal::sqlite::check::check;
 const HOUR: Millis = 3_600_000;
 
 /// Each counts rows that an empty broker must not have.
-const LEFTOVERS: [&str; 14] = [
+const LEFTOVERS: [&str; 13] = [
     "blocks",
     "ready_blocks",
     "scheduled_blocks",
@@ -17,11 +17,10 @@ const LEFTOVERS: [&str; 14] = [
     "redo",
     "histories",
     "schedule_ids",
-    "id_changes",
     "seen_ids",
     "orphans",
-    "addresses WHERE scheduled OR ready OR bytes OR next_due_at IS NOT NULL",
-    "subscriptions WHERE backlog",
+    "addresses WHERE scheduled <> 0 OR ready <> 0 OR bytes <> 0 OR next_due_at IS NOT NULL",
+    "subscriptions WHERE backlog <> 0",
     "producers WHERE node NOT IN (SELECT id FROM nodes)",
     "spans WHERE owner NOT IN (SELECT id FROM nodes UNION SELECT id FROM cursors)",
 ];
@@ -137,21 +136,20 @@ impl Run {
     }
 
     fn check_nothing_is_left(&mut self) {
-        let counts = LEFTOVERS.map(|rows| format!("SELECT count(*) FROM {rows}"));
-        let counts =
-            (self.sim).query(&(counts.join(" UNION ALL ") + " UNION ALL SELECT lap FROM id_sweep"));
-        for (rows, count) in LEFTOVERS
-            .iter()
-            .zip(&counts)
-            .filter(|(_, count)| *count != "0")
-        {
+        // Only a file has a log of schedule ids.
+        let is_file = self.sim.journal_file().is_some();
+        let leftovers = LEFTOVERS.into_iter().chain(is_file.then_some("id_changes"));
+        for rows in leftovers {
+            let count = self.sim.query(&format!("SELECT count(*) FROM {rows}"));
+            let count: usize = count.concat().parse().unwrap();
             // Nobody can read the schedule id of a damaged message, so its row stays.
-            if *rows != "schedule_ids" || count.parse::<usize>().unwrap() > self.damaged.len() {
+            let excused = usize::from(rows == "schedule_ids") * self.damaged.len();
+            if count > excused {
                 self.findings
                     .push((Finding::Leftover, format!("{count} in {rows}")));
             }
         }
-        if counts[LEFTOVERS.len()].parse::<u64>().unwrap() > 2 {
+        if is_file && self.sim.query("SELECT lap > 2 FROM id_sweep") == ["1"] {
             self.note("id sweep lap");
         }
     }

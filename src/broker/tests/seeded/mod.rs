@@ -301,9 +301,9 @@ fn every_promise_is_kept() {
         failures.concat()
     );
     let mut missing = coverage.missing();
-    // Only a file gets damaged.
+    // Only a file gets damaged, or has a sweep.
     let is_file = Simulation::in_memory("").journal_file().is_some();
-    missing.retain(|event| is_file || *event != "damaged message");
+    missing.retain(|event| is_file || !["damaged message", "id sweep lap"].contains(event));
     assert_eq!(missing, NOTHING, "the runs never reached these");
 }
 
