@@ -117,7 +117,10 @@ fn a_long_list_is_paged_through_and_a_cut_one_says_so() {
     operator
         .run("scheduled reschedule --to 90m --shift 1d -y")
         .output();
-    assert_eq!(operator.json("check")["scheduled"], 2100);
+    assert_eq!(operator.json("status")["scheduled"], 2100);
+    if operator.broker.journal_file().is_some() {
+        assert_eq!(operator.json("check")["scheduled"], 2100);
+    }
     let cut = operator.run("scheduled list");
     assert_eq!(cut.stderr, "Stopped at 50. For all, add --limit 0.\n");
     assert_eq!(cut.output().lines().count(), 51);

@@ -42,7 +42,7 @@ fn a_name_stays_a_name_in_a_url() {
 
 #[test]
 fn a_closed_pipe_ends_a_command_quietly() {
-    let operator = Operator::start("");
+    let operator = Operator::on_sqlite("");
     operator.publish("jobs", json!({"text": "a"}));
     for command in [
         "queue list",
