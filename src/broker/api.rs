@@ -9,6 +9,9 @@ use std::ops::RangeInclusive;
 use crate::access::User;
 use crate::message::{Kind, Message, Millis, PEER_PREFIX, Record, Refusal, Request};
 
+/// A connection may keep back one [`Command::Written`] of less than this weight.
+pub const UNREPORTED_WEIGHT: usize = 16 << 10;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ConnectionId(pub u64);
 

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
-use super::api::{ConnectionId, Delivery, LinkId, Output};
+use super::api::{ConnectionId, Delivery, LinkId, Output, UNREPORTED_WEIGHT};
 use crate::journal::{AddressId, SubscriptionId};
 use crate::message::Refusal;
 use crate::threshold::Threshold;
 
 const CONNECTION_WINDOW: Threshold = Threshold::new(4 << 20, 4096);
 /// While all connections together have this much unwritten, each has the small window.
+/// That must be above [`UNREPORTED_WEIGHT`].
 const CROWDED: Threshold = Threshold::new(128 << 20, 8192);
 const SMALL_WINDOW: Threshold = Threshold::new(32 << 10, 1024);
 /// One link gets no more than this fraction of its connection's window.
@@ -116,8 +117,10 @@ impl Outbox {
             false => SMALL_WINDOW.get(),
         };
         self.mailboxes.get(&connection).is_none_or(|mailbox| {
+            let shares = mailbox.writers.max(LEAST_SHARES);
             mailbox.unwritten < window
-                && link_unwritten * mailbox.writers.max(LEAST_SHARES) < window
+                && (link_unwritten < UNREPORTED_WEIGHT
+                    || link_unwritten * shares < window)
         })
     }
 

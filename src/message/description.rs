@@ -39,7 +39,7 @@ impl Description {
             self.json.extend_from_slice(br#""p":{"#);
             self.in_properties = true;
         }
-        self.value(Value::String(name));
+        self.text(name);
         self.json.push(b':');
         self.value(value);
     }
@@ -80,10 +80,10 @@ impl Description {
     }
 
     /// What JSON cannot hold, such as NaN, and what is not a simple value become null.
-    #[inline]
+    #[inline(always)]
     fn value(&mut self, value: Value<'_>) {
         match value {
-            Value::String(text) | Value::Symbol(text) => self.write(&String::from_utf8_lossy(text)),
+            Value::String(text) | Value::Symbol(text) => self.text(text),
             Value::Bool(flag) => self.write(&flag),
             Value::Unsigned(whole) => self.write(&whole),
             Value::Signed(whole) | Value::Timestamp(whole) => self.write(&whole),
@@ -95,6 +95,18 @@ impl Description {
                 self.write(&&*uuid.encode_lower(&mut uuid::Uuid::encode_buffer()));
             }
             other => self.write(&Number::of(other).map(Number::as_f64)),
+        }
+    }
+
+    #[inline]
+    fn text(&mut self, text: &[u8]) {
+        let needs_no_escape = |byte: &u8| matches!(byte, b' '..=b'~') && !b"\"\\".contains(byte);
+        if text.iter().all(needs_no_escape) {
+            self.json.push(b'"');
+            self.json.extend_from_slice(text);
+            self.json.push(b'"');
+        } else {
+            self.write(&String::from_utf8_lossy(text));
         }
     }
 

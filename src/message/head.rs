@@ -2,7 +2,7 @@
 
 use bytes::{BufMut, BytesMut};
 
-use super::sections::{Section, field, header, lifetime};
+use super::sections::{Section, Sections, field, header, lifetime};
 use super::wire::{Entries, Items, Reader, Value, code, encode};
 use super::{Millis, Record, names};
 
@@ -24,7 +24,8 @@ impl Record {
         now: impl FnOnce() -> Millis,
         out: &mut BytesMut,
     ) -> &[u8] {
-        let sections = self.message.sections();
+        let encoded = self.message.split().1;
+        let sections = Sections::read_head(encoded).unwrap_or_else(|_| Sections::opaque(encoded));
         // What is left of the ttl, so that a message in a loop dies. 0 would read as none.
         let ttl = lifetime(field(sections.header, header::TTL)).map(|ttl| {
             let left = self.expires_at.map_or(ttl, |at| at.saturating_sub(now()));
@@ -40,10 +41,13 @@ impl Record {
         };
         write_annotations(out, sections.annotations, is_replaced, |added| {
             // The due time is a long, as Qpid JMS sends it and Artemis reads it.
-            self.stamps().for_each(|(name, number)| match name {
-                names::ENQUEUED_TIME => encode::timestamp(added.key(name), number),
-                _ => added.long(name, number),
-            });
+            self.stamps().for_each(
+                #[inline(always)]
+                |(name, number)| match name {
+                    names::ENQUEUED_TIME => encode::timestamp(added.key(name), number),
+                    _ => added.long(name, number),
+                },
+            );
         });
         sections.bare
     }
@@ -116,14 +120,14 @@ pub struct Annotations<'a> {
 
 impl Annotations<'_> {
     /// Begins an entry; its value is written next.
-    #[inline]
+    #[inline(always)]
     pub fn key(&mut self, name: &str) -> &mut BytesMut {
         self.count += 1;
         encode::symbol(self.out, name);
         self.out
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn long(&mut self, name: &str, value: i64) {
         encode::long(self.key(name), value);
     }

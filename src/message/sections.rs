@@ -111,6 +111,7 @@ pub mod property {
 }
 
 /// One field of a header or of the properties; null if it is left out.
+#[inline]
 pub fn field(mut fields: Items<'_>, position: usize) -> Value<'_> {
     for _ in 0..position {
         if fields.encoded_field().is_err() {
@@ -151,27 +152,36 @@ pub struct Body<'a> {
 }
 
 impl<'a> Sections<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn read(encoded: &'a [u8]) -> Result<Self, Refusal> {
+        let head = Self::read_head(encoded)?;
+        let reader = &mut Reader::new(head.bare);
+        let properties = Section::Properties.list(reader)?;
+        let after_properties = reader.rest();
+        let application_properties = Section::ApplicationProperties.map(reader)?;
+        Ok(Self {
+            properties,
+            application_properties,
+            after_properties,
+            body_and_footer: reader.rest(),
+            ..head
+        })
+    }
+
+    /// Leaves the bare message unread.
+    #[inline(always)]
+    pub fn read_head(encoded: &'a [u8]) -> Result<Self, Refusal> {
         let reader = &mut Reader::new(encoded);
         let header = Section::Header.list(reader)?;
         let encoded_header = reader.read_since(encoded);
         Section::DeliveryAnnotations.map(reader)?;
         let kept = [encoded_header, reader.rest()];
         let annotations = Section::MessageAnnotations.map(reader)?;
-        let bare = reader.rest();
-        let properties = Section::Properties.list(reader)?;
-        let after_properties = reader.rest();
-        let application_properties = Section::ApplicationProperties.map(reader)?;
         Ok(Self {
             header,
             annotations,
-            properties,
-            application_properties,
             kept,
-            bare,
-            after_properties,
-            body_and_footer: reader.rest(),
+            ..Self::opaque(reader.rest())
         })
     }
 
@@ -193,7 +203,7 @@ impl<'a> Sections<'a> {
     }
 
     /// Reads to the end of the message. A body that is absent or null gives `None`.
-    #[inline]
+    #[inline(always)]
     pub fn body(&self) -> Result<Option<Body<'a>>, Refusal> {
         let reader = &mut Reader::new(self.body_and_footer);
         let (mut last, mut count) = (Value::Null, 0_usize);

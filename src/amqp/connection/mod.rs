@@ -18,7 +18,7 @@ use super::open::{write_close, write_open};
 use super::session::Session;
 use super::timers::Timers;
 use crate::access::{Credentials, User};
-use crate::broker::api::{Command, Ending, Output};
+use crate::broker::api::{Command, Ending, Output, UNREPORTED_WEIGHT};
 use crate::config::Limits;
 use crate::message::{Condition, Millis, Refusal};
 
@@ -193,7 +193,7 @@ impl Connection {
 
     /// If there are commands, the bytes of input that they stand for.
     pub fn commands_weight(&self) -> Option<usize> {
-        (!self.cx.commands.is_empty()).then(|| self.handled.saturating_sub(self.cx.unfinished))
+        self.has_commands().then(|| self.handled.saturating_sub(self.cx.unfinished))
     }
 
     /// The bytes of input that are kept here, in whatever form.
@@ -257,8 +257,17 @@ impl Connection {
         self.fault.as_ref()
     }
 
+    /// News of a small write is not worth waking the broker for, and goes with the next command.
+    fn has_commands(&self) -> bool {
+        match self.cx.commands[..] {
+            [] => false,
+            [Command::Written { weight, .. }] => weight >= UNREPORTED_WEIGHT,
+            _ => true,
+        }
+    }
+
     fn waits_for_broker(&self) -> bool {
-        self.blocked || self.phase == Phase::Opening || !self.cx.commands.is_empty()
+        self.blocked || self.phase == Phase::Opening || self.has_commands()
     }
 
     fn on_opened(&mut self, result: Result<(), Refusal>) {

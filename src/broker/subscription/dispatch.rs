@@ -6,7 +6,7 @@ use std::collections::binary_heap::PeekMut;
 
 use super::Subscription;
 use super::consumer::{Consumer, ConsumerId, Flight};
-use crate::broker::api::Delivery;
+use crate::broker::api::{Delivery, UNREPORTED_WEIGHT};
 use crate::broker::context::{Budget, Context};
 use crate::broker::log::Log;
 use crate::broker::outbox::Mark;
@@ -57,7 +57,7 @@ impl Subscription {
             let has_room = consumer.has_room(&cx.outbox);
             if !consumer.has_credit() || has_room && !more_due {
                 consumer.finish_drain(&mut cx.outbox);
-            } else if !has_room && consumer.unwritten == 0 {
+            } else if !has_room && consumer.unwritten < UNREPORTED_WEIGHT {
                 cx.outbox
                     .wait_for_room(consumer.link.connection, (self.row.address, self.row.id));
             }

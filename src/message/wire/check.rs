@@ -65,6 +65,7 @@ impl Walk {
     }
 
     /// As [`Self::next_collection`], for a level whose items must fill it.
+    #[inline(always)]
     fn descend_or_close<'a>(&mut self, level: &mut Level<'a>) -> Result<Option<Level<'a>>, Error> {
         match self.next_collection(level)? {
             None if !level.items.reader.is_empty() => Err(Error::WrongCount),
@@ -73,6 +74,7 @@ impl Walk {
     }
 
     /// Checks a level's items up to the next that holds others, and returns that one.
+    #[inline(always)]
     fn next_collection<'a>(&mut self, level: &mut Level<'a>) -> Result<Option<Level<'a>>, Error> {
         let items = &mut level.items;
         if let Some(NULL..=LIST0) = items.element {
@@ -86,10 +88,13 @@ impl Walk {
                 Some(code) => (code, 0),
                 None => items.reader.constructor()?,
             };
-            let inner = match items.reader.value_of(code)? {
-                Value::List(inner) | Value::Array(inner) => Some(inner),
-                Value::Map(entries) => Some(entries.items()),
-                _ => None,
+            let inner = match items.reader.skip_plain(code)? {
+                true => None,
+                false => match items.reader.value_of(code)? {
+                    Value::List(inner) | Value::Array(inner) => Some(inner),
+                    Value::Map(entries) => Some(entries.items()),
+                    _ => None,
+                },
             };
             let depth = level.depth + descriptors + usize::from(inner.is_some());
             if depth > MAX_DEPTH {

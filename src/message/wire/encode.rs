@@ -6,23 +6,28 @@ use bytes::{BufMut, BytesMut};
 
 use super::code::*;
 
+#[inline(always)]
 pub fn null(out: &mut impl BufMut) {
     out.put_u8(NULL);
 }
 
+#[inline(always)]
 pub fn boolean(out: &mut impl BufMut, value: bool) {
     out.put_u8(if value { TRUE } else { FALSE });
 }
 
+#[inline(always)]
 pub fn ubyte(out: &mut impl BufMut, value: u8) {
     out.put_slice(&[UBYTE, value]);
 }
 
+#[inline(always)]
 pub fn ushort(out: &mut impl BufMut, value: u16) {
     out.put_u8(USHORT);
     out.put_u16(value);
 }
 
+#[inline(always)]
 pub fn uint(out: &mut impl BufMut, value: u32) {
     match value.to_be_bytes() {
         [0, 0, 0, 0] => out.put_u8(UINT0),
@@ -31,6 +36,7 @@ pub fn uint(out: &mut impl BufMut, value: u32) {
     }
 }
 
+#[inline(always)]
 pub fn ulong(out: &mut impl BufMut, value: u64) {
     match u8::try_from(value) {
         Ok(0) => out.put_u8(ULONG0),
@@ -39,6 +45,7 @@ pub fn ulong(out: &mut impl BufMut, value: u64) {
     }
 }
 
+#[inline(always)]
 pub fn long(out: &mut impl BufMut, value: i64) {
     match i8::try_from(value) {
         Ok(small) => out.put_slice(&[SMALL_LONG, small.cast_unsigned()]),
@@ -46,43 +53,50 @@ pub fn long(out: &mut impl BufMut, value: i64) {
     }
 }
 
+#[inline(always)]
 pub fn timestamp(out: &mut impl BufMut, millis: i64) {
     eight_bytes(out, TIMESTAMP, millis.to_be_bytes());
 }
 
+#[inline(always)]
 pub fn binary(out: &mut impl BufMut, value: &[u8]) {
     variable(out, BINARY8, BINARY32, value);
 }
 
+#[inline(always)]
 pub fn string(out: &mut impl BufMut, value: &str) {
     variable(out, STRING8, STRING32, value.as_bytes());
 }
 
+#[inline(always)]
 pub fn symbol(out: &mut impl BufMut, value: &str) {
     variable(out, SYMBOL8, SYMBOL32, value.as_bytes());
 }
 
 /// Begins a described value; the value within is written next.
+#[inline(always)]
 pub fn descriptor(out: &mut impl BufMut, code: u8) {
     out.put_slice(&[DESCRIBED, SMALL_ULONG, code]);
 }
 
 /// Writes a list. `fill` writes the items and returns how many there are.
+#[inline(always)]
 pub fn list(out: &mut BytesMut, fill: impl FnOnce(&mut BytesMut) -> u32) {
     compound(out, LIST32, fill);
 }
 
 /// Writes a map. `fill` writes keys and values in turn and returns the number of pairs.
+#[inline(always)]
 pub fn map(out: &mut BytesMut, fill: impl FnOnce(&mut BytesMut) -> u32) {
     compound(out, MAP32, |out| fill(out).saturating_mul(2));
 }
 
-#[inline]
+#[inline(always)]
 fn eight_bytes(out: &mut impl BufMut, code: u8, [a, b, c, d, e, f, g, h]: [u8; 8]) {
     out.put_slice(&[code, a, b, c, d, e, f, g, h]);
 }
 
-#[inline]
+#[inline(always)]
 fn variable(out: &mut impl BufMut, narrow: u8, wide: u8, content: &[u8]) {
     match (content.len() as u32).to_be_bytes() {
         [0, 0, 0, len] => out.put_slice(&[narrow, len]),
@@ -91,7 +105,7 @@ fn variable(out: &mut impl BufMut, narrow: u8, wide: u8, content: &[u8]) {
     out.put_slice(content);
 }
 
-#[inline]
+#[inline(always)]
 fn compound(out: &mut BytesMut, code: u8, fill: impl FnOnce(&mut BytesMut) -> u32) {
     let size_at = out.len() + 1;
     eight_bytes(out, code, [0; 8]);

@@ -1,4 +1,6 @@
 //! Steps through encoded values. Nothing here recurses, allocates or trusts a size.
+//!
+//! Inlining is forced so that a caller builds only the kinds of value that it looks at.
 
 use super::code::*;
 use super::{Descriptor, Error, Value};
@@ -24,7 +26,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads one value.
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self) -> Result<Value<'a>, Error> {
         if self.rest.first() == Some(&DESCRIBED) {
             return self.skip().map(Value::Described);
@@ -34,7 +36,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Steps over one value without looking inside it, and returns its encoding.
-    #[inline]
+    #[inline(always)]
     pub fn skip(&mut self) -> Result<&'a [u8], Error> {
         let start = self.rest;
         let (code, _) = self.constructor()?;
@@ -43,7 +45,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads the next value's descriptor, if it has one, and stops at the value within.
-    #[inline]
+    #[inline(always)]
     pub fn descriptor(&mut self) -> Result<Option<Descriptor<'a>>, Error> {
         match self.rest {
             [DESCRIBED, SMALL_ULONG, code, rest @ ..] => {
@@ -72,7 +74,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads a format code, and counts the descriptors before it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn constructor(&mut self) -> Result<(u8, usize), Error> {
         let mut descriptors = 0;
         while self.descriptor()?.is_some() {
@@ -82,26 +84,40 @@ impl<'a> Reader<'a> {
     }
 
     /// What has been read since `start` was [`Self::rest`].
-    #[inline]
+    #[inline(always)]
     pub fn read_since(&self, start: &'a [u8]) -> &'a [u8] {
         let len = start.len().saturating_sub(self.rest.len());
         start.get(..len).unwrap_or_default()
     }
 
-    #[inline]
+    #[inline(always)]
     fn fixed<const N: usize>(&mut self) -> Result<&'a [u8; N], Error> {
         let (bytes, rest) = self.rest.split_first_chunk().ok_or(Error::Truncated)?;
         self.rest = rest;
         Ok(bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     fn byte(&mut self) -> Result<u8, Error> {
         self.fixed().map(|&[byte]| byte)
     }
 
+    /// Steps over a value after its format code, if its size is all that can be wrong with it.
+    #[inline(always)]
+    pub(super) fn skip_plain(&mut self, code: u8) -> Result<bool, Error> {
+        let is_plain = matches!(
+            code,
+            NULL..=ULONG0 | UBYTE..=SMALL_LONG | UINT | INT | ULONG..=TIMESTAMP | UUID
+                | BINARY8 | STRING8 | SYMBOL8 | BINARY32 | STRING32 | SYMBOL32
+        );
+        if is_plain {
+            self.content_of(code)?;
+        }
+        Ok(is_plain)
+    }
+
     /// A size or count, which is four bytes wide in the odd rows of the code table.
-    #[inline]
+    #[inline(always)]
     fn length(&mut self, code: u8) -> Result<u32, Error> {
         if code & 0x10 == 0 {
             self.byte().map(u32::from)
@@ -111,7 +127,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The bytes of a value after its format code and size.
-    #[inline]
+    #[inline(always)]
     fn content_of(&mut self, code: u8) -> Result<&'a [u8], Error> {
         let len = match code >> 4 {
             0x4 => 0,
@@ -128,7 +144,7 @@ impl<'a> Reader<'a> {
         Ok(content)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn value_of(&mut self, code: u8) -> Result<Value<'a>, Error> {
         Ok(match code {
             NULL => Value::Null,
@@ -170,7 +186,7 @@ impl<'a> Reader<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn items_of(&mut self, code: u8) -> Result<Items<'a>, Error> {
         let mut reader = Reader::new(self.content_of(code)?);
         let remaining = reader.length(code)?;
@@ -212,13 +228,13 @@ impl<'a> Items<'a> {
     }
 
     /// The next field of a composite type, in which omitted trailing fields are null.
-    #[inline]
+    #[inline(always)]
     pub fn field(&mut self) -> Result<Value<'a>, Error> {
         self.next().unwrap_or(Ok(Value::Null))
     }
 
     /// The next field of a list as it is encoded; an omitted one is an encoded null.
-    #[inline]
+    #[inline(always)]
     pub fn encoded_field(&mut self) -> Result<&'a [u8], Error> {
         if self.remaining == 0 {
             return Ok(&[NULL]);
@@ -231,7 +247,7 @@ impl<'a> Items<'a> {
 impl<'a> Iterator for Items<'a> {
     type Item = Result<Value<'a>, Error>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         self.remaining = self.remaining.checked_sub(1)?;
         let value = match self.element {
@@ -270,7 +286,7 @@ impl<'a> Entries<'a> {
 impl<'a> Iterator for Entries<'a> {
     type Item = Result<(Value<'a>, Value<'a>), Error>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         let key = self.0.next()?;
         Some(key.and_then(|key| Ok((key, self.0.field()?))))
