@@ -71,6 +71,7 @@ pub struct Broker {
     merging: Option<AddressId>,
     /// What this turn has added to schedules, as a budget counts it.
     newly_scheduled: usize,
+    merging_owed: usize,
     /// Why the journal had no room, when it was last asked.
     shortage: Option<Shortage>,
     controls: admin::Controls,
@@ -115,6 +116,7 @@ impl Broker {
             blocked_ids: BTreeMap::new(),
             merging: None,
             newly_scheduled: 0,
+            merging_owed: 0,
             shortage: None,
         };
         broker.recover(recovered)?;

@@ -268,6 +268,11 @@ impl Draft {
     pub fn push(&mut self, record: Record) {
         self.bytes += record.message.stored().len();
         self.size += record.message.size();
+        // A block that has got this far is likely to fill, and doubling would copy it again.
+        if self.records.len() == Block::MAX_RECORDS / 4 {
+            self.records
+                .reserve_exact(Block::MAX_RECORDS - self.records.len());
+        }
         self.records.push(record);
     }
 

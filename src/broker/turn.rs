@@ -14,6 +14,10 @@ const FIRING: Budget = Budget(1024);
 const SERVING: Budget = Budget(8192);
 const RELEASING: Budget = Budget(8192);
 const MERGING: Budget = Budget(48);
+/// More merging, for a turn that no sender waits on.
+const SPARE_MERGING: usize = 384;
+/// Merging that may be left for such turns.
+const MAX_MERGING_OWED: usize = 8192;
 /// From this many addresses in a turn, their new scheduled messages share blocks in the inbox.
 const CROWD: Threshold = Threshold::new(32, 2);
 /// How much memory new scheduled messages may occupy before some are merged.
@@ -138,8 +142,16 @@ impl Broker {
             .0
             .saturating_sub(2 * MAX_UNMERGED.get())
             / size_of::<Record>();
-        let mut budget =
-            Budget(MERGING.0 + 2 * std::mem::take(&mut self.newly_scheduled) + arrears);
+        let newly_scheduled = std::mem::take(&mut self.newly_scheduled);
+        let owed = self.merging_owed + 2 * newly_scheduled;
+        let paid = match newly_scheduled {
+            0 => owed.min(SPARE_MERGING),
+            _ => owed.saturating_sub(MAX_MERGING_OWED),
+        };
+        self.merging_owed = owed - paid;
+        let mut budget = Budget(MERGING.0 + paid + arrears);
+        // A merge that a power cut undoes has lost nothing.
+        let must_sync = self.cx.store.must_sync;
         while !budget.is_spent()
             && let Some(id) = self.needs_merging()
         {
@@ -150,6 +162,7 @@ impl Broker {
                 self.save(id, Budget(0))?;
             }
         }
+        self.cx.store.must_sync = must_sync;
         Ok(())
     }
 }

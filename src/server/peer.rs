@@ -23,7 +23,8 @@ use crate::broker::api::{ConnectionId, Output};
 use crate::message::Millis;
 
 /// How many bytes all connections together may have submitted ahead of the broker.
-pub const BACKLOG_BYTES: usize = 16 << 20;
+/// More would only make consumers' commands wait longer behind producers'.
+pub const BACKLOG_BYTES: usize = 1 << 20;
 
 /// How long a peer has to take our last frames and hang up.
 pub const FAREWELL: Duration = Duration::from_secs(2);

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use super::flights::Flights;
 use crate::broker::api::{Output, Source};
 use crate::broker::log::lane_of;
 use crate::broker::outbox::{LinkKey, Outbox};
@@ -53,7 +54,7 @@ pub struct Consumer {
     pub(super) drained: bool,
     transacted: bool,
     pub(super) unwritten: usize,
-    pub(super) live: BTreeMap<u64, Flight>,
+    pub(super) live: Flights,
     pub(super) lapsed: BTreeMap<u64, Flight>,
     /// It let a delivery's visibility run out, and has settled nothing since.
     stalled: bool,
@@ -91,7 +92,7 @@ impl Consumer {
             drained: false,
             transacted: false,
             unwritten: 0,
-            live: BTreeMap::new(),
+            live: Flights::default(),
             lapsed: BTreeMap::new(),
             stalled: false,
             last_served: 0,
@@ -192,12 +193,12 @@ impl Consumer {
             return Vec::new();
         }
         let lapsed = self.lapsed.extract_if(tags.clone(), |_, _| true);
-        let live = self.live.extract_if(tags.clone(), |_, _| true);
-        let flights: Vec<_> = lapsed.chain(live).map(|(_, flight)| flight).collect();
+        let mut flights = lapsed.map(|(_, flight)| flight).collect();
+        self.live.take(&tags, &mut flights);
         self.transacted |= transacted;
         if self.visibility.is_some() {
             self.stalled = false;
-            if let Some((_, next)) = self.live.range_mut(tags.end()..).next() {
+            if let Some(next) = self.live.first_from(*tags.end()) {
                 next.since = steady;
             }
         }
@@ -210,8 +211,7 @@ impl Consumer {
         // The steady clock is rounded down, so one more millisecond keeps this from being early.
         Some(
             self.live
-                .first_key_value()?
-                .1
+                .first()?
                 .since
                 .saturating_add(visibility)
                 .saturating_add(1),
@@ -220,8 +220,8 @@ impl Consumer {
 
     pub(super) fn lapse_oldest(&mut self) -> Option<Flight> {
         let (tag, flight) = self.live.pop_first()?;
-        if let Some(mut next) = self.live.first_entry() {
-            next.get_mut().since = next.get().since.max(flight.since);
+        if let Some(next) = self.live.first_from(tag) {
+            next.since = next.since.max(flight.since);
         }
         self.stalled = true;
         self.lapsed.insert(
@@ -241,9 +241,7 @@ impl Consumer {
         {
             oldest.remove();
         }
-        let lapsed = self.lapsed.first_key_value();
-        lapsed
-            .or(self.live.first_key_value())
-            .map(|(_, flight)| flight.place)
+        let lapsed = self.lapsed.values().next();
+        lapsed.or(self.live.first()).map(|flight| flight.place)
     }
 }

@@ -224,7 +224,7 @@ impl Subscription {
         if consumer.presettled {
             return self.accept(cx, &flight);
         }
-        consumer.live.insert(tag, flight);
+        consumer.live.push(tag, flight);
         Ok(())
     }
 

@@ -5,6 +5,7 @@
 
 mod consumer;
 mod dispatch;
+mod flights;
 mod inspect;
 mod keys;
 mod retry;

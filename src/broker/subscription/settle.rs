@@ -187,7 +187,7 @@ impl Subscription {
             .account(consumer.link.connection, &mut consumer.unwritten, 0);
         self.awake = true;
         let oldest = consumer.oldest_message(&self.settled);
-        for flight in consumer.live.values() {
+        for flight in consumer.live.iter() {
             let history = match ending {
                 Ending::Suspended | Ending::Closed => flight.history,
                 Ending::Interrupted => counted(flight.history, false),

@@ -18,8 +18,8 @@ const MAX_LAG: Millis = 250;
 /// They catch up this soon after the last write.
 const QUIET: Millis = 20;
 /// These bound the pause that catching up causes, to a few milliseconds.
-const MAX_COST: usize = 2048;
-const MAX_REDO_BYTES: usize = 2 << 20;
+const MAX_COST: usize = 4096;
+const MAX_REDO_BYTES: usize = 4 << 20;
 
 pub struct Deferring {
     tables: Box<dyn Journal>,

@@ -12,7 +12,7 @@ use crate::journal::{
 use crate::message::Millis;
 
 /// Deleting a block takes about as long as writing this many rows.
-const DELETION_COST: usize = 16;
+const DELETION_COST: usize = 4;
 
 #[derive(Default)]
 pub struct Pending {

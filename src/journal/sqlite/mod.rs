@@ -23,7 +23,7 @@ pub use wal::WalFlusher;
 use super::*;
 use crate::message::Kind;
 
-const PAGE_SIZE: u64 = 8192;
+const PAGE_SIZE: u64 = 16384;
 
 pub struct SqliteJournal {
     // Fields are dropped in this order, and the lock must be the last to go.

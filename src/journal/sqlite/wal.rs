@@ -13,6 +13,9 @@ use crate::journal::{Flusher, JournalError, Result};
 
 /// A page that is rewritten many times within this many is copied only once.
 const CHECKPOINT_PAGES: u64 = (32 << 20) / PAGE_SIZE;
+/// Small commits are checkpointed sooner: a short WAL is quicker to sync, and a short
+/// checkpoint holds up the syncs behind it for less.
+const CHECKPOINT_COMMITS: u32 = 512;
 /// The writer waits for a checkpoint that it has outrun by this much.
 const MAX_LEAD_PAGES: u64 = (192 << 20) / PAGE_SIZE;
 /// A remainder that the writer can copy in about a millisecond.
@@ -66,6 +69,7 @@ pub(super) struct Checkpointer {
     baseline: u64,
     /// The most pages that the WAL's file has held since it was emptied.
     longest: u64,
+    commits: u32,
     running: bool,
     pub distrust: Distrust,
     requests: Option<mpsc::Sender<()>>,
@@ -104,6 +108,7 @@ impl Checkpointer {
             wal_pages,
             baseline: 0,
             longest: 0,
+            commits: 0,
             running: false,
             distrust,
             requests: Some(requests),
@@ -121,7 +126,8 @@ impl Checkpointer {
         }
         let growth = pages - self.baseline;
         if !self.running {
-            self.running = growth >= CHECKPOINT_PAGES
+            self.commits = self.commits.saturating_add(1);
+            self.running = (growth >= CHECKPOINT_PAGES || self.commits >= CHECKPOINT_COMMITS)
                 && self.requests.as_ref().is_some_and(|r| r.send(()).is_ok());
             return Ok(());
         }
@@ -133,7 +139,7 @@ impl Checkpointer {
         if let Some(result) = finished {
             result?;
             self.distrust.watch(|| checkpoint(writer, "PASSIVE"))?;
-            (self.running, self.baseline) = (false, pages);
+            (self.running, self.baseline, self.commits) = (false, pages, 0);
         }
         Ok(())
     }

@@ -30,6 +30,8 @@ use terms::{Standing, Terms};
 
 /// A turn takes no further batch once it has this many commands, which bounds its length.
 const COMMANDS_PER_TURN: usize = 4096;
+/// This many bytes of messages count as one command more.
+const BYTES_PER_COMMAND: usize = 256;
 /// A turn with no more commands than this, and none behind it, is synced without a change of thread.
 const FEW_COMMANDS: usize = 8;
 
@@ -196,17 +198,21 @@ impl Driver {
                 return self.broker.catch_up();
             }
             let mut events = Vec::from_iter(first);
-            let mut commands = 0;
+            let (mut commands, mut work) = (0, 0);
             while let Some(last) = events.last() {
                 match last {
-                    Event::Commands(_, batch, _) => commands += batch.len(),
+                    Event::Commands(_, batch, permit) => {
+                        let bytes = permit.as_ref().map_or(0, |it| it.num_permits());
+                        commands += batch.len();
+                        work += batch.len() + bytes / BYTES_PER_COMMAND;
+                    }
                     // A call can be a slice of long work.
-                    Event::Call(_) => commands += COMMANDS_PER_TURN / 2,
+                    Event::Call(_) => work += COMMANDS_PER_TURN / 2,
                     _ => {}
                 }
                 next = self.inbox.try_recv().ok();
                 match next
-                    .take_if(|event| commands < COMMANDS_PER_TURN && !matches!(event, Event::Stop))
+                    .take_if(|event| work < COMMANDS_PER_TURN && !matches!(event, Event::Stop))
                 {
                     Some(event) => events.push(event),
                     None => break,
