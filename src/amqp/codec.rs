@@ -79,7 +79,7 @@ pub struct Fields<'a>(Items<'a>);
 
 impl<'a> Fields<'a> {
     /// Reads a described list, and gives its descriptor's [`code`].
-    #[inline]
+    #[inline(always)]
     pub fn read(reader: &mut Reader<'a>) -> Result<(u8, Self), DecodeError> {
         let code = match reader.descriptor()? {
             Some(Descriptor::Code(code)) => u8::try_from(code).ok(),
@@ -92,7 +92,7 @@ impl<'a> Fields<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn optional<T>(
         &mut self,
         name: &'static str,
@@ -107,7 +107,7 @@ impl<'a> Fields<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn required<T>(
         &mut self,
         name: &'static str,
@@ -120,19 +120,19 @@ impl<'a> Fields<'a> {
     }
 
     /// A boolean that defaults to false.
-    #[inline]
+    #[inline(always)]
     pub fn flag(&mut self, name: &'static str) -> Result<bool, DecodeError> {
         Ok(self.optional(name, Value::as_bool)?.unwrap_or(false))
     }
 
     /// A field's encoding, unless it is null.
-    #[inline]
+    #[inline(always)]
     pub fn encoded(&mut self) -> Result<Option<&'a [u8]>, DecodeError> {
         Ok(Some(self.0.encoded_field()?).filter(|field| *field != [wire::code::NULL]))
     }
 
     /// A field that is itself a composite type.
-    #[inline]
+    #[inline(always)]
     pub fn composite(&mut self) -> Result<Option<(u8, Self)>, DecodeError> {
         let field = self.encoded()?;
         field

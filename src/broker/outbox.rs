@@ -119,8 +119,7 @@ impl Outbox {
         self.mailboxes.get(&connection).is_none_or(|mailbox| {
             let shares = mailbox.writers.max(LEAST_SHARES);
             mailbox.unwritten < window
-                && (link_unwritten < UNREPORTED_WEIGHT
-                    || link_unwritten * shares < window)
+                && (link_unwritten < UNREPORTED_WEIGHT || link_unwritten * shares < window)
         })
     }
 

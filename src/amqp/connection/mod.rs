@@ -193,7 +193,8 @@ impl Connection {
 
     /// If there are commands, the bytes of input that they stand for.
     pub fn commands_weight(&self) -> Option<usize> {
-        self.has_commands().then(|| self.handled.saturating_sub(self.cx.unfinished))
+        self.has_commands()
+            .then(|| self.handled.saturating_sub(self.cx.unfinished))
     }
 
     /// The bytes of input that are kept here, in whatever form.

@@ -28,12 +28,13 @@ use syncer::{Release, Syncer};
 pub use terms::{Role, Standby};
 use terms::{Standing, Terms};
 
-/// A turn takes no further batch once it has this many commands, which bounds its length.
-const COMMANDS_PER_TURN: usize = 4096;
-/// This many bytes of messages count as one command more.
+/// A turn takes no further event once it has this much work, which bounds its length.
+const WORK_PER_TURN: usize = 4096;
+/// A turn with no more than this waits for its own sync. Running ahead would only split what
+/// arrives meanwhile into more commits, each with its changes of thread.
+const LITTLE_WORK: usize = 192;
+/// This many bytes of messages are as much work as a command.
 const BYTES_PER_COMMAND: usize = 256;
-/// A turn with no more commands than this, and none behind it, is synced without a change of thread.
-const FEW_COMMANDS: usize = 8;
 
 enum Event {
     Connected(ConnectionId, SocketAddr, UnboundedSender<Vec<Output>>),
@@ -42,6 +43,21 @@ enum Event {
     Call(call::Call),
     Wake,
     Stop,
+}
+
+impl Event {
+    /// In commands.
+    fn work(&self) -> usize {
+        match self {
+            Self::Commands(_, commands, permit) => {
+                let bytes = permit.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
+                commands.len() + bytes / BYTES_PER_COMMAND
+            }
+            // A call can be a slice of long work.
+            Self::Call(_) => WORK_PER_TURN / 2,
+            _ => 0,
+        }
+    }
 }
 
 /// How connections reach the engine. Once that has stopped, their receivers close.
@@ -197,32 +213,23 @@ impl Driver {
             if matches!(first, Some(Event::Stop)) {
                 return self.broker.catch_up();
             }
+            let mut work = first.as_ref().map_or(0, Event::work);
             let mut events = Vec::from_iter(first);
-            let (mut commands, mut work) = (0, 0);
-            while let Some(last) = events.last() {
-                match last {
-                    Event::Commands(_, batch, permit) => {
-                        let bytes = permit.as_ref().map_or(0, |it| it.num_permits());
-                        commands += batch.len();
-                        work += batch.len() + bytes / BYTES_PER_COMMAND;
-                    }
-                    // A call can be a slice of long work.
-                    Event::Call(_) => work += COMMANDS_PER_TURN / 2,
-                    _ => {}
-                }
+            loop {
                 next = self.inbox.try_recv().ok();
-                match next
-                    .take_if(|event| work < COMMANDS_PER_TURN && !matches!(event, Event::Stop))
-                {
-                    Some(event) => events.push(event),
-                    None => break,
-                }
+                let fits =
+                    |event: &mut Event| work < WORK_PER_TURN && !matches!(event, Event::Stop);
+                let Some(event) = next.take_if(fits) else {
+                    break;
+                };
+                work += event.work();
+                events.push(event);
             }
             let release;
             (release, deadline) = self.take_turn(events)?;
             next = next.or_else(|| self.inbox.try_recv().ok());
-            let is_quiet =
-                commands <= FEW_COMMANDS && next.is_none() && !deadline.has_come(self.clock.now());
+            let is_quiet = work + next.as_ref().map_or(0, Event::work) <= LITTLE_WORK
+                && !deadline.has_come(self.clock.now());
             self.syncer.submit(release, is_quiet)?;
         }
     }

@@ -95,18 +95,24 @@ impl Syncer {
         Mark(self.shared.released.load(Ordering::Acquire))
     }
 
-    /// With `may_wait`, the caller has nothing better to do than to sync by itself.
-    pub fn submit(&mut self, release: Release, may_wait: bool) -> Result<()> {
+    /// With `may_wait`, the caller has nothing better to do than to wait for the sync.
+    pub fn submit(&mut self, mut release: Release, may_wait: bool) -> Result<()> {
         // A failed sync leaves this above zero for good, so nothing is released after it.
         let is_idle = self.shared.unfinished.load(Ordering::Acquire) == 0;
         if is_idle && (may_wait || !release.must_sync) {
             return self.shared.release(vec![release]);
         }
+        let released = (may_wait && release.must_sync).then(|| {
+            let (done, released) = mpsc::channel();
+            release.answers.push(Box::new(move || _ = done.send(())));
+            released
+        });
         self.shared.unfinished.fetch_add(1, Ordering::Relaxed);
-        match self.releases.send(release) {
-            Ok(()) => Ok(()),
-            Err(_) => join(self.thread.take()),
+        // Either fails only if the thread has.
+        if self.releases.send(release).is_err() || released.is_some_and(|it| it.recv().is_err()) {
+            return join(self.thread.take());
         }
+        Ok(())
     }
 
     /// Releases all that waits, and syncs the commits that did not ask for it.
