@@ -85,3 +85,13 @@ fn what_is_accepted_after_a_failed_sync_survives_a_power_cut() {
     let faults = faults_after_power_cut(rig, Life::default(), Duration::from_secs(30));
     assert_eq!(faults, []);
 }
+
+/// A sync is usually over before a kill can follow the answer that should have waited for it.
+#[test]
+fn power_cut_just_after_an_answer_from_a_slow_disk_loses_nothing() {
+    let mut rig = Rig::new(1, true);
+    rig.kill(Life::default().alone(), |_, _| true);
+    let slow = Life::default().with("SHIM_SYNC_MICROS", 100_000);
+    let faults = faults_after_power_cut(rig, slow, Duration::from_secs(30));
+    assert_eq!(faults, []);
+}

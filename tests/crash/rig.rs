@@ -156,12 +156,12 @@ impl Rig {
 
     fn start(&self, life: &Life) -> Process {
         let mut command = self.site.serve();
-        shim::preload(&mut command, &self.site.path("disk")).envs(life.shim.clone());
+        shim::preload(&mut command, &self.site.path("disk"));
         if self.disk.is_some() {
             command.env("SHIM_TRACE", self.site.path("trace"));
             command.env("SHIM_SYNC_MICROS", "2000");
         }
-        Process::spawn(&mut command)
+        Process::spawn(command.envs(life.shim.clone()))
     }
 }
 
