@@ -111,6 +111,28 @@ fn a_holder_that_is_cut_off_inside_a_transaction_blocks_nobody() {
 }
 
 #[test]
+fn a_holder_that_can_renew_but_not_write_gives_way() {
+    let database = Database::start(&[]);
+    let link = Proxy::to(database.port());
+    let first = Node::start(&url_of(&[link.port]), SHORT);
+    let mut client = first.connect();
+    let second = Node::start(&database.url(), SHORT);
+    client.producer(0, "jobs");
+    client.publish(0, &data("kept"));
+    link.refuse_connections();
+    database.sql(
+        "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity
+         WHERE application_name LIKE 'duemq writer %'",
+    );
+    client.send_message(0, &data("never committed"));
+
+    active([&second]);
+    assert_eq!(client.next_but_flows(), None);
+    second.client("send jobs later");
+    assert_eq!(second.client("receive jobs --count 2"), "kept\nlater\n");
+}
+
+#[test]
 fn a_paused_holder_wakes_and_neither_accepts_nor_delivers() {
     let database = Database::start(&[]);
     let first = Node::start(&database.url(), SHORT);

@@ -97,6 +97,11 @@ impl Proxy {
         self.state.get().silence();
     }
 
+    /// Those that are open carry on.
+    pub fn refuse_connections(&self) {
+        self.state.get().is_silent = true;
+    }
+
     /// Lets new connections through.
     pub fn mend(&self) {
         self.state.get().is_silent = false;

@@ -161,7 +161,7 @@ pub(super) struct Lease {
     epoch: u64,
     token: i64,
     pub commits_at_start: u64,
-    duration: Duration,
+    pub duration: Duration,
     pub tenure: Tenure,
 }
 

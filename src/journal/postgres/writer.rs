@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
@@ -235,18 +235,22 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
-    /// Sends what is unsent and then `last`, until that succeeds. The lease's end stops it.
+    /// Sends what is unsent and then `last`, until that succeeds. Renewals use another session and
+    /// can go on working, so this gives up by itself, and leaves the lease to a node that can write.
     async fn persist(&mut self, last: &[Query], commits: bool) -> Result<Vec<Vec<Row>>> {
-        let mut has_failed = false;
+        let mut failing_since: Option<Instant> = None;
         loop {
             match within(PATIENCE, self.attempt(last, commits)).await {
-                Err(PostgresError::Away(cause)) => {
-                    if std::mem::replace(&mut has_failed, true) {
-                        tokio::time::sleep(RETRY_PAUSE).await;
-                    } else {
+                Err(PostgresError::Away(cause)) => match failing_since {
+                    None => {
                         tracing::warn!("reconnecting to PostgreSQL: {}", cause.escape_debug());
+                        failing_since = Some(Instant::now());
                     }
-                }
+                    Some(since) if since.elapsed() < self.lease.duration => {
+                        tokio::time::sleep(RETRY_PAUSE).await;
+                    }
+                    Some(_) => return Err(PostgresError::Away(cause)),
+                },
                 outcome => return outcome,
             }
         }
