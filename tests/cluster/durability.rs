@@ -37,6 +37,27 @@ fn a_commit_whose_answer_is_lost_is_looked_up() {
     assert_eq!(received, "BeforeCommit\nHalfOpen\nAfterCommit\nlast\n");
 }
 
+/// As a large one does on a slow link.
+#[test]
+fn a_commit_can_take_longer_than_a_statement_may() {
+    let database = Database::start(&[]);
+    let node = Node::start(&database.url(), LONG);
+    let mut client = node.connect();
+    client.producer(0, "jobs");
+    database.sql(
+        "CREATE FUNCTION public.dawdle() RETURNS trigger LANGUAGE plpgsql
+             AS 'BEGIN PERFORM pg_sleep(16); RETURN NULL; END';
+         CREATE TRIGGER early AFTER INSERT ON duemq.blocks EXECUTE FUNCTION public.dawdle();
+         CREATE CONSTRAINT TRIGGER late AFTER INSERT ON duemq.blocks INITIALLY DEFERRED
+             FOR EACH ROW EXECUTE FUNCTION public.dawdle()",
+    );
+    let patience = Some(Duration::from_secs(55));
+    client.transport.set_read_timeout(patience).unwrap();
+    // Too large to wait in a redo row.
+    client.publish(0, &data("x".repeat(8000)));
+    assert!(!node.log().contains("reconnecting"));
+}
+
 fn is_unanswered(client: &Client) -> bool {
     let socket = &client.transport;
     let patience = socket.read_timeout().unwrap();

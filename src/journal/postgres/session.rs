@@ -55,6 +55,8 @@ impl Query {
 }
 
 pub(super) struct Session {
+    /// How long [`Self::run`] waits for each query. Many together can take any time.
+    pub patience: Duration,
     client: Client,
     statements: HashMap<String, Statement>,
     was_warned: Arc<AtomicBool>,
@@ -124,6 +126,7 @@ impl Session {
             }
         });
         let session = Self {
+            patience: Duration::MAX,
             client,
             statements: HashMap::new(),
             was_warned,
@@ -154,7 +157,8 @@ impl Session {
     pub async fn run(&mut self, queries: &[&Query]) -> Result<Vec<Vec<Row>>> {
         for Query { sql, .. } in queries {
             if !self.statements.contains_key(sql) {
-                let statement = self.client.prepare(sql).await?;
+                let preparing = async { Ok(self.client.prepare(sql).await?) };
+                let statement = within(self.patience, preparing).await?;
                 self.statements.insert(sql.clone(), statement);
             }
         }
@@ -167,14 +171,17 @@ impl Session {
         }
         let mut results = Vec::new();
         for (early, answer) in sent {
-            let rows = match early {
-                Some(rows) => rows,
-                None => answer.await?,
-            };
             let cells = |row: tokio_postgres::Row| async move {
                 (0..row.len()).map(|column| row.try_get(column)).collect()
             };
-            results.push(rows.and_then(cells).try_collect().await?);
+            let reading = async {
+                let rows = match early {
+                    Some(rows) => rows,
+                    None => answer.await?,
+                };
+                Ok(rows.and_then(cells).try_collect::<Vec<Row>>().await?)
+            };
+            results.push(within(self.patience, reading).await?);
         }
         Ok(results)
     }

@@ -15,7 +15,7 @@ use crate::journal::{self, Flusher};
 
 /// How many commits the broker may run ahead of the database.
 const MAX_AHEAD: u64 = 32;
-/// A round trip that takes longer is tried again on a new connection.
+/// If one statement takes longer, its transaction is tried again on a new connection.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Every query has an index made for it, whatever the statistics say of tables that change so fast.
 const PLANNING: &str = "
@@ -240,7 +240,7 @@ impl<'a> Transaction<'a> {
     async fn persist(&mut self, last: &[Query], commits: bool) -> Result<Vec<Vec<Row>>> {
         let mut failing_since: Option<Instant> = None;
         loop {
-            match within(PATIENCE, self.attempt(last, commits)).await {
+            match self.attempt(last, commits).await {
                 Err(PostgresError::Away(cause)) => match failing_since {
                     None => {
                         tracing::warn!("reconnecting to PostgreSQL: {}", cause.escape_debug());
@@ -261,7 +261,7 @@ impl<'a> Transaction<'a> {
         let mut session = match self.session.take() {
             Some(session) => session,
             None => {
-                let (session, stored) = self.reconnect().await?;
+                let (session, stored) = within(PATIENCE, self.reconnect()).await?;
                 if commits && stored == self.commits + 1 {
                     tracing::info!("commit {stored} was made, though its answer was lost");
                     self.session = Some(session);
@@ -289,6 +289,7 @@ impl<'a> Transaction<'a> {
     async fn reconnect(&self) -> Result<(Session, u64)> {
         let label = self.lease.writer_label();
         let mut session = Session::open(&self.lease.url, &label).await?;
+        session.patience = PATIENCE;
         session.script(PLANNING).await?;
         // The server may not know that the last session is dead, and keep its locks.
         session.end_others(&label).await?;
