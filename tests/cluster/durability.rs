@@ -37,6 +37,28 @@ fn a_commit_whose_answer_is_lost_is_looked_up() {
     assert_eq!(received, "BeforeCommit\nHalfOpen\nAfterCommit\nlast\n");
 }
 
+#[test]
+fn nothing_is_written_behind_a_begin_that_fails() {
+    let database = Database::start(&[]);
+    let link = Proxy::to(database.port());
+    let node = Node::start(&url_of(&[link.port]), LONG);
+    let mut client = node.connect();
+    client.producer(0, "jobs");
+    client.publish(0, &data("first"));
+    wait_for(|| (database.sql("SELECT count(*) FROM duemq.messages") == "1").then_some(()));
+    let written = "SELECT commits, (SELECT count(*) FROM duemq.redo) FROM duemq.leases";
+    let before = database.sql(written);
+
+    // The broker hears nothing until the COMMIT has run, and then cannot try again.
+    link.refuse_connections();
+    link.arm(Cut::FailedBegin, "");
+    client.send_message(0, &data("second"));
+    node.wait_for_log("reconnecting");
+    assert_eq!(database.sql(written), before);
+    link.mend();
+    assert_eq!(client.outcome(), accepted());
+}
+
 /// As a large one does on a slow link.
 #[test]
 fn a_commit_can_take_longer_than_a_statement_may() {

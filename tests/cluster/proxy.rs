@@ -18,6 +18,8 @@ pub enum Cut {
     HalfOpen,
     /// The whole link goes silent, with the transaction open.
     Silence,
+    /// The BEGIN fails, as when it is cancelled, and all that follows it arrives.
+    FailedBegin,
 }
 
 #[derive(Default)]
@@ -161,9 +163,9 @@ impl Link {
     fn carry_requests(&self) -> io::Result<()> {
         let (mut broker, mut server) = (io::BufReader::new(&self.ends[0]), &self.ends[1]);
         server.write_all(&read_message(&mut broker, 0)?)?;
-        let (mut commit, mut is_marked) = (None, false);
+        let (mut begin, mut commit, mut is_marked) = (None, None, false);
         loop {
-            let message = read_message(&mut broker, 1)?;
+            let mut message = read_message(&mut broker, 1)?;
             let mut state = self.state.get();
             is_marked |=
                 (state.armed.as_ref()).is_some_and(|(_, marker)| contains(&message, marker));
@@ -172,9 +174,16 @@ impl Link {
             let mut cut = None;
             match (message[0], texts.next(), texts.next()) {
                 (b'P', Some(name), Some(b"COMMIT")) => commit = Some(name.to_vec()),
+                (b'P', Some(name), Some(sql)) if sql.starts_with(b"BEGIN") => {
+                    begin = Some(name.to_vec());
+                }
                 (b'B', _, name) => {
                     state.statements += 1;
-                    if name == commit.as_deref() && std::mem::take(&mut is_marked) {
+                    let victim = match state.armed {
+                        Some((Cut::FailedBegin, _)) => &begin,
+                        _ => &commit,
+                    };
+                    if name == victim.as_deref() && std::mem::take(&mut is_marked) {
                         cut = state.armed.take().map(|(cut, _)| cut);
                     }
                 }
@@ -191,6 +200,11 @@ impl Link {
                     return self.ends[0].shutdown(Shutdown::Both);
                 }
                 Some(Cut::AfterCommit) => self.drops_answers.store(true, SeqCst),
+                Some(Cut::FailedBegin) => {
+                    self.drops_answers.store(true, SeqCst);
+                    // No statement has this name.
+                    message[6] = b'?';
+                }
                 _ => {}
             }
             if !self.is_live() {

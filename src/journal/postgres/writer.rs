@@ -221,7 +221,7 @@ impl<'a> Transaction<'a> {
 
     fn add(&mut self, statements: Vec<Query>) {
         if self.statements.is_empty() && !statements.is_empty() {
-            self.statements.push(Query::plain("BEGIN"));
+            self.statements.push(Query::plain("BEGIN READ WRITE"));
         }
         self.statements.extend(statements);
     }
@@ -294,6 +294,8 @@ impl<'a> Transaction<'a> {
         // The server may not know that the last session is dead, and keep its locks.
         session.end_others(&label).await?;
         let stored = self.lease.renew(&mut session).await?;
+        // If a BEGIN is cancelled, the statements behind it must not commit one by one.
+        (session.script("SET default_transaction_read_only = on")).await?;
         Ok((session, stored))
     }
 }
