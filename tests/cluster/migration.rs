@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::database::{Database, url_of};
-use crate::node::{LONG, Node, duemq, refused};
+use crate::node::{LONG, Node, SERVE, duemq, refused};
 use crate::proxy::Proxy;
 use crate::support::load::{Load, Plan};
 use crate::support::process::wait_for;
@@ -87,4 +87,25 @@ fn a_move_that_is_refused_or_fails_changes_nothing() {
         Node::start(&file.path, LONG).client("receive jobs --count 1"),
         "kept\n"
     );
+}
+
+#[test]
+fn a_node_that_starts_before_the_move_leaves_no_empty_journal() {
+    let (database, file) = (Database::start(&[]), File::new());
+    let node = Node::start(&file.path, LONG);
+    node.client("send jobs kept");
+    node.stop();
+    let config = format!("{}.toml", file.path);
+    let (path, url) = (&file.path, database.url());
+    std::fs::write(
+        &config,
+        format!("[journal]\npath = '{path}'\nurl = '{url}'"),
+    )
+    .unwrap();
+
+    duemq(&format!("{SERVE} --config {config}")).fails_with("duemq migrate");
+    assert_eq!(database.sql(TABLES), "0");
+    duemq(&format!("migrate --config {config}")).output();
+    let node = Node::start(&url, LONG);
+    assert_eq!(node.client("receive jobs --count 1"), "kept\n");
 }

@@ -24,7 +24,7 @@ pub struct Node {
     folder: TempDir,
 }
 
-const SERVE: &str = "serve --listen 127.0.0.1:0 --http-listen 127.0.0.1:0";
+pub const SERVE: &str = "serve --listen 127.0.0.1:0 --http-listen 127.0.0.1:0";
 
 /// Runs a broker that is expected not to start.
 pub fn refused(journal: &str) -> Exit {

@@ -1,6 +1,7 @@
 //! Takes, keeps and gives up the right to write.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use data_encoding::HEXLOWER;
@@ -52,6 +53,8 @@ fn expiry(duration: Duration) -> String {
 /// A node that wants the lease.
 pub struct Candidate {
     url: Url,
+    /// Where the journal would be without the URL.
+    file: PathBuf,
     node: Node,
     duration: Duration,
     /// Kept from one try to the next.
@@ -59,9 +62,10 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    pub fn new(url: Url, node: Node, duration: Duration) -> Self {
+    pub fn new(url: Url, file: PathBuf, node: Node, duration: Duration) -> Self {
         Self {
             url,
+            file,
             node,
             duration,
             link: None,
@@ -95,7 +99,8 @@ impl Candidate {
 
     async fn connect(&self) -> Result<Session> {
         let session = Session::open(&self.url, "duemq lease").await?;
-        within(Duration::from_secs(20), schema::ensure(&session, &self.url)).await?;
+        let ensuring = schema::ensure(&session, &self.url, &self.file);
+        within(Duration::from_secs(20), ensuring).await?;
         // Without this, each try that is given up would leave a session waiting.
         session.script("SET lock_timeout = '2s'").await?;
         Ok(session)

@@ -23,6 +23,7 @@ mod writer;
 
 use std::error::Error;
 use std::io;
+use std::path::PathBuf;
 
 pub use lease::{Candidate, Node};
 pub use location::{Url, UrlError};
@@ -47,6 +48,11 @@ pub enum PostgresError {
     Foreign(String),
     #[error("the journal in the PostgreSQL schema {0:?} was written by a newer version of DueMQ")]
     Newer(String),
+    #[error(
+        "PostgreSQL has no journal yet, and {0:?} is one; move it there with `duemq migrate`, \
+         or rename it to start with an empty one"
+    )]
+    NotMoved(PathBuf),
     #[error("cannot use PostgreSQL: {0}")]
     Refused(String),
 }

@@ -1,5 +1,7 @@
 //! Recognises a journal's schema, or creates it.
 
+use std::path::Path;
+
 use super::session::{Driver, Session};
 use super::{PostgresError, Result, Url};
 
@@ -56,8 +58,12 @@ pub(super) async fn create(session: &Session, url: &Url) -> Result<()> {
     session.script(SCHEMA).await.map(drop)
 }
 
-pub(super) async fn ensure(session: &Session, url: &Url) -> Result<()> {
+/// An empty journal would hide what is in `file`, and `duemq migrate` could not move it any more.
+pub(super) async fn ensure(session: &Session, url: &Url, file: &Path) -> Result<()> {
     if is_blank(session, url).await? {
+        if file.is_file() {
+            return Err(PostgresError::NotMoved(file.into()));
+        }
         if begin_creating(session, url).await? {
             create(session, url).await?;
         }

@@ -31,7 +31,7 @@ impl TestDatabase {
     }
 
     pub fn open(&mut self) -> PostgresJournal {
-        let mut candidate = Candidate::new(self.url.clone(), Node::default(), LEASE);
+        let mut candidate = Candidate::new(self.url.clone(), "".into(), Node::default(), LEASE);
         let (journal, waiter, _) = candidate.try_open(|| ()).unwrap();
         self.waiter = Some(waiter);
         journal

@@ -103,7 +103,8 @@ impl Terms {
         let settings = handle.standing().config.journal.clone();
         let lease = Duration::from_millis(settings.lease.unsigned_abs());
         Self {
-            candidate: (settings.url).map(|url| Candidate::new(url, node.clone(), lease)),
+            candidate: (settings.url)
+                .map(|url| Candidate::new(url, settings.path, node.clone(), lease)),
             handle,
             inbox: Rc::new(inbox),
             node,
