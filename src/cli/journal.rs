@@ -178,7 +178,7 @@ fn check_database(format: Format, url: &Url) -> Result<(), Failure> {
 
 Examples:
   duemq migrate --config /etc/duemq/broker.toml
-  duemq migrate --journal data/journal.db --to postgres://duemq:secret@db.example/duemq")]
+  DUEMQ_JOURNAL__URL=postgres://duemq:secret@db.example/duemq duemq migrate --journal old.db")]
 pub struct Migrate {
     /// The settings [default: ./broker.toml, if there is one]
     #[arg(long, value_name = "FILE")]
@@ -186,7 +186,7 @@ pub struct Migrate {
     /// The journal's file, in place of the setting journal.path
     #[arg(long, value_name = "PATH")]
     journal: Option<PathBuf>,
-    /// The database, in place of the setting journal.url
+    /// The database, in place of the setting journal.url. Other users can see a password here
     #[arg(long, value_name = "URL")]
     to: Option<String>,
     #[command(flatten)]
