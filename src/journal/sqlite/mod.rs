@@ -209,8 +209,11 @@ impl Drop for SqliteJournal {
 impl Journal for SqliteJournal {
     fn write(&mut self, change: Change<'_>) -> Result<()> {
         self.tidying.written = true;
-        if let Change::AddBlock(_, block) = change {
-            self.before_block(block.data().len())?;
+        match change {
+            Change::AddBlock(_, block) => self.before_block(block.data().len())?,
+            // It holds the small blocks.
+            Change::Redo(Some(row)) => self.before_block(row.len())?,
+            _ => {}
         }
         self.apply(change).map(drop)
     }

@@ -306,3 +306,25 @@ impl SqliteJournal {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::journal::sqlite::open_with;
+    use crate::journal::{Change, Journal, Stalls};
+
+    #[test]
+    fn room_is_taken_for_a_redo_row_that_no_send_has_claimed() {
+        let folder = tempfile::tempdir().unwrap();
+        let settings = config::Journal {
+            path: folder.path().join("journal.db"),
+            ..config::Journal::default()
+        };
+        let (mut journal, _) = open_with(&settings, Stalls::default()).unwrap();
+        journal.claim_room(0).unwrap();
+        let held = |journal: &SqliteJournal| journal.space.as_ref().unwrap().wal_held;
+        let row = vec![0; held(&journal) as usize + 1];
+        journal.write(Change::Redo(Some(&row))).unwrap();
+        assert!(held(&journal) > row.len() as u64);
+    }
+}
