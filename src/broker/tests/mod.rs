@@ -6,6 +6,7 @@ mod capacity;
 mod damage;
 mod deduplication;
 mod keys;
+mod lag;
 mod model;
 mod queues;
 mod replication;

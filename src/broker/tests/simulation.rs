@@ -511,6 +511,11 @@ impl Simulation {
     /// Each row as the `sqlite3` shell would print it.
     pub fn query(&mut self, sql: &str) -> Vec<String> {
         self.broker.as_mut().unwrap().catch_up().unwrap();
+        self.query_as_it_is(sql)
+    }
+
+    /// Without what the journal has put off.
+    pub fn query_as_it_is(&self, sql: &str) -> Vec<String> {
         if let Some(database) = &self.database {
             return database.query(sql);
         }

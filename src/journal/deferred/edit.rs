@@ -126,3 +126,78 @@ fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T> {
 fn damaged(cause: impl std::fmt::Display) -> JournalError {
     JournalError::Damaged(format!("a redo row is unreadable: {cause}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::journal::{Bounds, Head};
+    use crate::message::{Message, Record};
+
+    /// A broker must read the rows that an older one left when it was killed.
+    #[test]
+    fn the_encoding_of_a_row_is_fixed() {
+        let (address, block) = (AddressId(1), BlockId(2));
+        let record = Record::new(7, 5, Message::from_stored("{}body".into(), 2));
+        let scheduled = ScheduledBlock {
+            address,
+            head: Head {
+                due: 3,
+                message: 4,
+                block,
+            },
+            merged: true,
+            size: 5,
+            pending: 7,
+            bounds: Bounds {
+                last_due: 4,
+                least_id: 9,
+                greatest_id: 10,
+                has_repeats: false,
+            },
+        };
+        let span = Span {
+            last_word: 4,
+            bits: 300,
+        };
+        let totals = Totals {
+            has_producers: true,
+            lane_lengths: [10, 11, 12, 13, 14, 15, 16, 17, 18, 19],
+            ready: 20,
+            ready_bytes: 21,
+            released_time: Some(11),
+            scheduled: 23,
+            scheduled_bytes: 24,
+            next_due: None,
+            last_lingered: 25,
+        };
+        #[rustfmt::skip]
+        let edits: [(Edit, &[u8]); 12] = [
+            (Edit::AddBlock(block, Block::new(vec![record])), &[0, 2]),
+            (Edit::AddReady(address, 3, block, Some(4)), &[1, 1, 3, 2, 1, 8]),
+            (Edit::DropReady(address, 3, block), &[2, 1, 3, 2]),
+            (Edit::PutScheduled(scheduled), &[3, 1, 6, 4, 2, 1, 5, 7, 8, 9, 10, 0]),
+            (Edit::DropScheduled(block), &[4, 2]),
+            (Edit::Inbox(BlockId(3), Some(vec![(address, block)])), &[5, 3, 1, 1, 1, 2]),
+            (Edit::Inbox(block, None), &[5, 2, 0]),
+            (Edit::Span(9, SpanKind::Released, 3, Some(span)), &[6, 9, 0, 3, 1, 4, 172, 2]),
+            (Edit::Span(9, SpanKind::Settled, 3, None), &[6, 9, 1, 3, 0]),
+            (Edit::Span(9, SpanKind::Delivered, 3, None), &[6, 9, 2, 3, 0]),
+            (Edit::Totals(address, totals),
+             &[7, 1, 1, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 1, 22, 23, 24, 0, 25]),
+            (Edit::Backlog(SubscriptionId(2), 3), &[8, 2, 3]),
+        ];
+        let checksum_and_length: &[u8] = &[172, 214, 172, 190, 190, 213, 202, 233, 94, 77];
+        let seals: &[u8] = &[12, 100, 75, 195, 32, 113, 50, 98, 239, 4, 0, 0, 0];
+        let entries_and_data = b"\x1b[[0,6,2,7,0,5,null,null,4]]\x06{}body";
+        let mut stored = checksum_and_length.to_vec();
+        stored.extend(edits.iter().flat_map(|(_, bytes)| *bytes));
+        stored.extend(seals.iter().chain(entries_and_data));
+
+        let read = RedoRow::read(&stored).unwrap();
+        for edits in [edits.map(|(edit, _)| edit).into(), read] {
+            let mut row = RedoRow::default();
+            edits.iter().for_each(|edit| row.push(edit).unwrap());
+            assert_eq!(row.take().unwrap(), stored);
+        }
+    }
+}

@@ -7,6 +7,8 @@
 
 mod edit;
 mod pending;
+#[cfg(test)]
+mod tests;
 
 use edit::{Edit, RedoRow};
 use pending::Pending;
@@ -49,8 +51,14 @@ pub fn apply_redo(tables: &mut dyn Journal) -> Result<()> {
     pending.apply(tables)
 }
 
-pub(super) fn is_sound_redo(row: &[u8]) -> bool {
-    RedoRow::read(row).is_ok()
+/// The blocks that a redo row holds.
+pub(super) fn redo_blocks(row: &[u8]) -> Result<Vec<(BlockId, Block)>> {
+    let edits = RedoRow::read(row)?.into_iter();
+    let blocks = edits.filter_map(|edit| match edit {
+        Edit::AddBlock(id, block) => Some((id, block)),
+        _ => None,
+    });
+    Ok(blocks.collect())
 }
 
 impl Deferring {

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::open::snapshot;
 use super::{address, bits_at, read_block, scheduled_block};
-use crate::journal::deferred::is_sound_redo;
+use crate::journal::deferred::redo_blocks;
 use crate::journal::{
     AddressId, AddressRow, Block, BlockId, JournalError, Place, Result, Span, SpanKind, Totals,
 };
@@ -134,8 +134,12 @@ impl Checker<'_> {
         for row in statement.query_map([], |row| <(u64, Vec<u8>)>::try_from(row))? {
             let (id, edits) = row?;
             count += 1;
-            if !is_sound_redo(&edits) {
+            let Ok(blocks) = redo_blocks(&edits) else {
                 self.find(format!("redo row {id} is unreadable"))?;
+                continue;
+            };
+            for (BlockId(id), block) in blocks {
+                self.checksums("newly written", id, &block)?;
             }
         }
         Ok(count)
@@ -206,6 +210,10 @@ impl Checker<'_> {
         self.find(format!("{title}: {message} fails its checksum"))
     }
 
+    fn checksums(&mut self, title: &str, id: u64, block: &Block) -> Step {
+        (0..block.records().len()).try_for_each(|slot| self.checksum(title, id, block, slot))
+    }
+
     fn ready_blocks(&mut self, id: AddressId, address: &mut Address) -> Step {
         let released = self.released(id)?;
         let is_released = |place: Place| {
@@ -274,9 +282,7 @@ impl Checker<'_> {
         let sql = "SELECT block FROM inbox JOIN blocks ON id = block";
         for id in self.db.prepare(sql)?.query_map([], |row| row.get(0))? {
             let id = id?;
-            let block = read_block(self.db, id)?;
-            (0..block.records().len())
-                .try_for_each(|slot| self.checksum("newly scheduled", id, &block, slot))?;
+            self.checksums("newly scheduled", id, &read_block(self.db, id)?)?;
         }
         Ok(())
     }
