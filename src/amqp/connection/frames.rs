@@ -37,9 +37,9 @@ impl Connection {
             }
         };
         let handled = input.len() - rest.len();
-        self.handled = match self.cx.commands.is_empty() {
-            true => self.cx.unfinished,
-            false => self.handled.saturating_add(handled),
+        self.handled = match self.has_commands() {
+            true => self.handled.saturating_add(handled),
+            false => self.cx.unfinished,
         };
         input.drain(..handled);
         self.input = input;

@@ -263,3 +263,19 @@ fn a_sole_container_id_is_refused_while_it_is_in_use() {
     sim.command(first, Command::Disconnect { lost: false });
     sim.connect("client").unwrap();
 }
+
+#[test]
+fn a_consumer_whose_small_write_is_unreported_goes_on_when_its_connection_has_room() {
+    let mut sim = Simulation::new("");
+    let (small, large) = (sim.receiver("small"), sim.receiver("large"));
+    sim.inbox(small).stalled = true;
+    sim.inbox(large).stalled = true;
+    sim.put("small", [text("first")]);
+    sim.put("large", [text(&" ".repeat(5 << 20))]);
+    sim.put("small", [text("second")]);
+    assert_eq!(sim.bodies(small), ["first"]);
+
+    let (link, weight) = (large.1, sim.one(large).weight());
+    sim.command(large.0, Command::Written { link, weight });
+    assert_eq!(sim.bodies(small), ["second"]);
+}
