@@ -51,34 +51,36 @@ impl Probe {
     }
 }
 
-/// Says whether the journal can commit and has room. It needs no login.
+/// Says whether the journal can commit, and why sends are refused if they are. It needs no login.
 #[utoipa::path(get, path = "/healthz", responses((status = OK, body = Health), (status = SERVICE_UNAVAILABLE, body = Health)))]
 pub async fn check(State(admin): Shared) -> (StatusCode, Json<Health>) {
     if let Role::Standby(standby) = admin.engine.role() {
-        return verdict(Some(standby.to_string()));
+        return verdict(Err(standby.to_string()));
     }
     let Trial { began, mut outcome } = admin.probe.trial(&admin.engine);
     drop(timeout_at(began + PATIENCE, outcome.wait_for(Option::is_some)).await);
-    let error = match (&*outcome.borrow(), admin.engine.stalls.cause()) {
-        (_, Some(cause)) => Some(cause.into()),
-        (Some(Ok(shortage)), _) => shortage
-            .as_ref()
-            .map(|it| format!("sends are refused: {}", it.cause)),
-        (Some(Err(stopped)), _) => Some(stopped.to_string()),
-        (None, None) => Some(format!(
+    let finding = match (&*outcome.borrow(), admin.engine.stalls.cause()) {
+        (_, Some(cause)) => Err(cause.into()),
+        (Some(Ok(shortage)), _) => Ok(shortage.as_ref().map(|it| it.cause.to_string())),
+        (Some(Err(stopped)), _) => Err(stopped.to_string()),
+        (None, None) => Err(format!(
             "the journal has not committed for {} s; its disk may be stuck, or another program may hold its write lock",
             began.elapsed().as_secs()
         )),
     };
-    verdict(error)
+    verdict(finding)
 }
 
-fn verdict(error: Option<String>) -> (StatusCode, Json<Health>) {
-    let healthy = error.is_none();
-    let status = if healthy {
-        StatusCode::OK
-    } else {
-        StatusCode::SERVICE_UNAVAILABLE
+/// Lack of room is no failure: a load balancer would cut off the consumers that make room.
+fn verdict(finding: Result<Option<String>, String>) -> (StatusCode, Json<Health>) {
+    let (status, error, refusing_sends) = match finding {
+        Ok(shortage) => (StatusCode::OK, None, shortage),
+        Err(error) => (StatusCode::SERVICE_UNAVAILABLE, Some(error), None),
     };
-    (status, Json(Health { healthy, error }))
+    let health = Health {
+        healthy: error.is_none(),
+        error,
+        refusing_sends,
+    };
+    (status, Json(health))
 }

@@ -73,4 +73,6 @@ pub struct Health {
     pub healthy: bool,
     /// Why it is not.
     pub error: Option<String>,
+    /// Why sends are refused. The broker is healthy meanwhile, since consumers must reach it.
+    pub refusing_sends: Option<String>,
 }

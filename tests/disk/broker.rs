@@ -6,6 +6,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use duemq::api::Health;
 use fe2o3_amqp_types::messaging::DeliveryState;
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -86,6 +87,21 @@ impl Broker {
     /// Waits for `/healthz` to give this status, and gives its body.
     pub fn wait_for_health(&self, status: u16) -> String {
         wait_for(|| Some(self.request("GET /healthz", "")).filter(|it| it.0 == status)).1
+    }
+
+    /// Waits for a healthy broker to say that it refuses sends with these words.
+    pub fn wait_for_refusal(&self, words: &str) {
+        wait_for(|| self.refusal().filter(|cause| cause.contains(words)));
+    }
+
+    pub fn wait_for_room(&self) {
+        wait_for(|| self.refusal().is_none().then_some(()));
+    }
+
+    fn refusal(&self) -> Option<String> {
+        let health: Health = serde_json::from_str(&self.wait_for_health(200)).unwrap();
+        assert!(health.healthy && health.error.is_none(), "{health:?}");
+        health.refusing_sends
     }
 
     pub fn metric(&self, name: &str) -> u64 {

@@ -59,7 +59,7 @@ fn a_low_disk_refuses_every_way_in_and_lets_messages_out() {
     assert_eq!(client.rejection(), "amqp:transaction:rollback");
     drop(client);
 
-    assert!(broker.wait_for_health(503).contains(FULL));
+    broker.wait_for_refusal(FULL);
     assert_eq!(broker.metric("refusing_sends"), 1);
     broker.client("send q --cancel later").output();
     broker.drain("q", 2);
@@ -123,7 +123,7 @@ fn a_disk_that_senders_fill_is_drained_and_used_again() {
             assert!(sentence.contains("the journal's disk"), "{sentence}");
             assert!(accepted * size > 48 << 20, "{accepted} of {size}");
             broker.drain("q", accepted);
-            broker.wait_for_health(200);
+            broker.wait_for_room();
         }
         let log = broker.stop();
         assert!(log.contains("refusing sends") && log.contains("has room again"));
@@ -149,7 +149,7 @@ fn a_disk_that_another_program_fills_is_drained() {
         beside_a_runaway_writer(folder, || {
             // Sends go on until the broker next looks, into room that it already owns.
             let (accepted, _) = send_until_refused(&mut broker.producer("late"), 10_000);
-            assert!(broker.wait_for_health(503).contains(FULL));
+            broker.wait_for_refusal(FULL);
             broker.client("bench ids --cancel --count 3000").output();
             let slowly = "bench soon --receive-only --count 3000 --credit 2 --retry 20";
             broker.client(slowly).output();
@@ -160,7 +160,7 @@ fn a_disk_that_another_program_fills_is_drained() {
             wait_for(|| (broker.metric("held_bytes") == 0).then_some(()));
         });
         fs::remove_file(folder.join("filler")).unwrap();
-        broker.wait_for_health(200);
+        broker.wait_for_room();
         broker.client("send q again").output();
         assert!(!broker.stop().contains("all work is waiting"));
         assert_sound(folder);
@@ -186,7 +186,7 @@ fn it_starts_on_a_full_disk_and_counts_free_pages_as_room() {
             let broker = Broker::start(folder);
             broker.client("send q x").fails_with(FULL);
             broker.drain("q", 200);
-            broker.wait_for_health(200);
+            broker.wait_for_room();
             let (accepted, _) = send_until_refused(&mut broker.producer("q"), 200_000);
             assert!(accepted > 50, "{accepted}");
             broker.drain("q", accepted);
@@ -209,7 +209,7 @@ fn a_reader_cannot_fill_the_disk() {
         let disk = rustix::fs::statvfs(folder).unwrap();
         assert!(disk.f_bavail > disk.f_blocks / 20);
         drop(reader);
-        broker.wait_for_health(200);
+        broker.wait_for_room();
         broker.client("send q again").output();
     });
 }

@@ -40,11 +40,7 @@ fn a_reader_that_stays_bounds_the_wal_which_then_shrinks() {
     let reader = open_reader(folder.path());
     let (accepted, sentence) = send_until_refused(&mut broker.producer("q"), 200_000);
     assert!(sentence.contains("read transaction open"), "{sentence}");
-    assert!(
-        broker
-            .wait_for_health(503)
-            .contains("read transaction open")
-    );
+    broker.wait_for_refusal("read transaction open");
     broker.wait_for_log("such as sqlite3");
     broker.drain("q", accepted);
     assert!((20 << 20..32 << 20).contains(&wal()), "{}", wal());

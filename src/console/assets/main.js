@@ -78,7 +78,10 @@ keepFresh(async (isLatest) => {
     const [overview, jobs, trouble] = await Promise.all([
       get("api/overview"),
       get("api/jobs"),
-      get("healthz").then(() => "", reason),
+      get("healthz").then(
+        (health) => health.refusing_sends && `Sends are refused: ${health.refusing_sends}`,
+        (error) => `The broker is not healthy: ${reason(error)}`,
+      ),
     ]);
     if (!isLatest()) return;
     record(overview);
@@ -86,7 +89,7 @@ keepFresh(async (isLatest) => {
     const view = await loadView(overview);
     if (!isLatest()) return;
     show(view);
-    render(part("#banner"), trouble && `The broker is not healthy: ${trouble}`);
+    render(part("#banner"), trouble ?? "");
     main.classList.remove("stale");
   } catch (error) {
     if (!isLatest()) return;
