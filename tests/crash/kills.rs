@@ -10,6 +10,7 @@ use crate::episode;
 use crate::rig::{Life, Rig};
 use crate::site::setting;
 use crate::support::ledger::Fault;
+use crate::support::process::Process;
 
 fn run_episodes(cuts_power: bool) {
     let wanted = setting("DUEMQ_KILLS");
@@ -71,8 +72,7 @@ fn folders_made_by_a_start_that_was_killed_survive_a_power_cut() {
     assert_eq!(faults, []);
 }
 
-#[test]
-fn what_is_accepted_after_a_failed_sync_survives_a_power_cut() {
+fn after_a_failed_sync() -> Rig {
     let mut rig = Rig::new(1, true);
     let broken = rig.site.path("broken");
     let life = Life::default().with("SHIM_FAIL_SYNC", broken.display());
@@ -82,6 +82,12 @@ fn what_is_accepted_after_a_failed_sync_survives_a_power_cut() {
         }
         false
     });
+    rig
+}
+
+#[test]
+fn what_is_accepted_after_a_failed_sync_survives_a_power_cut() {
+    let rig = after_a_failed_sync();
     let faults = faults_after_power_cut(rig, Life::default(), Duration::from_secs(30));
     assert_eq!(faults, []);
 }
@@ -94,4 +100,28 @@ fn power_cut_just_after_an_answer_from_a_slow_disk_loses_nothing() {
     let slow = Life::default().with("SHIM_SYNC_MICROS", 100_000);
     let faults = faults_after_power_cut(rig, slow, Duration::from_secs(30));
     assert_eq!(faults, []);
+}
+
+#[test]
+fn after_a_failed_sync_the_broker_does_not_start_beside_a_reader() {
+    let rig = after_a_failed_sync();
+    let reader = rig.site.reader();
+    let read = reader.execute_batch("BEGIN; SELECT count(*) FROM addresses");
+    read.unwrap();
+    let refused = Process::spawn(&mut rig.site.serve()).wait();
+    refused.fails_with("end that program");
+    drop(reader);
+    let faults = faults_after_power_cut(rig, Life::default(), Duration::from_secs(30));
+    assert_eq!(faults, []);
+}
+
+#[test]
+fn a_power_cut_in_the_start_after_a_failed_sync_loses_nothing() {
+    // The start's checkpoint has then written the database, but the old WAL still counts.
+    let mut rig = after_a_failed_sync();
+    assert!(rig.kill(Life::until_operation(1, "S", ".db"), |_, _| true));
+    rig.cut_power(&[Loss::Nothing]);
+    let broker = rig.recover(Duration::from_secs(30));
+    rig.load.stop().verify("seed 1");
+    rig.site.close(broker);
 }

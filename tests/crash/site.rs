@@ -54,10 +54,13 @@ impl Site {
         self.command("serve --listen 127.0.0.1:0 --http-listen 127.0.0.1:0")
     }
 
+    pub fn reader(&self) -> Connection {
+        Connection::open_with_flags(self.path(JOURNAL), OpenFlags::SQLITE_OPEN_READ_ONLY).unwrap()
+    }
+
     /// Reads a number from the journal, whether or not a broker is running.
     pub fn query(&self, sql: &str) -> u64 {
-        let db = Connection::open_with_flags(self.path(JOURNAL), OpenFlags::SQLITE_OPEN_READ_ONLY);
-        db.unwrap().query_row(sql, [], |row| row.get(0)).unwrap()
+        self.reader().query_row(sql, [], |row| row.get(0)).unwrap()
     }
 
     /// Waits until the load's addresses hold nothing, which a message that came back from a cancel

@@ -3,6 +3,7 @@
 pub mod backup;
 pub mod check;
 pub(super) mod departure;
+mod distrust;
 mod open;
 mod reserve;
 mod schedule_ids;
@@ -13,6 +14,7 @@ mod wal;
 mod write;
 
 use std::fs::File;
+use std::sync::Arc;
 
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row};
 
@@ -33,7 +35,7 @@ pub struct SqliteJournal {
     stalls: Stalls,
     tidying: tidy::Tidying,
     ids: schedule_ids::IdBuffer,
-    _lock: File,
+    _lock: Arc<File>,
 }
 
 /// SQLite's integers are signed; hashes and bitmaps use all 64 bits.

@@ -10,6 +10,7 @@ use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use rusqlite_migration::{M, Migrations};
 
+use super::distrust::{Distrust, mend};
 use super::reserve::{Reserve, make_room_to_open};
 use super::schedule_ids::IdBuffer;
 use super::space::Space;
@@ -100,10 +101,11 @@ fn try_open(
         private_file(&absolute)?;
     }
     let path = fs::canonicalize(absolute)?;
-    let lock = lock(&path, given)?;
+    let lock = Arc::new(lock(&path, given)?);
     let file = Arc::new(private_file(&path)?);
     make_room_to_open(&path)?;
-    let was_killed = has_wal(&path);
+    mend(&path, given, &lock)?;
+    let (was_killed, distrust) = (has_wal(&path), Distrust::new(&lock));
 
     let mut db = connect(&path, given)?;
     Migrations::from_slice(MIGRATIONS).to_latest(&mut db)?;
@@ -111,17 +113,18 @@ fn try_open(
         .write(true)
         .open(with_suffix(&path, "-wal"))?;
     // What a killed broker wrote but never synced is about to be acted on.
-    wal.sync_all()?;
+    distrust.watch(|| wal.sync_all().map_err(JournalError::Sync))?;
     sync_name(&path)?;
 
-    let mut checkpointer = Checkpointer::start(&mut db, connect(&path, given)?, file.clone())?;
+    let own = connect(&path, given)?;
+    let mut checkpointer = Checkpointer::start(&mut db, own, file.clone(), distrust.clone())?;
     if was_killed {
-        // After a failed sync the disk may lack what can still be read, so that is written anew.
+        // It may have died in a sync that failed, so what can still be read is written anew.
         checkpointer.rewind(&db, false)?;
     }
     db.busy_timeout(LOCK_PATIENCE)?;
     let space = settings.map(|settings| Space::new(Reserve::open(&path, file)?, settings));
-    let flusher = WalFlusher(wal, checkpointer.distrust.clone());
+    let flusher = WalFlusher(wal, distrust);
     let journal = SqliteJournal {
         db,
         checkpointer,
@@ -134,7 +137,7 @@ fn try_open(
     Ok((journal, flusher))
 }
 
-fn has_wal(path: &Path) -> bool {
+pub(super) fn has_wal(path: &Path) -> bool {
     fs::metadata(with_suffix(path, "-wal")).is_ok_and(|wal| wal.len() > 0)
 }
 
@@ -166,7 +169,7 @@ fn connect(path: &Path, given: &Path) -> Result<Connection> {
 }
 
 /// Fails unless the database is empty, or a journal that this version can read.
-fn is_blank(db: &Connection, given: &Path) -> Result<bool> {
+pub(super) fn is_blank(db: &Connection, given: &Path) -> Result<bool> {
     let identity = db.query_row(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
          FROM pragma_application_id, pragma_user_version",

@@ -1,7 +1,7 @@
 //! Syncs and checkpoints the write-ahead log without holding up the writer.
 
 use std::fs::File;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
@@ -9,6 +9,7 @@ use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, ErrorCode};
 
 use super::PAGE_SIZE;
+use super::distrust::Distrust;
 use crate::journal::{Flusher, JournalError, Result};
 
 /// A page that is rewritten many times within this many is copied only once.
@@ -24,24 +25,6 @@ const MAX_PASSES: usize = 6;
 
 /// What the WAL adds to each page.
 const FRAME_HEADER: u64 = 24;
-
-/// Set once a sync or a checkpoint has failed. The system may then have dropped what it could
-/// not write, and report later syncs as good, so the WAL must be left for the next start.
-#[derive(Clone, Default)]
-pub(super) struct Distrust(Arc<AtomicBool>);
-
-impl Distrust {
-    fn watch<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        if self.0.load(Relaxed) {
-            let cause = std::io::Error::other("an earlier sync or checkpoint failed");
-            return Err(JournalError::Sync(cause));
-        }
-        work().inspect_err(|error| {
-            tracing::error!("{error}");
-            self.0.store(true, Relaxed);
-        })
-    }
-}
 
 /// How a checkpoint ended. Unless it is done, the WAL stays whole.
 #[derive(Clone, Copy, PartialEq)]
@@ -71,7 +54,7 @@ pub(super) struct Checkpointer {
     longest: u64,
     commits: u32,
     running: bool,
-    pub distrust: Distrust,
+    distrust: Distrust,
     requests: Option<mpsc::Sender<()>>,
     results: mpsc::Receiver<Result<()>>,
     thread: Option<JoinHandle<()>>,
@@ -80,7 +63,12 @@ pub(super) struct Checkpointer {
 }
 
 impl Checkpointer {
-    pub fn start(writer: &mut Connection, own: Connection, file: Arc<File>) -> Result<Self> {
+    pub fn start(
+        writer: &mut Connection,
+        own: Connection,
+        file: Arc<File>,
+        distrust: Distrust,
+    ) -> Result<Self> {
         own.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         let wal_pages = Arc::new(AtomicU64::new(0));
         let pages = wal_pages.clone();
@@ -91,7 +79,6 @@ impl Checkpointer {
         }))?;
         let (requests, requested) = mpsc::channel();
         let (report, results) = mpsc::channel();
-        let distrust = Distrust::default();
         let (pages, watcher) = (wal_pages.clone(), distrust.clone());
         let shared_file = file.clone();
         let thread = thread::Builder::new()
@@ -173,7 +160,7 @@ impl Checkpointer {
     /// Ends the thread, and decides whether closing `writer` may fold the WAL into the database.
     pub fn finish(&mut self, writer: &Connection) {
         self.stop_thread();
-        let is_distrusted = self.distrust.0.load(Relaxed);
+        let is_distrusted = self.distrust.is_set();
         // SQLite only refuses an option that it does not know.
         let _ = writer.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, is_distrusted);
     }

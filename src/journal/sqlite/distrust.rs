@@ -1,0 +1,97 @@
+//! What follows a failed sync. The system may have dropped what it could not write, yet still
+//! show it to readers and report later syncs as good.
+
+use std::error::Error;
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
+use rusqlite::{Connection, ErrorCode};
+
+use super::open::{LOCK_PATIENCE, has_wal, is_blank, with_suffix};
+use crate::journal::{JournalError, Result};
+
+const IN_USE: &str = "a sync failed when it was last used, and it cannot be made safe while \
+    another program, such as sqlite3 or a backup, has it open; end that program and start again";
+
+/// Set once a sync or a checkpoint has failed, so that the WAL is left for the next start.
+#[derive(Clone)]
+pub(super) struct Distrust {
+    is_set: Arc<AtomicBool>,
+    /// A length other than 0 tells the next start. That needs no sync: after a power cut,
+    /// what can be read is on the disk.
+    lock: Weak<File>,
+}
+
+impl Distrust {
+    pub fn new(lock: &Arc<File>) -> Self {
+        Self {
+            is_set: Arc::default(),
+            lock: Arc::downgrade(lock),
+        }
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.is_set.load(Relaxed)
+    }
+
+    pub fn watch<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if self.is_set() {
+            let cause = io::Error::other("an earlier sync or checkpoint failed");
+            return Err(JournalError::Sync(cause));
+        }
+        work().inspect_err(|error| {
+            self.is_set.store(true, Relaxed);
+            if let Some(Err(cause)) = self.lock.upgrade().map(|lock| lock.set_len(1)) {
+                tracing::warn!("the next start cannot be told of the failed sync: {cause}");
+            }
+            tracing::error!("{error}");
+        })
+    }
+}
+
+/// If a sync failed in the last run, puts on the disk all that can be read of the WAL.
+///
+/// The WAL's index lasts while any program has the journal open, and goes on saying that lost
+/// pages are in the WAL or have been checkpointed. So this needs the journal to itself.
+pub(super) fn mend(
+    path: &Path,
+    given: &Path,
+    lock: &File,
+) -> std::result::Result<(), Box<dyn Error>> {
+    if lock.metadata()?.len() == 0 {
+        return Ok(());
+    }
+    if has_wal(path) {
+        let db = Connection::open(path)?;
+        db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        db.busy_timeout(LOCK_PATIENCE)?;
+        // The first read then takes the lock, which is held until `db` is closed.
+        db.execute_batch("PRAGMA locking_mode = EXCLUSIVE")?;
+        match is_blank(&db, given) {
+            Err(JournalError::Sqlite(error))
+                if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) =>
+            {
+                return Err(IN_USE.into());
+            }
+            other => other?,
+        };
+        write_again(&with_suffix(path, "-wal")).map_err(JournalError::Sync)?;
+    }
+    Ok(lock.set_len(0)?)
+}
+
+fn write_again(path: &Path) -> io::Result<()> {
+    let file = OpenOptions::new().read(true).write(true).open(path)?;
+    let (length, mut buffer) = (file.metadata()?.len(), vec![0; 1 << 20]);
+    for offset in (0..length).step_by(buffer.len()) {
+        let part = &mut buffer[..(length - offset).min(1 << 20) as usize];
+        file.read_exact_at(part, offset)?;
+        file.write_all_at(part, offset)?;
+    }
+    file.sync_all()
+}
