@@ -213,3 +213,25 @@ fn a_reader_cannot_fill_the_disk() {
         broker.client("send q again").output();
     });
 }
+
+#[test]
+#[ignore = "needs user namespaces, to mount a small file system"]
+fn firing_that_waits_for_a_reader_goes_on_when_it_leaves() {
+    on_small_disk(|folder| {
+        let broker = Broker::start(folder);
+        let load = "bench due --send-only --count 160 --size 200000 --after 10s";
+        broker.client(load).output();
+        let reader = crate::outsiders::open_reader(folder);
+        let (accepted, _) = send_until_refused(&mut broker.producer("q"), 200_000);
+        broker.wait_for_log("all work is waiting");
+        assert!(broker.wait_for_health(503).contains("read transaction"));
+        drop(reader);
+        broker.wait_for_health(200);
+        broker.drain("q", accepted);
+        broker
+            .client("bench due --receive-only --count 160")
+            .output();
+        broker.stop();
+        assert_sound(folder);
+    });
+}

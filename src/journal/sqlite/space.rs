@@ -109,7 +109,7 @@ impl Space {
             }
         }
         (self.looked_at, self.wal_at_look) = (Instant::now(), wal.bytes());
-        self.top_up(wal, size, free_inside, wanted)
+        self.top_up(wal, size, free_inside, wanted, db.is_autocommit())
             .map_err(JournalError::Space)
     }
 
@@ -139,6 +139,7 @@ impl Space {
         size: u64,
         free_inside: u64,
         wanted: u64,
+        is_between_commits: bool,
     ) -> std::io::Result<Option<Shortage>> {
         let (unit, wal_end) = (self.unit, self.wal_end(wal));
         self.is_pinned &= wal.bytes() >= unit / 8;
@@ -154,7 +155,8 @@ impl Space {
         let mut held = self.reserve.insist(Part::Database, size)?;
         self.is_overdrawn = held < size;
         self.wal_held = self.reserve.hold(Part::Wal, wal_end + unit, leave)?;
-        if !self.wal_has_room(wal) && !self.is_pinned {
+        // The WAL starts afresh only between commits, so only there can a reader be waited for.
+        if !(self.wal_has_room(wal) || self.is_pinned && is_between_commits) {
             self.wal_held = self.reserve.insist(Part::Wal, wal_end + unit / 4)?;
         }
         let ballast = self.reserve.hold(Part::Ballast, 2 * unit, 0)?;
@@ -297,7 +299,7 @@ impl SqliteJournal {
         };
         self.stalls.wait_out(|| {
             space.look(&self.db, &mut self.checkpointer, 0)?;
-            let cause = if space.is_pinned {
+            let cause = if space.is_pinned && self.db.is_autocommit() {
                 NO_ROOM_FOR_READER
             } else {
                 NO_ROOM
