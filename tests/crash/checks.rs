@@ -176,6 +176,19 @@ fn the_second_may_overtake_the_first_only_where_no_order_is_promised() {
 }
 
 #[test]
+fn what_was_waiting_when_the_consumer_asked_goes_by_priority() {
+    for (asked_at, faults) in [(10, vec![]), (11, vec![OutOfOrder])] {
+        let mut ledger = ledger(Order::Total);
+        ledger.store(1, plain());
+        ledger.store(2, message(|it| it.priority = 9));
+        for id in [1, 2] {
+            ledger.take_with(id, |it| it.asked_at = asked_at);
+        }
+        assert_eq!(ledger.faults(), faults);
+    }
+}
+
+#[test]
 fn sends_in_flight_together_are_ordered_only_for_one_producer() {
     for (producer, faults) in [(0, vec![OutOfOrder]), (1, vec![])] {
         let mut ledger = ledger(Order::Total);

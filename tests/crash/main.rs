@@ -4,6 +4,7 @@ mod checks;
 mod disk;
 mod episode;
 mod kills;
+mod punctuality;
 mod restarts;
 mod rig;
 mod site;

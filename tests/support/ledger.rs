@@ -76,6 +76,8 @@ pub struct Delivery {
     pub tick: u64,
     pub digest: u64,
     pub at: Millis,
+    /// The broker chose it no earlier than this, since the consumer had not asked before.
+    pub asked_at: Millis,
     /// The broker's id, which tells a second copy from a redelivery.
     pub journal_id: Option<u64>,
 }

@@ -10,6 +10,7 @@ use super::{Answer, Due, Fault, Id, Ledger, Millis, Order, Violation};
 #[derive(Default)]
 struct Front {
     due: (Millis, Id),
+    asked: (Millis, Id),
     /// Steps at which they were sent, among those due at once, or else at one instant.
     sent: HashMap<Option<Millis>, (u64, Id)>,
     sent_by_producer: HashMap<(Option<Millis>, u64), (u64, Id)>,
@@ -51,21 +52,26 @@ impl Ledger {
             let surely_due = accepted.map(|it| message.due_at(it.at, 0).max(it.at));
 
             let lanes = fronts.entry((&delivery.stream, key)).or_default();
-            let overtaker = lanes
-                .range(lowest..=message.priority)
-                .find_map(|(_, front)| {
-                    let later = |front: Option<&(u64, Id)>, than: Option<u64>| {
-                        front
-                            .filter(|it| than.is_some_and(|than| it.0 > than))
-                            .map(|it| it.1)
-                    };
-                    let own =
-                        tie.and_then(|tie| front.sent_by_producer.get(&(tie, message.producer)));
-                    let any = tie.and_then(|tie| front.sent.get(&tie));
-                    later(Some(&front.due), surely_due)
-                        .or(later(any, accepted.map(|it| it.step)))
-                        .or(later(own, is_in_line.then_some(request.sent.step)))
-                });
+            let overtaker =
+                lanes
+                    .range(lowest..=message.priority)
+                    .find_map(|(&priority, front)| {
+                        let later = |front: Option<&(u64, Id)>, than: Option<u64>| {
+                            front
+                                .filter(|it| than.is_some_and(|than| it.0 > than))
+                                .map(|it| it.1)
+                        };
+                        let own = tie
+                            .and_then(|tie| front.sent_by_producer.get(&(tie, message.producer)));
+                        let any = tie.and_then(|tie| front.sent.get(&tie));
+                        // A lower priority may not go while this is ready, though it came first.
+                        let asked = Some(&front.asked).filter(|_| priority < message.priority);
+                        let surely_ready = surely_due.filter(|_| message.due == Due::Now);
+                        later(Some(&front.due), surely_due)
+                            .or(later(asked, surely_ready))
+                            .or(later(any, accepted.map(|it| it.step)))
+                            .or(later(own, is_in_line.then_some(request.sent.step)))
+                    });
             if let Some(overtaker) = overtaker {
                 found.push(Violation {
                     fault: Fault::OutOfOrder,
@@ -76,6 +82,7 @@ impl Ledger {
 
             let front = lanes.entry(message.priority).or_default();
             front.due = front.due.max((message.due_at(request.sent.at, 0), id));
+            front.asked = front.asked.max((delivery.asked_at, id));
             if let Some(tie) = tie {
                 let any = front.sent.entry(tie).or_default();
                 let own = front.sent_by_producer.entry((tie, message.producer));

@@ -12,7 +12,7 @@ use fe2o3_amqp_types::messaging::{DeliveryState, Outcome, Source};
 use fe2o3_amqp_types::performatives::{Attach, Performative, Transfer};
 use fe2o3_amqp_types::transaction::TransactionId;
 
-use super::super::ledger::{Id, Seen};
+use super::super::ledger::{Id, Millis, Seen};
 use super::super::raw::{self, Client, Transport};
 use super::letter::{self, Letter};
 use super::{Actor, Shared, TOPIC, now, stream};
@@ -70,6 +70,7 @@ pub struct Received {
 struct Inbound {
     handle: u32,
     stream: String,
+    asked_at: Millis,
     count: u32,
     partial: Option<(u32, Vec<u8>)>,
 }
@@ -137,6 +138,7 @@ impl Session {
         self.inbound = Some(Inbound {
             handle,
             stream: stream(self.site, address),
+            asked_at: now(),
             count: 0,
             partial: None,
         });
@@ -267,7 +269,8 @@ impl Session {
             link.partial = Some((number, message));
             return;
         }
-        let delivery = letter::read(link.stream.clone(), &message);
+        let mut delivery = letter::read(link.stream.clone(), &message);
+        delivery.asked_at = link.asked_at;
         let id = delivery.id;
         let seen = self.shared.ledger.lock().unwrap().delivered(delivery);
         self.inbox.push_back(Received { id, seen, number });

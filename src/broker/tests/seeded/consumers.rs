@@ -309,6 +309,8 @@ impl Run {
                 tick: item.tick,
                 digest: ledger::digest(&stored[body..]),
                 at: self.highest_wall as u64,
+                // The book checks priorities.
+                asked_at: 0,
                 journal_id: Some(delivery.record.id),
             })
         });
