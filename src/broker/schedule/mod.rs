@@ -224,10 +224,21 @@ impl Schedule {
             self.seal(store)?;
         }
         self.read_heads(store)?;
-        let Some(head) = self.heads.first().filter(|head| head.due <= time) else {
+        let Some(&head) = self.heads.first().filter(|head| head.due <= time) else {
             return Ok(None);
         };
         let (slot, record) = self.first_of(store, head.block)?;
+        let (due, message) = order(&record);
+        // The message's own time has a checksum, and its block's row has none.
+        if due > time && !record.damaged {
+            tracing::warn!("block {} was filed under a wrong time", head.block.0);
+            let mut row = self.row(store, head.block)?;
+            (row.head.due, row.head.message) = (due, message);
+            self.heads.remove(&head);
+            self.heads.insert(row.head);
+            self.update(row);
+            return Ok(None);
+        }
         self.take(store, slot, record).map(Some)
     }
 
@@ -436,16 +447,19 @@ impl Schedule {
             row.head = head_of(id, &*self.block(store, id)?, row.pending)?;
             self.heads.insert(row.head);
         }
-        let resident = self.admit(row);
-        resident.row = row;
+        self.update(row);
         // A few survivors must not hold a whole block's space for years.
-        let is_sparse = resident.pinned.is_none() && row.pending.count_ones() * 4 <= row.size;
-        if !std::mem::replace(&mut resident.changed, true) {
-            self.changed.push(id);
-        }
-        if is_sparse {
+        if row.pending.count_ones() * 4 <= row.size && !self.pinned.contains(&id) {
             self.pin(id, self.block(store, id)?);
         }
         Ok(Some(row.head))
+    }
+
+    fn update(&mut self, row: ScheduledBlock) {
+        let resident = self.admit(row);
+        resident.row = row;
+        if !std::mem::replace(&mut resident.changed, true) {
+            self.changed.push(row.head.block);
+        }
     }
 }

@@ -167,3 +167,20 @@ fn the_schedule_id_of_a_damaged_message_can_be_used_again() {
     sim.wait(1);
     assert_eq!(bodies(&sim.empty("q")), ["again"]);
 }
+
+#[test]
+fn a_wrong_time_in_a_small_row_makes_nothing_early() {
+    let mut sim = Simulation::on_sqlite("");
+    sim.put("q", [after("payment", DAY)]);
+    sim.wait(1000);
+    sim.stop();
+    let db = Connection::open(sim.path()).unwrap();
+    let sql = "UPDATE scheduled_blocks SET due = due - 65536";
+    assert_eq!(db.execute(sql, []).unwrap(), 1);
+    sim.restart_after(0);
+    sim.wait(DAY - 1001);
+    assert_eq!(bodies(&sim.empty("q")), NOTHING);
+    assert_eq!(check(&sim.path(), &|_, _| ()).unwrap().findings, NOTHING);
+    sim.wait(1);
+    assert_eq!(bodies(&sim.empty("q")), ["payment"]);
+}
