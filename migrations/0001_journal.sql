@@ -51,7 +51,7 @@ CREATE TABLE blocks (
     data    BLOB NOT NULL
 );
 
--- Copies of the blocks in which a message failed its checksum. Only an operator deletes them.
+-- Copies of the blocks in which a message failed its checksum. Only an operator empties them.
 CREATE TABLE damaged_blocks (id INTEGER PRIMARY KEY, seals BLOB, entries TEXT, data BLOB);
 
 -- A ready message's place is (lane << 56) + its position in the lane.

@@ -158,6 +158,13 @@ fn the_schedule_id_of_a_damaged_message_can_be_used_again() {
     sim.wait(2 * DAY);
     assert_eq!(sim.empty("q").len(), 899);
     sim.assert_emptied();
+    if let Some(file) = sim.journal_file() {
+        let discard = "UPDATE damaged_blocks SET seals = x'', entries = '', data = x''";
+        let db = Connection::open(&file).unwrap();
+        assert_eq!(db.execute(discard, []).unwrap(), 1);
+        let report = check(&file, &|_, _| ()).unwrap();
+        assert_eq!((report.findings, report.damaged_blocks), (Vec::new(), 0));
+    }
     let sender = sim.sender("q");
     assert_eq!(
         condition(sim.try_send(sender, cancel("4"))),

@@ -111,7 +111,8 @@ impl Checker<'_> {
         self.all_blocks = self.count(
             "SELECT (SELECT count(*) FROM ready_blocks) + (SELECT count(*) FROM scheduled_blocks)",
         )?;
-        self.report.damaged_blocks = self.count("SELECT count(*) FROM damaged_blocks")?;
+        self.report.damaged_blocks =
+            self.count("SELECT count(*) FROM damaged_blocks WHERE length(data) > 0")?;
         let mut addresses = self.addresses()?;
         self.report.addresses = addresses.len() as u64;
         for (id, address) in &mut addresses {
@@ -322,12 +323,13 @@ impl Checker<'_> {
                      UNION ALL SELECT block FROM inbox)",
             ),
             (
+                // A damaged message cannot tell its id, so that stays behind, and does no harm.
                 "schedule ids that name no pending message",
                 "SELECT count(*) FROM nodes n CROSS JOIN schedule_ids i ON i.node = n.id
                  LEFT JOIN scheduled_blocks s ON s.block = i.block AND s.node = i.node
                  WHERE NOT coalesce((s.pending >> i.slot) & 1, 0)
                    AND NOT EXISTS (SELECT 1 FROM id_changes)
-                   AND NOT EXISTS (SELECT 1 FROM damaged_blocks)",
+                   AND i.block NOT IN (SELECT id FROM damaged_blocks)",
             ),
             (
                 "subscriptions to no address",
