@@ -8,9 +8,8 @@ use std::time::Duration;
 use crate::disk::Loss;
 use crate::episode;
 use crate::rig::{Life, Rig};
-use crate::site::setting;
 use crate::support::ledger::Fault;
-use crate::support::process::Process;
+use crate::support::process::{Process, setting};
 
 fn run_episodes(cuts_power: bool) {
     let wanted = setting("DUEMQ_KILLS");

@@ -17,15 +17,6 @@ const JOURNAL: &str = "disk/lib/duemq/journal.db";
 
 pub struct Site(TempDir);
 
-pub fn setting(name: &str) -> Option<u64> {
-    let value = env::var(name).ok()?;
-    Some(
-        value
-            .parse()
-            .unwrap_or_else(|_| panic!("{name} is no number")),
-    )
-}
-
 /// Where the broker listens, once it has said so.
 pub fn listening(broker: &Process, scheme: &str) -> Option<SocketAddr> {
     let log = fs::read_to_string(&broker.stderr).unwrap();

@@ -6,9 +6,9 @@ use std::net::{SocketAddr, TcpStream};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use crate::site::{Site, listening, setting};
+use crate::site::{Site, listening};
 use crate::support::load::{Load, Plan};
-use crate::support::process::{Process, wait_for};
+use crate::support::process::{Process, setting, wait_for};
 
 const QUARTERS: u32 = 4;
 /// The broker's caches and its WAL take about this long to fill.

@@ -2,13 +2,15 @@
 
 use std::fs;
 use std::path::Path;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, OpenFlags};
 use tempfile::tempdir;
 
 use crate::broker::{Broker, assert_sound, numbered, send_until_refused, serve};
 use crate::expect;
-use crate::support::process::wait_for;
+use crate::support::process::{setting, wait_for};
 use crate::support::raw::*;
 
 const LOCKED: &str = "holds the journal's write lock";
@@ -20,6 +22,16 @@ pub fn open_reader(folder: &Path) -> Connection {
     db.query_row("SELECT count(*) FROM messages", [], |_| Ok(()))
         .unwrap();
     db
+}
+
+/// Runs `check` once, or every second for `DUEMQ_HOLD_SECONDS`.
+fn while_it_stays(mut check: impl FnMut()) {
+    let end = Instant::now() + Duration::from_secs(setting("DUEMQ_HOLD_SECONDS").unwrap_or(0));
+    check();
+    while Instant::now() < end {
+        sleep(Duration::from_secs(1));
+        check();
+    }
 }
 
 fn take_write_lock(folder: &Path) -> Connection {
@@ -43,7 +55,11 @@ fn a_reader_that_stays_bounds_the_wal_which_then_shrinks() {
     broker.wait_for_refusal("read transaction open");
     broker.wait_for_log("such as sqlite3");
     broker.drain("q", accepted);
-    assert!((20 << 20..32 << 20).contains(&wal()), "{}", wal());
+    while_it_stays(|| {
+        let refused = broker.client("send q x");
+        refused.fails_with("read transaction open");
+        assert!((20 << 20..32 << 20).contains(&wal()), "{}", wal());
+    });
 
     drop(reader);
     broker.wait_for_log("has room again");
@@ -78,6 +94,7 @@ fn a_write_lock_is_waited_out_and_explained() {
     newcomer.greet(&open("newcomer"));
     expect!(newcomer, Open);
     assert_eq!(newcomer.closure(), "amqp:connection:forced");
+    while_it_stays(|| assert!(broker.wait_for_health(503).contains(LOCKED)));
     drop((lock, client, newcomer));
     broker.wait_for_health(200);
     broker.drain("q", 2);

@@ -1,10 +1,10 @@
 //! The `duemq` binary, run as a user runs it.
 
-use std::fs;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
+use std::{env, fs};
 
 use tempfile::NamedTempFile;
 
@@ -22,6 +22,16 @@ pub struct Exit {
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
+}
+
+/// A number that the environment gives the test.
+pub fn setting(name: &str) -> Option<u64> {
+    let value = env::var(name).ok()?;
+    Some(
+        value
+            .parse()
+            .unwrap_or_else(|_| panic!("{name} is no number")),
+    )
 }
 
 pub fn wait_for<T>(mut check: impl FnMut() -> Option<T>) -> T {

@@ -18,6 +18,7 @@ mod operator;
 mod order;
 mod planted;
 mod producers;
+mod shortage;
 mod world;
 
 use std::collections::{BTreeMap, BTreeSet};
