@@ -72,6 +72,8 @@ impl Builder {
         config.amqp.tls_listen = config.amqp.tls_listen.and(Some(any_port));
         let mut folder = None;
         config.journal.url = None;
+        // Tests run many at once, often in a folder that is small or in memory.
+        config.journal.watches_disk = self.journal.is_some() || config.journal.min_free.is_some();
         config.journal.path = match self.journal {
             Some(path) => path,
             None => folder.insert(TempDir::new()?).path().join("journal.db"),
@@ -189,5 +191,23 @@ impl Drop for Broker {
         if let Err(error) = self.stop() {
             tracing::error!("{error}");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_temporary_journal_sets_no_room_aside_unless_it_is_asked_to() {
+        let has_reserve = |builder: Builder| {
+            let broker = builder.start().unwrap();
+            broker.journal_path().with_extension("db-reserve").exists()
+        };
+        let folder = TempDir::new().unwrap();
+        let lasting = Broker::builder().journal(folder.path().join("journal.db"));
+        let watchful = Broker::builder().config("[journal]\nmin_free = '1MiB'");
+        let builders = [Broker::builder(), lasting, watchful];
+        assert_eq!(builders.map(has_reserve), [false, true, true]);
     }
 }

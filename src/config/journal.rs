@@ -17,6 +17,8 @@ pub struct Journal {
     pub min_free: Option<u64>,
     /// Sends are refused while a reader keeps the WAL longer than this.
     pub max_wal_size: u64,
+    /// Whether room is set aside on the disk, and sends are refused when it runs low.
+    pub watches_disk: bool,
     /// If this is set, `path` is not served.
     pub url: Option<Url>,
     /// How long a cluster waits for an active node that has gone silent.
@@ -31,6 +33,7 @@ impl Default for Journal {
             path: "data/journal.db".into(),
             min_free: None,
             max_wal_size: 4 << 30,
+            watches_disk: true,
             url: None,
             lease: 5000,
             advertise: None,

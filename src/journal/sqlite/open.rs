@@ -40,7 +40,8 @@ pub fn open_with(
     stalls: Stalls,
 ) -> Result<(SqliteJournal, WalFlusher)> {
     let path = &settings.path;
-    explained(path, try_open(path, Some(settings), stalls))
+    let watch = settings.watches_disk.then_some(settings);
+    explained(path, try_open(path, watch, stalls))
 }
 
 fn explained<T>(path: &Path, opened: std::result::Result<T, Box<dyn Error>>) -> Result<T> {
