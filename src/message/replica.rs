@@ -180,6 +180,16 @@ impl Envelope {
 }
 
 impl Replicas {
+    pub fn new_id(sent_at: Millis, run: u64, message: u64) -> String {
+        format!("{sent_at:011x}-{run:x}-{message:x}")
+    }
+
+    /// When the message with this id was accepted, by its first broker's clock.
+    pub fn sent_at(id: &str) -> Millis {
+        let time = id.split_once('-').map_or(id, |(time, _)| time);
+        Millis::from_str_radix(time, 16).unwrap_or(0)
+    }
+
     fn parse(text: &str) -> Option<Self> {
         let mut words = text.split(' ');
         let holder = |word: &str| match word.split_once('=') {

@@ -109,18 +109,43 @@ impl Broker {
                 }
             }
             Action::Store if store.journal.seen(topic, early_cancel, now)?.is_some() => {}
-            Action::Store => {
-                let is_superseded = pending_id.as_ref() > Some(id);
-                if !is_superseded {
+            Action::Store => match pending {
+                Some(rival) if !is_pending => self.contest(topic, name, (record, id), rival)?,
+                _ => {
                     schedule.cancel(store, &name)?;
+                    self.take_replica(topic, record, Some(name))?;
                 }
-                let would_wait = record.repeats || record.due_at > Some(now);
-                if !(is_superseded && would_wait) {
-                    self.take_replica(topic, record, Some(name).filter(|_| !is_superseded))?;
-                }
-            }
+            },
         }
         Ok(())
+    }
+
+    /// Gives a schedule id to the later of two messages. The other loses only the id if it was
+    /// over by then: it has fired where it was sent, and is merely late here.
+    fn contest(
+        &mut self,
+        topic: AddressId,
+        name: String,
+        (record, id): (Record, &str),
+        rival: Record,
+    ) -> Attempt<()> {
+        let rival_id = match rival.message.replicas() {
+            Some(replicas) => replicas.id,
+            None => Replicas::new_id(rival.enqueued_at, 0, 0),
+        };
+        let is_rival_over = is_over(&rival, Replicas::sent_at(id));
+        if !is_rival_over && rival_id.as_str() > id {
+            if is_over(&record, Replicas::sent_at(&rival_id).max(self.cx.now.wall)) {
+                self.take_replica(topic, record, None)?;
+            }
+            return Ok(());
+        }
+        let schedule = &mut still_there(&mut self.directory, topic)?.schedule;
+        schedule.cancel(&mut self.cx.store, &name)?;
+        if is_rival_over {
+            self.enqueue(topic, unnamed(rival), None)?;
+        }
+        self.take_replica(topic, record, Some(name))
     }
 
     fn take_replica(
@@ -131,5 +156,19 @@ impl Broker {
     ) -> Attempt<()> {
         self.cx.meters.counters.published += 1;
         Ok(self.enqueue(topic, record, name)?)
+    }
+}
+
+/// Whether a message is due by then, and so is its last tick if it repeats.
+fn is_over(record: &Record, at: Millis) -> bool {
+    let due = record.due_at.unwrap_or(0);
+    let repeat = record.repeats.then(|| record.message.repeat()).flatten();
+    due <= at && repeat.is_none_or(|repeat| repeat.next(record.tick, due, at).1.is_none())
+}
+
+fn unnamed(record: Record) -> Record {
+    Record {
+        named: false,
+        ..record
     }
 }

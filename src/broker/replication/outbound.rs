@@ -83,7 +83,7 @@ impl Broker {
         if is_named {
             let (now, run) = (self.cx.now.wall, self.replication.run);
             let mut replicas = Replicas {
-                id: format!("{now:011x}-{run:x}-{:x}", record.id),
+                id: Replicas::new_id(now, run, record.id),
                 holders: vec![(self.config.name.clone(), None)],
             };
             for peer in peers.iter() {

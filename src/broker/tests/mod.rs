@@ -9,6 +9,7 @@ mod keys;
 mod lag;
 mod model;
 mod queues;
+mod replicated_schedules;
 mod replication;
 mod retries;
 mod scheduling;

@@ -8,15 +8,15 @@ use crate::broker::{backlog_of, carrier_name};
 use crate::message::{Action, Envelope, Intake};
 
 const NAMES: [&str; 3] = ["eu", "us", "ap"];
-const EVERYWHERE: &str = "replicate_to = ['eu', 'us', 'ap']";
+pub(super) const EVERYWHERE: &str = "replicate_to = ['eu', 'us', 'ap']";
 
-struct Site {
-    name: &'static str,
-    sim: Simulation,
+pub(super) struct Site {
+    pub name: &'static str,
+    pub sim: Simulation,
 }
 
 /// Each with the topic `t`, its subscription `s`, and a clock that differs by a millisecond.
-fn sites(topic: &str) -> [Site; 3] {
+pub(super) fn sites(topic: &str) -> [Site; 3] {
     [0, 1, 2].map(|index| site(NAMES[index], topic, index as Millis))
 }
 
@@ -33,16 +33,16 @@ fn site(name: &'static str, topic: &str, started_after: Millis) -> Site {
 }
 
 impl Site {
-    fn put(&mut self, drafts: impl IntoIterator<Item = Draft>) {
+    pub fn put(&mut self, drafts: impl IntoIterator<Item = Draft>) {
         self.sim.put("topic://t", drafts);
     }
 
-    fn try_put(&mut self, address: &str, draft: Draft) -> Result<(), Refusal> {
+    pub fn try_put(&mut self, address: &str, draft: Draft) -> Result<(), Refusal> {
         let link = self.sim.sender(address);
         self.sim.try_send(link, draft)
     }
 
-    fn got(&mut self) -> Vec<String> {
+    pub fn got(&mut self) -> Vec<String> {
         bodies(&self.sim.empty("t::s"))
     }
 
@@ -80,7 +80,7 @@ impl Site {
         result
     }
 
-    fn carry(&mut self, to: &mut Site) {
+    pub fn carry(&mut self, to: &mut Site) {
         self.send_to(to, true).unwrap();
     }
 
@@ -91,7 +91,7 @@ impl Site {
         lags.collect()
     }
 
-    fn order(&mut self, order: Order) {
+    pub fn order(&mut self, order: Order) {
         let done = self.sim.call(|broker| {
             let mut work = Work::new(broker, 1, order)?;
             work.advance(broker)?;
@@ -100,7 +100,7 @@ impl Site {
         assert_eq!(done, Ok(1));
     }
 
-    fn move_to(&mut self, at: Millis) {
+    pub fn move_to(&mut self, at: Millis) {
         self.order(Order::Reschedule(Reschedule {
             filter: all(),
             at: Some(Time(at)),
@@ -110,14 +110,14 @@ impl Site {
     }
 }
 
-fn all() -> ScheduledFilter {
+pub(super) fn all() -> ScheduledFilter {
     ScheduledFilter {
         all: true,
         ..ScheduledFilter::default()
     }
 }
 
-fn only_to(draft: Draft, clusters: &str) -> Draft {
+pub(super) fn only_to(draft: Draft, clusters: &str) -> Draft {
     draft.annotation("x-opt-replication-clusters", clusters)
 }
 
@@ -289,127 +289,6 @@ fn a_lifetime_does_not_start_again_at_the_peer() {
     eu.sim.wait(1200);
     eu.carry(&mut ap);
     assert_eq!((us.got(), ap.got()), (vec![], vec![]));
-}
-
-#[test]
-fn a_scheduled_message_keeps_its_due_time_and_fires_once_on_each_broker() {
-    let [mut eu, mut us, _] = sites(EVERYWHERE);
-    let repeating = text("tick")
-        .property("x_opt_delivery_delay", 1000)
-        .annotation("x-opt-delivery-period", 500)
-        .annotation("x-opt-delivery-repeat", 1);
-    eu.put([repeating]);
-    us.sim.wait(600);
-    eu.carry(&mut us);
-    us.sim.restart_after(0);
-    us.sim.wait(NOW + 999 - us.sim.now.wall);
-    assert_eq!(us.got(), NOTHING);
-    us.sim.wait(1);
-    let fired = us.sim.empty("t::s");
-    assert_eq!(bodies(&fired), ["tick"]);
-    assert_eq!(annotation(&fired[0], "x-opt-replicas"), None);
-
-    eu.sim.wait(5000);
-    us.sim.wait(5000);
-    eu.carry(&mut us);
-    us.carry(&mut eu);
-    assert_eq!((eu.got().len(), us.got().len()), (2, 1));
-}
-
-#[test]
-fn replacements_and_cancels_follow_the_message_wherever_it_went() {
-    let [mut eu, mut us, mut ap] = sites("");
-    eu.put([
-        only_to(named("cancelled", 1000, "a"), "us"),
-        only_to(named("replaced", 1000, "b"), "us,ap"),
-        only_to(named("cancelled by name", 1000, "c"), "us"),
-        named("never left", 1000, "d"),
-    ]);
-    us.put([named("its own", 1000, "d")]);
-    eu.carry(&mut us);
-    eu.carry(&mut ap);
-    eu.sim.restart_after(0);
-    let new = only_to(named("new", 1000, "b"), "us");
-    eu.put([cancel("a"), new, cancel("d")]);
-    let user = User::unrestricted();
-    let cancelled = (eu.sim).call(|broker| broker.cancel_named(user, "topic://t", "c"));
-    cancelled.unwrap();
-    eu.carry(&mut us);
-    eu.carry(&mut ap);
-    us.sim.wait(2000);
-    ap.sim.wait(2000);
-    assert_eq!(us.got(), ["new", "its own"]);
-    assert_eq!(ap.got(), NOTHING);
-}
-
-#[test]
-fn an_operators_cancel_and_new_time_follow_a_message_that_has_no_id() {
-    let [mut eu, mut us, _] = sites(EVERYWHERE);
-    eu.put([after("moved", 1000)]);
-    eu.carry(&mut us);
-    eu.move_to(NOW + 3000);
-    eu.carry(&mut us);
-    us.sim.wait(2900);
-    assert_eq!(us.got(), NOTHING);
-    us.sim.wait(100);
-    assert_eq!(us.got(), ["moved"]);
-
-    // It has fired there, so this comes too late, and so does the cancel.
-    eu.move_to(NOW + 4000);
-    eu.carry(&mut us);
-    eu.order(Order::Cancel(all()));
-    eu.put([after("cancelled there", 9000), text("next")]);
-    eu.carry(&mut us);
-    us.order(Order::Cancel(all()));
-    us.carry(&mut eu);
-    eu.sim.wait(DAY);
-    us.sim.wait(DAY);
-    assert_eq!(us.got(), ["next"]);
-    assert_eq!(eu.got(), ["next"]);
-}
-
-#[test]
-fn what_was_cancelled_or_moved_during_an_outage_does_not_fire_after_it() {
-    let [mut eu, mut us, _] = sites(EVERYWHERE);
-    eu.put([after("moved", 1000)]);
-    eu.move_to(NOW + 1500);
-    eu.move_to(NOW + 5000);
-    eu.put([named("cancelled", 1000, "a"), cancel("a")]);
-    eu.put([named("old", 1000, "b"), named("new", 1000, "b")]);
-    us.sim.wait(2000);
-    eu.carry(&mut us);
-    assert_eq!(us.got(), ["new"]);
-    us.sim.wait(3000);
-    assert_eq!(us.got(), ["moved"]);
-}
-
-#[test]
-fn brokers_agree_when_their_changes_cross() {
-    let [mut eu, mut us, mut ap] = sites(EVERYWHERE);
-    eu.put([named("earlier", 1000, "a"), named("cancelled", 1000, "b")]);
-    us.put([named("later", 1000, "a")]);
-    eu.carry(&mut us);
-    us.put([cancel("b")]);
-    us.carry(&mut ap);
-    us.carry(&mut eu);
-    eu.carry(&mut ap);
-    for mut site in [eu, us, ap] {
-        site.sim.wait(2000);
-        assert_eq!(site.got(), ["later"], "{}", site.name);
-    }
-}
-
-#[test]
-fn a_replacement_outlasts_a_late_original_from_a_clock_that_is_ahead() {
-    let [mut eu, mut us, mut ap] = sites(EVERYWHERE);
-    eu.sim.wait(500);
-    eu.put([named("old", 1000, "a")]);
-    eu.carry(&mut us);
-    us.put([named("new", 1000, "a")]);
-    us.carry(&mut ap);
-    eu.carry(&mut ap);
-    ap.sim.wait(2000);
-    assert_eq!(ap.got(), ["new"]);
 }
 
 #[test]

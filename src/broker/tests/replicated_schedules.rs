@@ -1,0 +1,157 @@
+//! Scheduled messages among brokers that replicate: cancels, replacements and new times.
+
+use super::replication::{EVERYWHERE, all, only_to, sites};
+use super::*;
+use crate::access::User;
+use crate::broker::admin::Order;
+
+#[test]
+fn a_scheduled_message_keeps_its_due_time_and_fires_once_on_each_broker() {
+    let [mut eu, mut us, _] = sites(EVERYWHERE);
+    let repeating = text("tick")
+        .property("x_opt_delivery_delay", 1000)
+        .annotation("x-opt-delivery-period", 500)
+        .annotation("x-opt-delivery-repeat", 1);
+    eu.put([repeating]);
+    us.sim.wait(600);
+    eu.carry(&mut us);
+    us.sim.restart_after(0);
+    us.sim.wait(NOW + 999 - us.sim.now.wall);
+    assert_eq!(us.got(), NOTHING);
+    us.sim.wait(1);
+    let fired = us.sim.empty("t::s");
+    assert_eq!(bodies(&fired), ["tick"]);
+    assert_eq!(annotation(&fired[0], "x-opt-replicas"), None);
+
+    eu.sim.wait(5000);
+    us.sim.wait(5000);
+    eu.carry(&mut us);
+    us.carry(&mut eu);
+    assert_eq!((eu.got().len(), us.got().len()), (2, 1));
+}
+
+#[test]
+fn replacements_and_cancels_follow_the_message_wherever_it_went() {
+    let [mut eu, mut us, mut ap] = sites("");
+    eu.put([
+        only_to(named("cancelled", 1000, "a"), "us"),
+        only_to(named("replaced", 1000, "b"), "us,ap"),
+        only_to(named("cancelled by name", 1000, "c"), "us"),
+        named("never left", 1000, "d"),
+    ]);
+    us.put([named("its own", 1000, "d")]);
+    eu.carry(&mut us);
+    eu.carry(&mut ap);
+    eu.sim.restart_after(0);
+    let new = only_to(named("new", 1000, "b"), "us");
+    eu.put([cancel("a"), new, cancel("d")]);
+    let user = User::unrestricted();
+    let cancelled = (eu.sim).call(|broker| broker.cancel_named(user, "topic://t", "c"));
+    cancelled.unwrap();
+    eu.carry(&mut us);
+    eu.carry(&mut ap);
+    us.sim.wait(2000);
+    ap.sim.wait(2000);
+    assert_eq!(us.got(), ["new", "its own"]);
+    assert_eq!(ap.got(), NOTHING);
+}
+
+#[test]
+fn an_operators_cancel_and_new_time_follow_a_message_that_has_no_id() {
+    let [mut eu, mut us, _] = sites(EVERYWHERE);
+    eu.put([after("moved", 1000)]);
+    eu.carry(&mut us);
+    eu.move_to(NOW + 3000);
+    eu.carry(&mut us);
+    us.sim.wait(2900);
+    assert_eq!(us.got(), NOTHING);
+    us.sim.wait(100);
+    assert_eq!(us.got(), ["moved"]);
+
+    // It has fired there, so this comes too late, and so does the cancel.
+    eu.move_to(NOW + 4000);
+    eu.carry(&mut us);
+    eu.order(Order::Cancel(all()));
+    eu.put([after("cancelled there", 9000), text("next")]);
+    eu.carry(&mut us);
+    us.order(Order::Cancel(all()));
+    us.carry(&mut eu);
+    eu.sim.wait(DAY);
+    us.sim.wait(DAY);
+    assert_eq!(us.got(), ["next"]);
+    assert_eq!(eu.got(), ["next"]);
+}
+
+#[test]
+fn what_was_cancelled_or_moved_during_an_outage_does_not_fire_after_it() {
+    let [mut eu, mut us, _] = sites(EVERYWHERE);
+    eu.put([after("moved", 1000)]);
+    eu.move_to(NOW + 1500);
+    eu.move_to(NOW + 5000);
+    eu.put([named("cancelled", 1000, "a"), cancel("a")]);
+    eu.put([named("old", 1000, "b"), named("new", 1000, "b")]);
+    us.sim.wait(2000);
+    eu.carry(&mut us);
+    assert_eq!(us.got(), ["new"]);
+    us.sim.wait(3000);
+    assert_eq!(us.got(), ["moved"]);
+}
+
+#[test]
+fn brokers_agree_when_their_changes_cross() {
+    let [mut eu, mut us, mut ap] = sites(EVERYWHERE);
+    eu.put([named("earlier", 1000, "a"), named("cancelled", 1000, "b")]);
+    us.put([named("later", 1000, "a")]);
+    eu.carry(&mut us);
+    us.put([cancel("b")]);
+    us.carry(&mut ap);
+    us.carry(&mut eu);
+    eu.carry(&mut ap);
+    for mut site in [eu, us, ap] {
+        site.sim.wait(2000);
+        assert_eq!(site.got(), ["later"], "{}", site.name);
+    }
+}
+
+#[test]
+fn a_replacement_outlasts_a_late_original_from_a_clock_that_is_ahead() {
+    let [mut eu, mut us, mut ap] = sites(EVERYWHERE);
+    eu.sim.wait(500);
+    eu.put([named("old", 1000, "a")]);
+    eu.carry(&mut us);
+    us.put([named("new", 1000, "a")]);
+    us.carry(&mut ap);
+    eu.carry(&mut ap);
+    ap.sim.wait(2000);
+    assert_eq!(ap.got(), ["new"]);
+}
+
+#[test]
+fn a_schedule_id_that_is_used_again_replaces_nothing_that_has_fired() {
+    let [mut eu, mut us, _] = sites(EVERYWHERE);
+    let twice = named("tick", 400, "b")
+        .annotation("x-opt-delivery-period", 500)
+        .annotation("x-opt-delivery-repeat", 1);
+    eu.put([named("first", 1000, "a"), twice]);
+    eu.sim.wait(1000);
+    eu.put([named("second", 1000, "a"), named("third", 1000, "b")]);
+    // Its clock is behind, so the first two are still pending there.
+    eu.carry(&mut us);
+    assert_eq!(us.got(), NOTHING);
+    us.sim.restart_after(0);
+    for mut site in [eu, us] {
+        site.sim.wait(3000);
+        assert_eq!(site.got(), ["tick", "tick", "first", "second", "third"]);
+    }
+}
+
+#[test]
+fn a_late_replica_does_not_replace_a_later_local_message() {
+    let [mut eu, mut us, _] = sites(EVERYWHERE);
+    eu.put([named("earlier", 1000, "a")]);
+    us.sim.wait(100);
+    us.put([only_to(named("later", 1000, "a"), "us")]);
+    eu.carry(&mut us);
+    us.sim.wait(2000);
+    assert_eq!(us.got(), ["later"]);
+}
