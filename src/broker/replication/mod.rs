@@ -32,6 +32,8 @@ pub struct Replication {
     troubles: BTreeMap<String, String>,
     /// The first message of each backlog when it was last looked at, and its time.
     heads: FxHashMap<AddressId, (Place, Millis)>,
+    /// False if there is no backlog, not even of a peer that has been removed.
+    may_have_backlogs: bool,
 }
 
 /// What a topic knows of its replication.
@@ -72,6 +74,10 @@ pub fn backlog_of(queue: &str) -> Option<(&str, &str)> {
     queue.strip_prefix(PEER_PREFIX)?.split_once('.')
 }
 
+fn backlog_name(peer: &str, topic: &AddressRow) -> String {
+    format!("{PEER_PREFIX}{peer}.{}", topic.name)
+}
+
 /// The producer name of a link that carries replicas. It says whom the carrier means to reach.
 pub fn carrier_name(from: &str, to: &str) -> String {
     format!("{PEER_PREFIX}{to}.{from}")
@@ -85,6 +91,7 @@ impl Replication {
             carriers: BTreeMap::new(),
             troubles: BTreeMap::new(),
             heads: FxHashMap::default(),
+            may_have_backlogs: false,
         }
     }
 
@@ -135,6 +142,16 @@ impl Broker {
             .filter_map(|row| Some((backlog_of(&row.name)?.0, row)))
     }
 
+    fn find_backlog(&self, topic: AddressId, peer: &str) -> Option<AddressId> {
+        let name = backlog_name(peer, &self.directory.get(topic)?.row);
+        self.directory.find(Kind::Queue, &name)
+    }
+
+    /// Whether a topic's changes go to this cluster. A removed peer can come back for its backlog.
+    fn reaches(&self, topic: AddressId, peer: &str) -> bool {
+        self.config.peers.contains_key(peer) || self.find_backlog(topic, peer).is_some()
+    }
+
     /// Finds or creates a topic's backlog for a peer.
     fn backlog(&mut self, topic: AddressId, peer: &str) -> Result<Option<AddressId>> {
         let Some(address) = self.directory.get(topic) else {
@@ -144,7 +161,8 @@ impl Broker {
         if let Some(&(_, id)) = known.filter(|(_, id)| self.directory.get(*id).is_some()) {
             return Ok(Some(id));
         }
-        let name = format!("{PEER_PREFIX}{peer}.{}", address.row.name);
+        let name = backlog_name(peer, &address.row);
+        self.replication.may_have_backlogs = true;
         let is_new = self.directory.find(Kind::Queue, &name).is_none();
         let id = self.ensure_address(Kind::Queue, &name)?;
         if let Some(&carrier) = self.replication.carriers.get(peer).filter(|_| is_new) {
@@ -159,6 +177,8 @@ impl Broker {
 
     /// Any scheduled message that a topic has recovered may have replicas.
     pub(super) fn recover_routes(&mut self) {
+        let has_backlogs = self.backlogs().next().is_some();
+        self.replication.may_have_backlogs = has_backlogs;
         let topics: Vec<_> = (self.directory.addresses())
             .filter(|address| address.row.kind == Kind::Topic && address.schedule.len() > 0)
             .map(|address| address.row.id)

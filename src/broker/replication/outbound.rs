@@ -128,7 +128,8 @@ impl Broker {
         only: Option<&Replication>,
     ) -> Result<()> {
         let address = self.directory.get(topic);
-        let address = address.filter(|_| !self.config.peers.is_empty());
+        let has_peers = !self.config.peers.is_empty() || self.replication.may_have_backlogs;
+        let address = address.filter(|_| has_peers);
         let Some(address) = address.filter(|it| it.routes.may_schedule_replicas) else {
             return Ok(());
         };
@@ -155,7 +156,7 @@ impl Broker {
                 Some(Replication::To(names)) => names.contains(peer),
                 other => other.is_none(),
             };
-            if is_meant && self.config.peers.contains_key(peer) {
+            if is_meant && self.reaches(topic, peer) {
                 self.take_back(topic, peer, *place, record, &replicas.id)?;
                 let command = self.seal(&command, Action::Cancel);
                 self.append_for_peer(topic, peer, command)?;
@@ -175,7 +176,7 @@ impl Broker {
         };
         let mut actions = Vec::new();
         for (peer, place) in &mut replicas.holders {
-            if !self.config.peers.contains_key(peer) {
+            if !self.reaches(topic, peer) {
                 continue;
             }
             if self.take_back(topic, peer, *place, record, &replicas.id)? {
@@ -218,7 +219,7 @@ impl Broker {
     ) -> Result<bool> {
         // A repeat that has fired here is to fire there too.
         let place = place.filter(|_| record.tick <= 1);
-        let backlog = self.backlog(topic, peer)?;
+        let backlog = self.find_backlog(topic, peer);
         let (Some(place), Some(backlog)) = (place, backlog.and_then(|id| self.directory.touch(id)))
         else {
             return Ok(false);

@@ -155,3 +155,20 @@ fn a_late_replica_does_not_replace_a_later_local_message() {
     us.sim.wait(2000);
     assert_eq!(us.got(), ["later"]);
 }
+
+#[test]
+fn changes_reach_the_backlog_of_a_peer_that_is_removed_for_a_while() {
+    let [mut eu, mut us, _] = sites(EVERYWHERE);
+    eu.put([named("cancelled", 1000, "a"), after("moved", 1000)]);
+    let mut alone = (*eu.sim.broker().config).clone();
+    alone.peers.clear();
+    (eu.sim.call(|broker| Ok(broker.reconfigure(alone.into())?))).unwrap();
+    eu.put([cancel("a")]);
+    eu.move_to(NOW + 5000);
+    eu.sim.restart_after(0);
+    us.sim.wait(2000);
+    eu.carry(&mut us);
+    assert_eq!(us.got(), NOTHING);
+    us.sim.wait(3000);
+    assert_eq!(us.got(), ["moved"]);
+}
