@@ -257,7 +257,7 @@ impl Message {
         self.with_annotation(names::REPLICAS, &replicas.to_string())
     }
 
-    /// The command that has a peer cancel the message which is pending under `name`.
+    /// The command that cancels the message which is pending under `name`, at these holders.
     pub fn cancelling(name: &str, replicas: &Replicas) -> Self {
         let mut out = BytesMut::new();
         write_annotations(
@@ -266,7 +266,7 @@ impl Message {
             |_| false,
             |added| {
                 added.string(names::SCHEDULE_CANCEL, name);
-                added.string(names::REPLICAS, &replicas.id);
+                added.string(names::REPLICAS, &replicas.to_string());
             },
         );
         encode::descriptor(&mut out, Section::Value as u8);

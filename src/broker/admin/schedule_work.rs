@@ -216,7 +216,10 @@ impl ScheduleWork {
                 return Ok(());
             }
         };
-        broker.claim_room(moved.as_ref().map_or(0, |moved| footprint(&moved.message)))?;
+        broker.claim_room(moved.as_ref().map_or(0, |Record { message, .. }| {
+            let copies = message.replicas().map_or(1, |it| it.holders.len() as u64);
+            copies * footprint(message)
+        }))?;
         let schedule = &mut still_there(&mut broker.directory, address)?.schedule;
         let (record, name) = schedule.take(&mut broker.cx.store, slot, record)?;
         tally.job.affected += 1;

@@ -76,46 +76,70 @@ impl Broker {
     fn schedule_replica(
         &mut self,
         topic: AddressId,
-        record: Record,
+        mut record: Record,
         name: String,
-        Replicas { id, .. }: &Replicas,
+        replicas: &Replicas,
         action: Action,
     ) -> Attempt<()> {
         self.note_scheduled_replica(topic);
         let schedule = &mut still_there(&mut self.directory, topic)?.schedule;
-        let (store, now) = (&mut self.cx.store, self.cx.now.wall);
+        let (store, now, id) = (&mut self.cx.store, self.cx.now.wall, &*replicas.id);
         let pending = schedule.pending(store, &name)?;
-        let pending_id = pending.as_ref().and_then(|it| it.message.replicas());
-        let pending_id = pending_id.map(|replicas| replicas.id);
-        let is_pending = pending_id.as_ref() == Some(id);
+        // Set if what is pending is this very message. Its places are those in our backlogs.
+        let ours = pending.as_ref().and_then(|it| it.message.replicas());
+        let ours = ours.filter(|ours| ours.id == id);
         let early_cancel = format!("{PEER_PREFIX}{id}");
         let early_cancel = early_cancel.as_bytes();
-        match action {
-            Action::Cancel if is_pending => {
+        match (action, pending, ours) {
+            (Action::Cancel, Some(pending), Some(mut ours)) => {
                 schedule.cancel(store, &name)?;
-                self.cx.meters.counters.cancelled += 1;
+                let is_meant = |peer: &String| replicas.holders.iter().any(|(it, _)| it == peer);
+                ours.holders.retain(|(peer, _)| is_meant(peer));
+                self.follow_cancel(topic, pending, &ours, record.tick)?;
             }
-            Action::Cancel => store.write(Change::Seen {
+            (Action::Cancel, ..) => store.write(Change::Seen {
                 address: topic,
                 id: early_cancel,
                 message: record.id,
                 forget_at: now.saturating_add(EARLY_CANCEL_MEMORY),
             })?,
             // A tick that has fired here does not fire again.
-            Action::Reschedule => {
-                if is_pending && pending.is_some_and(|it| it.tick <= record.tick) {
-                    schedule.cancel(store, &name)?;
-                    self.enqueue(topic, record, Some(name))?;
-                }
+            (Action::Reschedule, Some(pending), Some(ours)) if pending.tick <= record.tick => {
+                schedule.cancel(store, &name)?;
+                self.retime(topic, &mut record, ours, None)?;
+                self.enqueue(topic, record, Some(name))?;
             }
-            Action::Store if store.journal.seen(topic, early_cancel, now)?.is_some() => {}
-            Action::Store => match pending {
-                Some(rival) if !is_pending => self.contest(topic, name, (record, id), rival)?,
-                _ => {
-                    schedule.cancel(store, &name)?;
-                    self.take_replica(topic, record, Some(name))?;
-                }
-            },
+            (Action::Reschedule, ..) => {}
+            (Action::Store, ..) if store.journal.seen(topic, early_cancel, now)?.is_some() => {}
+            (Action::Store, Some(rival), None) => self.contest(topic, name, (record, id), rival)?,
+            (Action::Store, ..) => {
+                schedule.cancel(store, &name)?;
+                self.take_replica(topic, record, Some(name))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Deals with what is left of a message that a peer cancelled ahead of `next_tick`.
+    fn follow_cancel(
+        &mut self,
+        topic: AddressId,
+        cancelled: Record,
+        Replicas { id, holders }: &Replicas,
+        next_tick: u64,
+    ) -> Attempt<()> {
+        self.cx.meters.counters.cancelled += 1;
+        // Ticks that fired there and not here come as one, as after any delay.
+        if cancelled.tick < next_tick {
+            let missed = Record {
+                repeats: false,
+                tick: next_tick - 1,
+                ..unnamed(cancelled)
+            };
+            return Ok(self.enqueue(topic, missed, None)?);
+        }
+        for (peer, place) in holders {
+            self.take_back(topic, peer, *place, &cancelled, id)?;
         }
         Ok(())
     }

@@ -147,16 +147,19 @@ impl Broker {
         name: &str,
         only: Option<&Replication>,
     ) -> Result<()> {
-        let Some(replicas) = self.replicas_of(topic, record) else {
+        let Some(mut replicas) = self.replicas_of(topic, record) else {
             return Ok(());
         };
-        let command = Record::new(0, 0, Message::cancelling(name, &replicas));
+        replicas.holders.retain(|(peer, _)| match only {
+            Some(Replication::To(names)) => names.contains(peer),
+            other => other.is_none(),
+        });
+        let command = Record {
+            tick: record.tick,
+            ..Record::new(0, 0, Message::cancelling(name, &replicas))
+        };
         for (peer, place) in &replicas.holders {
-            let is_meant = match only {
-                Some(Replication::To(names)) => names.contains(peer),
-                other => other.is_none(),
-            };
-            if is_meant && self.reaches(topic, peer) {
+            if self.reaches(topic, peer) {
                 self.take_back(topic, peer, *place, record, &replicas.id)?;
                 let command = self.seal(&command, Action::Cancel);
                 self.append_for_peer(topic, peer, command)?;
@@ -171,9 +174,20 @@ impl Broker {
         topic: AddressId,
         record: &mut Record,
     ) -> Result<()> {
-        let Some(mut replicas) = self.replicas_of(topic, record) else {
-            return Ok(());
-        };
+        match self.replicas_of(topic, record) {
+            Some(replicas) => self.retime(topic, record, replicas, Some(Action::Reschedule)),
+            None => Ok(()),
+        }
+    }
+
+    /// Replaces the copies that are still in backlogs. The other holders are sent `otherwise`.
+    pub(super) fn retime(
+        &mut self,
+        topic: AddressId,
+        record: &mut Record,
+        mut replicas: Replicas,
+        otherwise: Option<Action>,
+    ) -> Result<()> {
         let mut actions = Vec::new();
         for (peer, place) in &mut replicas.holders {
             if !self.reaches(topic, peer) {
@@ -183,7 +197,7 @@ impl Broker {
                 *place = self.next_place(topic, peer)?;
                 actions.push((peer.clone(), Action::Store));
             } else {
-                actions.push((peer.clone(), Action::Reschedule));
+                actions.extend(otherwise.map(|action| (peer.clone(), action)));
             }
         }
         record.message = record.message.with_replicas(&replicas);
@@ -209,7 +223,7 @@ impl Broker {
 
     /// Removes a scheduled message from a backlog, and says whether it was still there. After an
     /// outage it could otherwise reach the peer overdue, and fire ahead of what follows it.
-    fn take_back(
+    pub(super) fn take_back(
         &mut self,
         topic: AddressId,
         peer: &str,

@@ -172,3 +172,42 @@ fn changes_reach_the_backlog_of_a_peer_that_is_removed_for_a_while() {
     us.sim.wait(3000);
     assert_eq!(us.got(), ["moved"]);
 }
+
+#[test]
+fn a_peers_cancel_and_new_time_reach_the_backlog_of_one_that_is_away() {
+    let [mut eu, mut us, mut ap] = sites(EVERYWHERE);
+    eu.put([
+        named("cancelled", 1000, "a"),
+        named("spared", 1000, "b"),
+        after("moved", 1000),
+    ]);
+    eu.carry(&mut us);
+    us.put([cancel("a"), only_to(cancel("b"), "eu")]);
+    us.move_to(NOW + 5000);
+    us.carry(&mut eu);
+    ap.sim.wait(2000);
+    eu.carry(&mut ap);
+    us.carry(&mut ap);
+    assert_eq!(ap.got(), ["spared"]);
+    for mut site in [eu, us, ap] {
+        site.sim.wait(DAY);
+        assert_eq!(site.got(), ["moved"]);
+    }
+}
+
+#[test]
+fn a_cancel_leaves_the_ticks_that_had_fired_where_it_was_sent() {
+    let [mut eu, mut us, _] = sites(EVERYWHERE);
+    let endless = named("tick", 1000, "a")
+        .annotation("x-opt-delivery-period", 1000)
+        .annotation("x-opt-delivery-repeat", -1);
+    eu.put([endless]);
+    eu.sim.wait(1000);
+    eu.put([cancel("a")]);
+    eu.carry(&mut us);
+    assert_eq!(us.got(), NOTHING);
+    for mut site in [eu, us] {
+        site.sim.wait(DAY);
+        assert_eq!(site.got(), ["tick"]);
+    }
+}
