@@ -54,6 +54,12 @@ impl Broker {
             let cause = format!("only lasting topics are replicated, and {name:?} is not one");
             return refuse(Condition::InvalidField, cause);
         }
+        // Options follow it in a link's address, so the peer would store it in another topic.
+        if address.row.name.contains('?') {
+            let name = &address.row.name;
+            let cause = format!("{name:?} cannot be replicated, as its name has a question mark");
+            return refuse(Condition::InvalidField, cause);
+        }
         // A peer with the same limit must be able to take it.
         let overhead = Message::replication_overhead(peers.len());
         let limit = self.config.limits.max_message_size.saturating_sub(overhead);

@@ -187,6 +187,7 @@ fn what_cannot_be_replicated_is_refused_at_the_send() {
     for (address, draft, words) in [
         ("topic://t", only_to(text("1"), "us,mars"), "mars"),
         ("queue://q", only_to(text("2"), "us"), "only lasting topics"),
+        ("topic://t?x", only_to(text("3"), "us"), "question mark"),
         ("topic://t", too_large, "a replicated one may have"),
     ] {
         let refusal = eu.try_put(address, draft).unwrap_err();
