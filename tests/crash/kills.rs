@@ -119,7 +119,11 @@ fn a_power_cut_in_the_start_after_a_failed_sync_loses_nothing() {
     // The start's checkpoint has then written the database, but the old WAL still counts.
     let mut rig = after_a_failed_sync();
     assert!(rig.kill(Life::until_operation(1, "S", ".db"), |_, _| true));
+    let wal = rig.site.journal_folder().join("journal.db-wal");
+    let checkpointed = std::fs::read(&wal).unwrap();
     rig.cut_power(&[Loss::Nothing]);
+    let is_whole = std::fs::read(&wal).unwrap() == checkpointed;
+    assert!(is_whole, "the disk lacks part of what was checkpointed");
     let broker = rig.recover(Duration::from_secs(30));
     rig.load.stop().verify("seed 1");
     rig.site.close(broker);
