@@ -64,7 +64,7 @@ pub async fn check(State(admin): Shared) -> (StatusCode, Json<Health>) {
         (Some(Ok(shortage)), _) => Ok(shortage.as_ref().map(|it| it.cause.to_string())),
         (Some(Err(stopped)), _) => Err(stopped.to_string()),
         (None, None) => Err(format!(
-            "the journal has not committed for {} s; its disk may be stuck, or another program may hold its write lock",
+            "the journal has not committed for {} s; its disk or database may be stuck, or another program may hold its write lock",
             began.elapsed().as_secs()
         )),
     };

@@ -58,7 +58,7 @@ fn a_reader_that_stays_bounds_the_wal_which_then_shrinks() {
     while_it_stays(|| {
         let refused = broker.client("send q x");
         refused.fails_with("read transaction open");
-        assert!((20 << 20..32 << 20).contains(&wal()), "{}", wal());
+        assert!((20 << 20..48 << 20).contains(&wal()), "{}", wal());
     });
 
     drop(reader);

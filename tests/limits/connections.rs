@@ -70,7 +70,8 @@ fn half_open_and_slow_connections_are_closed() {
 
 #[test]
 fn clients_that_never_read_are_no_longer_read() {
-    let broker = Capped::start("limits.idle_timeout = '2s'");
+    // The good client sends no heartbeats while it waits for an answer.
+    let broker = Capped::start("limits.idle_timeout = '5s'");
     let client = broker.connect();
     let echo = encode(&Flow {
         echo: true,
@@ -93,7 +94,7 @@ fn clients_that_never_read_are_no_longer_read() {
         (client.transport, echoes),
         (
             socket(broker.http),
-            b"GET /api/openapi.json HTTP/1.1\r\n\r\n".repeat(1000),
+            b"GET /no/such/page HTTP/1.1\r\n\r\n".repeat(1000),
         ),
     ];
     thread::scope(|scope| {

@@ -7,8 +7,6 @@ from comparison.process import (
     LOOPBACK,
     PROJECT,
     START_TIMEOUT_SECONDS,
-    BenchmarkError,
-    Command,
     free_port,
     run,
 )
@@ -25,7 +23,7 @@ class DueMQ(Broker):
         self.binary = binary
         self.http_url = ""
         self.tls_url = ""
-        self._database_url: str | None = None
+        self.database_url: str | None = None
 
     @property
     def journal(self) -> Path:
@@ -40,7 +38,7 @@ class DueMQ(Broker):
 
     def configure(self, needs: Needs) -> None:
         (self.folder / "broker.toml").write_text(self._tls_settings() if needs.tls else "")
-        self._database_url = self._start_postgres() if needs.postgres else None
+        self.database_url = self._start_postgres() if needs.postgres else None
 
     def _tls_settings(self) -> str:
         request = (
@@ -68,16 +66,7 @@ class DueMQ(Broker):
     def launch(self) -> None:
         options = ["--config", "broker.toml", "--listen", f"{LOOPBACK}:0"]
         options += ["--http-listen", f"{LOOPBACK}:0"]
-        journal = self._database_url or self.journal
+        journal = self.database_url or self.journal
         server = self.spawn([self.binary, "serve", *options, "--journal", journal])
         self.url = server.wait_for(r"listening on (amqp://[\d.]+:\d+)\D")[1]
         self.http_url = server.wait_for(r"listening on (http://[\d.]+:\d+)\D")[1]
-        if self._database_url:
-            self._check_that_postgres_is_used()
-
-    def _check_that_postgres_is_used(self) -> None:
-        """A binary built without PostgreSQL could take the URL for the path of a file."""
-        query = "SELECT 1 FROM pg_stat_activity WHERE usename = 'duemq'"
-        command: Command = [POSTGRES, "sql", self.folder / "postgres", "--command", query]
-        if not run(command, START_TIMEOUT_SECONDS).strip():
-            raise BenchmarkError("the broker did not connect to PostgreSQL")

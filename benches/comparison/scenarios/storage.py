@@ -1,7 +1,23 @@
 """The main rows on a disk whose syncs are slow, and on PostgreSQL."""
 
+import time
+
 from comparison.brokers.base import Needs
-from comparison.model import DUEMQ, RABBITMQ, RATE, Row, Scenario, Times, throughput
+from comparison.brokers.duemq import DueMQ
+from comparison.model import (
+    DUEMQ,
+    RABBITMQ,
+    RATE,
+    TIME,
+    Below,
+    Figures,
+    Row,
+    Scenario,
+    Step,
+    Times,
+    Trial,
+    throughput,
+)
 from comparison.scenarios.workloads import EIGHT, EIGHT_EACH, ONE_AT_A_TIME, PLAIN, SENDERS_64
 
 SYNC_MS = 2
@@ -16,6 +32,37 @@ def slow(name: str, label: str, within_half_of: Row | None = None) -> Row:
 POSTGRES = Row(
     "postgres", "One node on PostgreSQL", RATE, (DUEMQ,), (Times(2, (RABBITMQ,), PLAIN),)
 )
+TAKEOVER = Row(
+    "takeover",
+    "SIGKILL to a standby's first delivery, with 1 million pending",
+    TIME,
+    (DUEMQ,),
+    (Below(10_000),),
+)
+
+
+class Standby(DueMQ):
+    def __init__(self, active: DueMQ) -> None:
+        super().__init__(active.cache, active.binary)
+        self.database_url = active.database_url
+
+    def configure(self, needs: Needs) -> None:
+        (self.folder / "broker.toml").touch()
+
+
+def takeover(trial: Trial) -> Figures:
+    assert isinstance(trial.broker, DueMQ)
+    pending = trial.size(1_000_000, peers=0)
+    trial.on_queue(f"--count {pending} --send-only --after 1h --spread 30d --schedule-ids")
+    standby = Standby(trial.broker)
+    with standby.running(Needs()):
+        trial.on_queue("--count 1 --send-only --after 1s")
+        killed = time.time()
+        trial.broker.kill()
+        standby.process.wait_for("this node is active")
+        report = trial.bench("work --count 1 --receive-only", standby.url)
+    return {TAKEOVER: (report["received"]["first_at"] - killed) * 1000}
+
 
 SCENARIOS = [
     Scenario(
@@ -29,4 +76,5 @@ SCENARIOS = [
         needs=Needs(sync_ms=SYNC_MS, in_flight=DEEP),
     ),
     Scenario([throughput(POSTGRES)], needs=Needs(postgres=True)),
+    Scenario([Step(takeover, (TAKEOVER,), once=True)], needs=Needs(postgres=True)),
 ]
