@@ -61,6 +61,8 @@ def takeover(trial: Trial) -> Figures:
         trial.broker.kill()
         standby.process.wait_for("this node is active")
         report = trial.bench("work --count 1 --receive-only", standby.url)
+    # The runner asks each step's broker for its CPU time.
+    trial.broker.launch()
     return {TAKEOVER: (report["received"]["first_at"] - killed) * 1000}
 
 
