@@ -149,6 +149,7 @@ fn a_replacement_in_time_withdraws_the_old_message() {
 #[test]
 fn the_second_may_overtake_the_first_only_where_no_order_is_promised() {
     let due = |at| message(|it| it.due = Due::At(at));
+    let after = |delay| message(|it| it.due = Due::After(delay));
     let keyed = |key: &str| message(|it| it.key = Some(key.into()));
     let urgent = || message(|it| it.priority = 9);
     let cases = [
@@ -157,6 +158,8 @@ fn the_second_may_overtake_the_first_only_where_no_order_is_promised() {
         (Order::Total, due(500), due(501), true),
         (Order::Total, due(500), due(500), true),
         (Order::Total, due(501), due(500), false),
+        (Order::Total, after(490), due(501), false),
+        (Order::Total, after(490), due(502), true),
         (Order::Total, plain(), due(500), true),
         (Order::Total, urgent(), plain(), true),
         (Order::Total, plain(), urgent(), false),

@@ -49,7 +49,9 @@ impl Ledger {
             };
             // A resend, or a send in a transaction, takes its place later than it was recorded.
             let is_in_line = request.attempts == 1 && request.transaction.is_none();
-            let surely_due = accepted.map(|it| message.due_at(it.at, 0).max(it.at));
+            // Our clock rounds down, and the broker rounds the start of a delay up.
+            let rounding = Millis::from(matches!(message.due, Due::After(_)));
+            let surely_due = accepted.map(|it| message.due_at(it.at + rounding, 0).max(it.at));
 
             let lanes = fronts.entry((&delivery.stream, key)).or_default();
             let overtaker =
