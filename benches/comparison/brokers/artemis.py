@@ -39,7 +39,8 @@ class Artemis(Broker):
     name = "artemis"
     title = "Artemis"
     # Its compiler shares the cores with the load.
-    warm_up_seconds = 12
+    # On two busy cores its rate keeps rising for most of a minute.
+    warm_up_seconds = 60
 
     @property
     def home(self) -> Path:
