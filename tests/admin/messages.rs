@@ -209,6 +209,7 @@ async fn a_job_can_be_stopped_and_its_count_is_exact() {
         api.ok("POST /api/messages/batch?address=q", batch.clone())
             .await;
     }
+    api.broker.wait_for_views();
     // The lock holds the first slice up until the stop has been asked for.
     let outsider = rusqlite::Connection::open(api.broker.journal_path()).unwrap();
     outsider.execute_batch("BEGIN IMMEDIATE").unwrap();

@@ -54,6 +54,7 @@ fn a_busy_journal_is_sound_at_every_instant() {
         load.wait().output();
     }
     operator.client("bench distant --cancel --count 500");
+    operator.broker.wait_for_views();
     assert_eq!(operator.json("check")["scheduled"], 1000);
     operator.run("queue delete distant --yes").output();
     assert_eq!(operator.json("check")["scheduled"], 0);
@@ -120,8 +121,10 @@ fn damaged_bytes_are_found() {
     let write = |bytes: &[u8]| fs::write(operator.path("bad.db"), bytes).unwrap();
 
     let mut flipped = sound.clone();
-    let body = sound.windows(12).position(|bytes| bytes == b"payment-4711");
-    flipped[body.unwrap() + 8] ^= 1;
+    // A free page can hold an old copy.
+    for (at, bytes) in sound.windows(12).enumerate() {
+        flipped[at + 8] ^= u8::from(bytes == b"payment-4711");
+    }
     write(&flipped);
     assert_found(&operator, "queue \"jobs\": message ");
 

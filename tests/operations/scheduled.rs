@@ -119,6 +119,7 @@ fn a_long_list_is_paged_through_and_a_cut_one_says_so() {
         .output();
     assert_eq!(operator.json("status")["scheduled"], 2100);
     if operator.broker.journal_file().is_some() {
+        operator.broker.wait_for_views();
         assert_eq!(operator.json("check")["scheduled"], 2100);
     }
     let cut = operator.run("scheduled list");

@@ -96,8 +96,19 @@ impl TestBroker {
         self.journal_file().expect("this test needs `on_sqlite`")
     }
 
+    /// Returns once the journal's tables have all that was committed. The broker must be quiet.
+    pub fn wait_for_views(&self) {
+        let has_caught_up = || self.query_now("SELECT 'row' FROM redo LIMIT 1").is_empty();
+        process::wait_for(|| has_caught_up().then_some(()));
+    }
+
     /// Runs a query of the journal's views that gives one column of text.
     pub fn query(&self, sql: &str) -> Vec<String> {
+        self.wait_for_views();
+        self.query_now(sql)
+    }
+
+    fn query_now(&self, sql: &str) -> Vec<String> {
         if let Some(url) = &self.config.journal.url {
             return postgres::query(url, sql);
         }
