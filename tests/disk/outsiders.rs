@@ -55,9 +55,11 @@ fn a_reader_that_stays_bounds_the_wal_which_then_shrinks() {
     broker.wait_for_refusal("read transaction open");
     broker.wait_for_log("such as sqlite3");
     broker.drain("q", accepted);
+    let refused = broker.client("send q x");
+    refused.fails_with("read transaction open");
+    // Not `duemq send`, whose temporary address for receipts adds to the WAL each time.
     while_it_stays(|| {
-        let refused = broker.client("send q x");
-        refused.fails_with("read transaction open");
+        assert_eq!(send_until_refused(&mut broker.producer("q"), 10).0, 0);
         assert!((20 << 20..48 << 20).contains(&wal()), "{}", wal());
     });
 
