@@ -290,10 +290,14 @@ impl Run {
             if book.duplicates.contains(label) || transaction.is_some_and(|id| !is_staged(id)) {
                 self.ledger.void(*label as u64);
             }
-            let (Some(stored), Some(message)) = (
-                book.stored.get(label),
-                self.ledger.message_mut(*label as u64),
-            ) else {
+            let Some(message) = self.ledger.message_mut(*label as u64) else {
+                continue;
+            };
+            // A discarded send writes nothing, so its answer can outlast the book's entry.
+            if self.world.lossy == Some(self.letters[*label].target) {
+                message.streams.clear();
+            }
+            let Some(stored) = book.stored.get(label) else {
                 continue;
             };
             if stored.is_optional || presettled.contains(label) {
