@@ -102,6 +102,7 @@ impl Broker {
             let moved = with_expiry_moved(record.clone(), next_due.saturating_sub(due));
             let next = Record {
                 id: self.cx.store.next_id(),
+                first_id: record.accepted_id(),
                 tick: tick.saturating_add(1),
                 due_at: Some(next_due),
                 ..moved

@@ -27,7 +27,16 @@ struct Entry(
 
 /// The fields that most records leave unset.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
-struct Rest(Option<u64>, u64, bool, bool, bool, Option<u32>, Option<u64>);
+struct Rest(
+    Option<u64>,
+    u64,
+    bool,
+    bool,
+    bool,
+    Option<u32>,
+    Option<u64>,
+    u64,
+);
 
 impl Rest {
     fn is_empty(&self) -> bool {
@@ -55,6 +64,7 @@ impl Entry {
                 r.named,
                 r.delivery_limit,
                 r.origin,
+                r.first_id,
             ),
         )
     }
@@ -75,7 +85,7 @@ impl Entry {
             due_at,
             expires_at,
             priority,
-            Rest(order_key, tick, repeats, dead_lettered, named, delivery_limit, origin),
+            Rest(order_key, tick, repeats, dead_lettered, named, delivery_limit, origin, first_id),
         ) = self;
         let stored = data.get(start..).and_then(|rest| rest.get(..length));
         let stored = stored.filter(|stored| checksum(stored) == seal.message);
@@ -89,6 +99,7 @@ impl Entry {
             priority,
             order_key,
             tick,
+            first_id,
             repeats: repeats && is_sound,
             dead_lettered,
             named: named && is_sound,

@@ -86,6 +86,8 @@ pub struct Record {
     pub order_key: Option<u64>,
     /// Which delivery of a repeat this is, from 1; 0 if the message does not repeat.
     pub tick: u64,
+    /// The id under which a repeat was accepted, since each later tick has a new one. Else 0.
+    pub first_id: u64,
     /// Whether it schedules the next tick when it falls due. A copy that has fired does not.
     pub repeats: bool,
     /// Whether the broker wrote its dead-letter annotations, which a sender could write too.
@@ -113,6 +115,7 @@ impl Record {
             priority: DEFAULT_PRIORITY,
             order_key: None,
             tick: 0,
+            first_id: 0,
             repeats: false,
             dead_lettered: false,
             named: false,
@@ -120,6 +123,14 @@ impl Record {
             delivery_limit: None,
             origin: None,
             message,
+        }
+    }
+
+    /// The id that the message had when it was accepted.
+    pub fn accepted_id(&self) -> u64 {
+        match self.first_id {
+            0 => self.id,
+            first => first,
         }
     }
 }

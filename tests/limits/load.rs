@@ -20,9 +20,9 @@ fn size<T>(small: T, full: T) -> T {
     }
 }
 
-/// How much more memory the broker keeps for each of a further `count` connections, once they
-/// have each sent and received some messages and a large one. Earlier ones fill its caches.
-fn memory_for_each<T: Transport>(count: usize, dial: impl Fn(&Capped) -> Client<T>) -> usize {
+/// Checks how much more memory the broker keeps for each of a further `count` connections, once
+/// they have each sent and received some messages and a large one. Earlier ones fill its caches.
+fn check_memory_for_each<T: Transport>(count: usize, dial: impl Fn(&Capped) -> Client<T>) {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(
         Resource::Nofile,
@@ -39,7 +39,7 @@ fn memory_for_each<T: Transport>(count: usize, dial: impl Fn(&Capped) -> Client<
     );
     let (small, large) = (data([0; 256]), data(vec![0; 100_000]));
     let mut clients = Vec::new();
-    let mut memory_with = |count: usize| {
+    let mut add = |count: usize| {
         for _ in 0..count {
             let mut client = dial(&broker).start(open("test"), begin());
             client.perform(&sender(0, "q"));
@@ -56,38 +56,45 @@ fn memory_for_each<T: Transport>(count: usize, dial: impl Fn(&Capped) -> Client<
             client.perform(&settle(0, 9, accepted()));
             clients.push(client);
         }
-        // Buffers are given back after a second, and the allocator's pages after another.
+    };
+    // Buffers are given back after a second, and the allocator's pages when it next looks.
+    let mut readings = std::iter::repeat_with(|| {
         thread::sleep(Duration::from_secs(3));
         broker.status("RssAnon")
-    };
+    });
     let first = size(count, count / 5);
-    let before = memory_with(first);
-    let each = memory_with(count).saturating_sub(before) / count;
+    add(first);
+    let before = readings.next().unwrap();
+    add(count);
+    // Among few connections, the allocator's slack weighs more. A kept buffer would still show.
+    let limit = size(96, 32) * 1024;
+    let shares = readings.map(|now| now.saturating_sub(before) / count);
+    let each = (shares
+        .take(10)
+        .inspect(|each| println!("{each} bytes each")))
+    .find(|each| *each < limit)
+    .expect("the memory should fall");
     println!(
         "{} connections: {each} bytes for each of the last {count}",
         first + count
     );
     clients.iter_mut().for_each(Client::catch_up);
     broker.finish();
-    each
 }
 
 #[test]
 fn many_idle_connections_take_little_memory() {
-    let each = memory_for_each(size(200, 8334), |broker| Client::dial(broker.amqp));
-    assert!(each < size(96, 32) * 1024, "{each} bytes each");
+    check_memory_for_each(size(400, 8334), |broker| Client::dial(broker.amqp));
 }
 
 #[test]
 fn idle_tls_connections_take_little_memory() {
-    let each = memory_for_each(size(50, 2000), Capped::dial_tls);
-    assert!(each < size(200, 32) * 1024, "{each} bytes each");
+    check_memory_for_each(size(400, 2000), Capped::dial_tls);
 }
 
 #[test]
 fn idle_websockets_take_little_memory() {
-    let each = memory_for_each(size(50, 2000), |broker| websocket(socket(broker.http)));
-    assert!(each < size(200, 32) * 1024, "{each} bytes each");
+    check_memory_for_each(size(400, 2000), |broker| websocket(socket(broker.http)));
 }
 
 #[test]

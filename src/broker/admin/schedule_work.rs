@@ -187,11 +187,11 @@ impl ScheduleWork {
 
     fn wants(&self, address: AddressId, record: &Record, tally: &Tally) -> bool {
         // Each tick has a new id, and a cancel must not be outrun by one.
-        let is_later_tick = record.repeats
-            && self.time.is_none()
-            && record.tick > 1
-            && record.enqueued_at <= tally.job.started_at.0;
-        (record.id < tally.first_new_id || is_later_tick)
+        let id = match self.time {
+            None => record.accepted_id(),
+            Some(_) => record.id,
+        };
+        id < tally.first_new_id
             && !self
                 .done
                 .get(&address)

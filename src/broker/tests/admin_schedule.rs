@@ -299,11 +299,25 @@ fn a_repeat_cannot_outrun_a_cancel() {
     let mut sim = Simulation::new("");
     sim.put("q", std::iter::repeat_n(after("far", DAY), 4000));
     sim.put("q", [every(1)]);
+    sim.now.wall -= 1;
+    sim.wait(0);
     let mut work = sim.start_job(Order::Cancel(everything()));
+    while sim.advance(&mut work) {
+        sim.wait(2);
+    }
+    assert_eq!((work.job().affected, sim.counts("q").0), (4001, 0));
+}
+
+#[test]
+fn a_cancel_spares_a_repeat_that_was_sent_after_it_began() {
+    let mut sim = Simulation::new("");
+    sim.put("q", std::iter::repeat_n(after("far", DAY), 4000));
+    let mut work = sim.start_job(Order::Cancel(everything()));
+    sim.put("q", [every(1)]);
     while sim.advance(&mut work) {
         sim.wait(1);
     }
-    assert_eq!((work.job().affected, sim.counts("q").0), (4001, 0));
+    assert_eq!((work.job().affected, sim.counts("q").0), (4000, 1));
 }
 
 #[test]

@@ -53,6 +53,8 @@ impl Packed {
 struct Lap {
     changes: BTreeMap<Key, Packed>,
     unlogged: Vec<u8>,
+    /// The log has rows for it, even if their address has been deleted since.
+    is_logged: bool,
 }
 
 #[derive(Default)]
@@ -150,6 +152,7 @@ impl SqliteJournal {
         let mut rows = statement.query([lap])?;
         while let Some(row) = rows.next()? {
             let (its_lap, log): (u64, Vec<u8>) = row.try_into()?;
+            ids.laps[usize::from(its_lap > lap)].is_logged = true;
             let mut log = &log[..];
             while !log.is_empty() {
                 let (key, change) = decode(&mut log).map_err(|_| {
@@ -176,6 +179,7 @@ impl SqliteJournal {
             let log = std::mem::take(&mut self.ids.laps[index].unlogged);
             if !log.is_empty() {
                 self.execute("INSERT INTO id_changes VALUES (?, ?)", (lap, log))?;
+                self.ids.laps[index].is_logged = true;
             }
         }
         self.ids.changes_in_lap += changes;
@@ -191,8 +195,7 @@ impl SqliteJournal {
     /// Empties the buffer and the log, a slice at a time. Says whether there was anything to do.
     pub(super) fn drain_ids(&mut self) -> Result<bool> {
         self.save_ids()?;
-        let has_changes =
-            self.ids.len() + self.ids.changes_in_lap > 0 || self.ids.swept_to.is_some();
+        let has_changes = self.ids.laps.iter().any(|lap| lap.is_logged);
         if has_changes {
             self.sweep_ids(CHANGES_PER_SLICE)?;
         }
@@ -207,6 +210,7 @@ impl SqliteJournal {
         let mut left = count;
         while left > 0 {
             let Some(((address, hash), change)) = self.ids.laps[0].changes.pop_first() else {
+                self.ids.laps[0].is_logged = false;
                 self.ids.laps.swap(0, 1);
                 (self.ids.lap, self.ids.swept_to, self.ids.changes_in_lap) =
                     (self.ids.lap + 1, None, 0);
@@ -325,5 +329,26 @@ mod tests {
                 journal = open();
             }
         }
+    }
+
+    #[test]
+    fn the_log_empties_after_its_address_is_deleted() {
+        let folder = tempfile::tempdir().unwrap();
+        let (mut journal, _) = super::super::open(&folder.path().join("journal.db")).unwrap();
+        let address = AddressId(1);
+        // The second round finds the sweep part of the way through a lap.
+        for (round, count) in [MAX_BUFFERED.get() + 50, 100].into_iter().enumerate() {
+            for name in 0..count {
+                let name = format!("{round} {name}");
+                let change = Change::ScheduleId(address, &name, None);
+                journal.write(change).unwrap();
+            }
+            journal.commit().unwrap();
+        }
+        assert!(journal.ids.laps[1].is_logged);
+        journal.write(Change::DropAddress(address)).unwrap();
+        while journal.drain_ids().unwrap() {}
+        let rows = journal.row("SELECT count(*) FROM id_changes", [], |row| row.get(0));
+        assert_eq!(rows, Ok(0));
     }
 }

@@ -193,6 +193,7 @@ impl Run {
             is_disturbed: false,
             is_purged: false,
         };
+        self.fleeting.extend(stored.is_optional.then_some(label));
         book.stored.insert(label, stored);
         if let Some(earlier) = earlier.filter(|&it| !self.has_surely_fired(it)) {
             self.book.of(earlier).withdraw();
@@ -214,6 +215,9 @@ impl Run {
                 "this cancel found nothing pending",
             );
         };
+        if self.book.stored[&label].turn == self.book.turn {
+            self.fleeting.insert(label);
+        }
         let (stored, last_tick) = (self.book.of(label), self.letters[label].last_tick());
         stored.withdraw();
         stored.cancelled_from = stored.cancelled_from.min(Some(last_tick));

@@ -86,6 +86,9 @@ struct Run {
     confirmed: Vec<deliveries::Handed>,
 
     damaged: BTreeSet<Label>,
+    /// Sends that may be discarded, or were cancelled in their own turn. They may write nothing, and so
+    /// their answers can outlast the book's entries.
+    fleeting: BTreeSet<Label>,
     book: Book,
     ledger: ledger::Ledger,
     findings: Vec<(Finding, String)>,
@@ -120,6 +123,7 @@ impl Run {
             heard: Vec::new(),
             confirmed: Vec::new(),
             damaged: BTreeSet::new(),
+            fleeting: BTreeSet::new(),
             book: Book::default(),
             ledger: ledger::Ledger::default(),
             findings: Vec::new(),

@@ -293,8 +293,7 @@ impl Run {
             let Some(message) = self.ledger.message_mut(*label as u64) else {
                 continue;
             };
-            // A discarded send writes nothing, so its answer can outlast the book's entry.
-            if self.world.lossy == Some(self.letters[*label].target) {
+            if self.fleeting.contains(label) {
                 message.streams.clear();
             }
             let Some(stored) = book.stored.get(label) else {
