@@ -8,6 +8,7 @@ pub mod postgres;
 mod rows;
 pub mod sqlite;
 mod stall;
+mod tidying;
 
 use std::path::PathBuf;
 
@@ -49,6 +50,12 @@ pub enum JournalError {
     Sqlite(#[from] rusqlite::Error),
     #[error(transparent)]
     Postgres(#[from] postgres::PostgresError),
+}
+
+impl From<serde_json::Error> for JournalError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Damaged(error.to_string())
+    }
 }
 
 /// Why the journal takes no new messages.

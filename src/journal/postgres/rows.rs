@@ -1,6 +1,5 @@
 //! The journal's types as rows, in the order of the columns in `tables`, and back.
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::cell::{Cell, Row, row};
@@ -14,16 +13,8 @@ pub(super) fn named(address: AddressId, name: &[u8]) -> Row {
     row![address.0, &name_hash(name)[..]]
 }
 
-fn damaged(error: serde_json::Error) -> JournalError {
-    JournalError::Damaged(error.to_string())
-}
-
-fn json(value: &impl Serialize) -> Result<Vec<u8>> {
-    serde_json::to_vec(value).map_err(damaged)
-}
-
 fn parsed<T: DeserializeOwned>(cell: &Cell) -> Result<T> {
-    serde_json::from_slice(cell.bytes()).map_err(damaged)
+    Ok(serde_json::from_slice(cell.bytes())?)
 }
 
 impl PostgresJournal {
@@ -39,7 +30,7 @@ impl PostgresJournal {
                 row![
                     address.0,
                     t.has_producers,
-                    json(&t.lane_lengths)?,
+                    serde_json::to_vec(&t.lane_lengths)?,
                     t.ready_bytes,
                     t.ready,
                     t.released_time,
@@ -67,7 +58,7 @@ impl PostgresJournal {
             Change::Backlog(id, backlog) => self.put(Table::Backlogs, row![id.0, backlog]),
             Change::DropSubscription(id) => self.orphan(Table::Cursors, id.0),
             Change::AddBlock(id, block) => {
-                let (entries, seals) = block.encode().map_err(damaged)?;
+                let (entries, seals) = block.encode()?;
                 self.put(Table::Blocks, row![id.0, seals, entries, block.data()]);
             }
             Change::KeepDamaged(id) => {
@@ -136,7 +127,7 @@ impl PostgresJournal {
                     .iter()
                     .map(|(node, block)| (node.0, block.0))
                     .collect();
-                self.put(Table::Inbox, row![id.0, json(&owners)?]);
+                self.put(Table::Inbox, row![id.0, serde_json::to_vec(&owners)?]);
             }
             Change::Inbox(id, None) => self.delete_with_block(Table::Inbox, row![id.0], id),
             Change::ScheduleId(address, name, slot) => self.set(
@@ -146,7 +137,11 @@ impl PostgresJournal {
             ),
             Change::Control(address, Some(control)) => self.put(
                 Table::Controls,
-                row![address, control.paused, json(&control.settings)?],
+                row![
+                    address,
+                    control.paused,
+                    serde_json::to_vec(&control.settings)?
+                ],
             ),
             Change::Control(address, None) => self.set(Table::Controls, row![address], None),
             Change::Redo(Some(edits)) => {

@@ -4,14 +4,11 @@ use super::cell::{Cell, Row, row};
 use super::session::Query;
 use super::store::PostgresJournal;
 use super::tables::Table;
+use crate::journal::tidying::{BLOCKS_PER_SLICE, Forgetting, INTERVAL, ROWS_PER_SLICE};
 use crate::journal::{BlockId, Result};
 use crate::message::Millis;
 
-const ROWS_PER_SLICE: usize = 500;
-const BLOCKS_PER_SLICE: usize = 50;
 const ORPHANS_PER_SLICE: usize = 100;
-/// Work is left to gather for this long.
-const INTERVAL: Millis = 1000;
 
 /// Where an orphan's rows are: the table, the condition, and whether each row names a block.
 const OWNED: [(Table, &str, bool); 7] = [
@@ -28,8 +25,7 @@ pub(super) struct Tidying {
     pub orphans: Vec<u64>,
     next_sweep: Option<Millis>,
     next_forgetting: Option<Millis>,
-    /// Stored since the last slice, which must forget at least as many.
-    new_seen_ids: usize,
+    forgetting: Forgetting,
 }
 
 impl Default for Tidying {
@@ -38,7 +34,7 @@ impl Default for Tidying {
             orphans: Vec::new(),
             next_sweep: None,
             next_forgetting: Some(Millis::MIN),
-            new_seen_ids: 0,
+            forgetting: Forgetting::default(),
         }
     }
 }
@@ -47,7 +43,7 @@ impl Tidying {
     pub fn note_seen_id(&mut self, forget_at: Millis) {
         let due = forget_at.saturating_add(INTERVAL);
         self.next_forgetting = Some(self.next_forgetting.map_or(due, |at| at.min(due)));
-        self.new_seen_ids += 1;
+        self.forgetting.note_stored();
     }
 }
 
@@ -72,8 +68,7 @@ impl PostgresJournal {
 
     /// Says when there will be more to forget.
     fn forget_seen_ids(&mut self, now: Millis) -> Result<Option<Millis>> {
-        let new = std::mem::take(&mut self.tidying.new_seen_ids);
-        let limit = ROWS_PER_SLICE + new.min(8 * ROWS_PER_SLICE);
+        let limit = self.tidying.forgetting.take_slice();
         let oldest = self.rows(
             Table::Seen,
             "ORDER BY forget_at LIMIT $1",

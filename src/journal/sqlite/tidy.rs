@@ -4,15 +4,12 @@ use rusqlite::OptionalExtension;
 
 use super::{PAGE_SIZE, SqliteJournal};
 use crate::journal::Result;
+use crate::journal::tidying::{BLOCKS_PER_SLICE, Forgetting, INTERVAL, ROWS_PER_SLICE};
 use crate::message::Millis;
 
-const ROWS_PER_SLICE: i64 = 500;
-const BLOCKS_PER_SLICE: i64 = 50;
 const PAGES_PER_SLICE: u64 = (512 << 10) / PAGE_SIZE;
 /// This much free space is kept for reuse.
 const SPARE_PAGES: u64 = (8 << 20) / PAGE_SIZE;
-/// How long after a write the journal is looked over.
-const INTERVAL: Millis = 1000;
 /// How soon to try again when an outside reader pins the WAL.
 const READER_INTERVAL: Millis = 10_000;
 
@@ -35,8 +32,7 @@ const ROW_SWEEPS: [(&str, &str, &str); 5] = [
 pub(super) struct Tidying {
     /// Whether the broker has written since the last look.
     pub written: bool,
-    /// Deduplication ids stored since the last slice, which must forget at least as many.
-    pub new_seen_ids: i64,
+    pub forgetting: Forgetting,
     /// Whether the broker has written nothing since a quiet spell began.
     resting: bool,
     shrinking: bool,
@@ -50,7 +46,7 @@ impl Default for Tidying {
     fn default() -> Self {
         Self {
             written: true,
-            new_seen_ids: 0,
+            forgetting: Forgetting::default(),
             resting: false,
             shrinking: false,
             needs_checkpoint: false,
@@ -98,8 +94,7 @@ impl SqliteJournal {
 
     /// Says when there will be more to forget.
     fn forget_seen_ids(&mut self, now: Millis) -> Result<Option<Millis>> {
-        let limit =
-            ROWS_PER_SLICE + std::mem::take(&mut self.tidying.new_seen_ids).min(8 * ROWS_PER_SLICE);
+        let limit = self.tidying.forgetting.take_slice();
         let oldest: Option<Millis> =
             self.row("SELECT min(forget_at) FROM seen_ids", [], |row| row.get(0))?;
         if oldest.is_none_or(|at| at > now) {
@@ -136,7 +131,7 @@ impl SqliteJournal {
                 "DELETE FROM {table} WHERE {column} = ?1 AND ({key}) IN
                  (SELECT {key} FROM {table} WHERE {column} = ?1 LIMIT ?2)"
             );
-            if self.execute(&sql, (owner, ROWS_PER_SLICE))? as i64 == ROWS_PER_SLICE {
+            if self.execute(&sql, (owner, ROWS_PER_SLICE))? == ROWS_PER_SLICE {
                 return Ok(true);
             }
         }

@@ -3,7 +3,7 @@
 use rusqlite::params;
 
 use super::{SqliteJournal, bits};
-use crate::journal::{Change, JournalError, Result};
+use crate::journal::{Change, Result};
 
 impl SqliteJournal {
     pub(super) fn apply(&mut self, change: Change<'_>) -> Result<usize> {
@@ -24,7 +24,7 @@ impl SqliteJournal {
                  last_lingered = ? WHERE id = ?",
                 params![
                     t.has_producers,
-                    json(&t.lane_lengths)?,
+                    serde_json::to_string(&t.lane_lengths)?,
                     t.ready,
                     t.ready_bytes,
                     t.released_time,
@@ -64,7 +64,7 @@ impl SqliteJournal {
                 self.execute("INSERT INTO orphans VALUES (?)", [id.0])
             }
             Change::AddBlock(id, block) => {
-                let (entries, seals) = block.encode().map_err(damaged)?;
+                let (entries, seals) = block.encode()?;
                 self.execute(
                     "INSERT INTO blocks VALUES (?, ?, ?, ?)",
                     (id.0, seals, entries, block.data()),
@@ -172,7 +172,10 @@ impl SqliteJournal {
                     .iter()
                     .map(|(address, block)| (address.0, block.0))
                     .collect();
-                self.execute("INSERT INTO inbox VALUES (?, ?)", (block.0, json(&owners)?))
+                self.execute(
+                    "INSERT INTO inbox VALUES (?, ?)",
+                    (block.0, serde_json::to_string(&owners)?),
+                )
             }
             Change::Inbox(block, None) => {
                 self.execute("DELETE FROM inbox WHERE block = ?", [block.0])?;
@@ -180,7 +183,11 @@ impl SqliteJournal {
             }
             Change::Control(address, Some(control)) => self.execute(
                 "INSERT OR REPLACE INTO controls VALUES (?, ?, ?)",
-                (address, control.paused, json(&control.settings)?),
+                (
+                    address,
+                    control.paused,
+                    serde_json::to_string(&control.settings)?,
+                ),
             ),
             Change::Control(address, None) => {
                 self.execute("DELETE FROM controls WHERE address = ?", [address])
@@ -198,7 +205,7 @@ impl SqliteJournal {
                 message,
                 forget_at,
             } => {
-                self.tidying.new_seen_ids += 1;
+                self.tidying.forgetting.note_stored();
                 self.execute(
                     "INSERT OR REPLACE INTO seen_ids VALUES (?, ?, ?, ?)",
                     (address.0, id, message, forget_at),
@@ -206,12 +213,4 @@ impl SqliteJournal {
             }
         }
     }
-}
-
-fn damaged(error: serde_json::Error) -> JournalError {
-    JournalError::Damaged(error.to_string())
-}
-
-fn json(value: &impl serde::Serialize) -> Result<String> {
-    serde_json::to_string(value).map_err(damaged)
 }
