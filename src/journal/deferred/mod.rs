@@ -19,8 +19,8 @@ use super::*;
 const MAX_LAG: Millis = 250;
 /// They catch up this soon after the last write.
 const QUIET: Millis = 20;
-/// These bound the pause that catching up causes, to a few milliseconds.
-const MAX_COST: usize = 4096;
+/// These bound the pause that catching up causes, to a millisecond or two.
+const MAX_COST: usize = 1024;
 const MAX_REDO_BYTES: usize = 4 << 20;
 
 pub struct Deferring {
@@ -44,7 +44,7 @@ pub fn apply_redo(tables: &mut dyn Journal) -> Result<()> {
     let mut pending = Pending::default();
     for row in rows {
         for edit in RedoRow::read(&row)? {
-            pending.absorb(edit, tables)?;
+            pending.absorb(edit);
         }
     }
     tables.write(Change::Redo(None))?;
@@ -116,12 +116,17 @@ impl Journal for Deferring {
     fn write(&mut self, change: Change<'_>) -> Result<()> {
         if let Some(edit) = Edit::of(change) {
             self.row.push(&edit)?;
-            return self.pending.absorb(edit, &mut *self.tables);
+            self.pending.absorb(edit);
+            return Ok(());
         }
         match change {
             // These act on rows that may be pending.
             Change::DropAddress(_) | Change::DropSubscription(_) | Change::NextExpiry { .. } => {
                 self.caught_up()?.write(change)
+            }
+            Change::AddBlock(..) => {
+                self.pending.make_way(&mut *self.tables)?;
+                self.tables.write(change)
             }
             _ => self.tables.write(change),
         }

@@ -19,6 +19,8 @@ pub struct Pending {
     pub blocks: BTreeMap<BlockId, Block>,
     pub ready: BTreeMap<(AddressId, Place), (BlockId, Option<Millis>)>,
     dropped_ready: Vec<(AddressId, Place, BlockId)>,
+    /// Large blocks that were consumed before any view could show them.
+    dropped_unseen: Vec<(AddressId, Place, BlockId)>,
     pub scheduled: FxHashMap<BlockId, ScheduledBlock>,
     pub dropped_scheduled: BTreeSet<BlockId>,
     inbox: BTreeMap<BlockId, Vec<(AddressId, BlockId)>>,
@@ -31,8 +33,10 @@ pub struct Pending {
 impl Pending {
     /// How long [`Self::apply`] would take, in rows.
     pub fn cost(&self) -> usize {
-        let deletions =
-            self.dropped_ready.len() + self.dropped_scheduled.len() + self.dropped_inbox.len();
+        let deletions = self.dropped_ready.len()
+            + self.dropped_unseen.len()
+            + self.dropped_scheduled.len()
+            + self.dropped_inbox.len();
         deletions * DELETION_COST
             + self.blocks.len()
             + self.ready.len()
@@ -48,7 +52,7 @@ impl Pending {
     }
 
     /// Taking an edit in a second time, after a crash, does no harm.
-    pub fn absorb(&mut self, edit: Edit, tables: &mut dyn Journal) -> Result<()> {
+    pub fn absorb(&mut self, edit: Edit) {
         match edit {
             Edit::AddBlock(id, block) => _ = self.blocks.insert(id, block),
             Edit::AddReady(address, first, block, next_expiry) => {
@@ -58,8 +62,7 @@ impl Pending {
                 if self.ready.remove(&(address, first)).is_none() {
                     self.dropped_ready.push((address, first, block));
                 } else if self.blocks.remove(&block).is_none() {
-                    // No view has shown it, and its pages are best used again at once.
-                    tables.write(drop_ready((address, first, block)))?;
+                    self.dropped_unseen.push((address, first, block));
                 }
             }
             Edit::PutScheduled(row) => _ = self.scheduled.insert(row.head.block, row),
@@ -82,11 +85,16 @@ impl Pending {
             Edit::Totals(address, totals) => _ = self.totals.insert(address, totals),
             Edit::Backlog(subscription, count) => _ = self.backlogs.insert(subscription, count),
         }
-        Ok(())
+    }
+
+    /// Frees pages for a large block that is about to be written, in a commit that it pays for anyway.
+    pub fn make_way(&mut self, tables: &mut dyn Journal) -> Result<()> {
+        (self.dropped_unseen.drain(..)).try_for_each(|block| tables.write(drop_ready(block)))
     }
 
     pub fn apply(&self, tables: &mut dyn Journal) -> Result<()> {
-        let deletions = (self.dropped_ready.iter().copied().map(drop_ready))
+        let dropped_ready = self.dropped_ready.iter().chain(&self.dropped_unseen);
+        let deletions = (dropped_ready.copied().map(drop_ready))
             .chain((self.dropped_scheduled.iter()).map(|&id| Change::DropScheduled(id)))
             .chain(self.dropped_inbox.iter().map(|&id| Change::Inbox(id, None)));
         let blocks = (self.blocks.iter()).map(|(&id, block)| Change::AddBlock(id, block));

@@ -347,3 +347,36 @@ fn it_behaves_as_the_bare_journal_does() {
         assert_eq!((deferring, &bare[..2]), (bare, &[0, 0][..]), "seed {seed}");
     }
 }
+
+#[test]
+fn a_consumed_block_leaves_with_the_next_large_one_or_on_catching_up() {
+    let mut home = Home::new();
+    let mut journal = Deferring::new(home.open());
+    let message = Message::from_stored(vec![b' '; 5000].into(), 0);
+    let (address, large) = (AddressId(1), Block::new(vec![Record::new(1, 0, message)]));
+    for first in 0..3 {
+        let block = BlockId(first + 2);
+        journal.write(Change::AddBlock(block, &large)).unwrap();
+        let next_expiry = None;
+        for change in [
+            Change::AddReady {
+                address,
+                first,
+                block,
+                next_expiry,
+            },
+            Change::DropReady {
+                address,
+                first,
+                block,
+            },
+        ] {
+            journal.write(change).unwrap();
+            journal.commit().unwrap();
+        }
+        assert!(journal.block(block).is_ok());
+        assert!(journal.block(BlockId(first + 1)).is_err());
+    }
+    journal.catch_up().unwrap();
+    assert!(journal.block(BlockId(4)).is_err());
+}
