@@ -104,6 +104,8 @@ impl Inbound {
         let payload = if let Some(refusal) = &excess {
             Err(refusal.clone())
         } else if transfer.more {
+            // Another frame will follow, and growing for it would copy this one again.
+            message.bytes.reserve(2 * payload.len());
             message.bytes.extend_from_slice(payload);
             cx.unfinished += message.bytes.len();
             self.partial = Some(message);

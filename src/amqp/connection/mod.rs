@@ -191,10 +191,13 @@ impl Connection {
         self.timers.deadline()
     }
 
-    /// If there are commands, the bytes of input that they stand for.
+    /// If there are commands, the memory that they occupy; 0 unless they came of the peer's input.
     pub fn commands_weight(&self) -> Option<usize> {
-        self.has_commands()
-            .then(|| self.handled.saturating_sub(self.cx.unfinished))
+        let weight = match self.handled.saturating_sub(self.cx.unfinished) {
+            0 => 0,
+            input => input + size_of_val(&self.cx.commands[..]),
+        };
+        self.has_commands().then_some(weight)
     }
 
     /// The bytes of input that are kept here, in whatever form.

@@ -2,6 +2,7 @@
 
 mod call;
 mod clock;
+mod pace;
 mod syncer;
 mod terms;
 
@@ -33,7 +34,7 @@ const WORK_PER_TURN: usize = 4096;
 /// A turn with no more than this waits for its own sync. Running ahead would only split what
 /// arrives meanwhile into more commits, each with its changes of thread.
 const LITTLE_WORK: usize = 192;
-/// This many bytes of messages are as much work as a command.
+/// Commands that weigh this many bytes are as much work as a small one.
 const BYTES_PER_COMMAND: usize = 256;
 
 enum Event {
@@ -51,7 +52,7 @@ impl Event {
         match self {
             Self::Commands(_, commands, permit) => {
                 let bytes = permit.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
-                commands.len() + bytes / BYTES_PER_COMMAND
+                commands.len().max(bytes / BYTES_PER_COMMAND)
             }
             // A call can be a slice of long work.
             Self::Call(_) => WORK_PER_TURN / 2,
@@ -225,12 +226,18 @@ impl Driver {
                 work += event.work();
                 events.push(event);
             }
+            let paced_until = (work <= LITTLE_WORK && pace::has_trickle(&events))
+                .then(|| Instant::now() + pace::PERIOD);
             let release;
             (release, deadline) = self.take_turn(events)?;
             next = next.or_else(|| self.inbox.try_recv().ok());
             let is_quiet = work + next.as_ref().map_or(0, Event::work) <= LITTLE_WORK
                 && !deadline.has_come(self.clock.now());
             self.syncer.submit(release, is_quiet)?;
+            if let Some(until) = paced_until.filter(|_| is_quiet) {
+                let pause = until.saturating_duration_since(Instant::now());
+                thread::sleep(pause.min(self.clock.time_until(deadline).unwrap_or(pause)));
+            }
         }
     }
 
