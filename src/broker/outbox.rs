@@ -9,8 +9,7 @@ use crate::journal::{AddressId, SubscriptionId};
 use crate::message::Refusal;
 use crate::threshold::Threshold;
 
-/// A link's share is a few turns' intake, so that a consumer can keep up with its producers.
-const CONNECTION_WINDOW: Threshold = Threshold::new(16 << 20, 4096);
+const CONNECTION_WINDOW: Threshold = Threshold::new(4 << 20, 4096);
 /// While all connections together have this much unwritten, each has the small window.
 /// That must be above [`UNREPORTED_WEIGHT`].
 const CROWDED: Threshold = Threshold::new(128 << 20, 8192);

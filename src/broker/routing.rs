@@ -117,6 +117,7 @@ impl Broker {
         };
         Ok(Record {
             tick,
+            first_id: 0,
             repeats: false,
             ..with_expiry_moved(record, lateness)
         })

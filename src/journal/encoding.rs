@@ -35,8 +35,12 @@ struct Rest(
     bool,
     Option<u32>,
     Option<u64>,
-    u64,
+    #[serde(default, skip_serializing_if = "is_zero")] u64,
 );
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
+}
 
 impl Rest {
     fn is_empty(&self) -> bool {
@@ -267,6 +271,31 @@ mod tests {
             )
         });
         Block::new(records.collect())
+    }
+
+    #[test]
+    fn the_encoding_of_an_entry_is_fixed() {
+        let keyed = Record {
+            order_key: Some(6),
+            delivery_limit: Some(7),
+            origin: Some(8),
+            ..Record::new(1, 5, Message::from_stored("{}body".into(), 2))
+        };
+        let tick = Record {
+            tick: 2,
+            first_id: 9,
+            repeats: true,
+            ..keyed.clone()
+        };
+        let block = Block::new(vec![keyed, tick]);
+        let (entries, seals) = block.encode().unwrap();
+        assert_eq!(
+            entries,
+            "[[0,6,2,1,0,5,null,null,4,[6,0,false,false,false,7,8]],\
+              [6,6,2,1,0,5,null,null,4,[6,2,true,false,false,7,8,9]]]"
+        );
+        let read = Block::decode(&seals, entries.as_bytes(), block.data());
+        assert_eq!(read.records(), block.records());
     }
 
     #[test]

@@ -64,7 +64,7 @@ fn check_memory_for_each<T: Transport>(count: usize, dial: impl Fn(&Capped) -> C
     });
     let first = size(count, count / 5);
     add(first);
-    let before = readings.next().unwrap();
+    let before = readings.by_ref().take(2).min().unwrap();
     add(count);
     // Among few connections, the allocator's slack weighs more. A kept buffer would still show.
     let limit = size(96, 32) * 1024;

@@ -106,6 +106,7 @@ impl Broker {
             // A tick that has fired here does not fire again.
             (Action::Reschedule, Some(pending), Some(ours)) if pending.tick <= record.tick => {
                 schedule.cancel(store, &name)?;
+                (record.id, record.first_id) = (pending.id, pending.first_id);
                 self.retime(topic, &mut record, ours, None)?;
                 self.enqueue(topic, record, Some(name))?;
             }

@@ -54,6 +54,7 @@ pub struct Consumer {
     pub(super) drained: bool,
     transacted: bool,
     pub(super) unwritten: usize,
+    pub(super) last_weight: usize,
     pub(super) live: Flights,
     pub(super) lapsed: BTreeMap<u64, Flight>,
     /// It let a delivery's visibility run out, and has settled nothing since.
@@ -92,6 +93,7 @@ impl Consumer {
             drained: false,
             transacted: false,
             unwritten: 0,
+            last_weight: 0,
             live: Flights::default(),
             lapsed: BTreeMap::new(),
             stalled: false,
@@ -144,8 +146,11 @@ impl Consumer {
             && self.live.len() + self.lapsed.len() < MAX_UNSETTLED
     }
 
+    /// Its latest delivery does not count against its share, so that even among large messages
+    /// the next is ready when one has been written.
     pub(super) fn has_room(&self, outbox: &Outbox) -> bool {
-        outbox.has_room(self.link.connection, self.unwritten)
+        let earlier = self.unwritten.saturating_sub(self.last_weight);
+        outbox.has_room(self.link.connection, earlier)
     }
 
     /// A JMS rollback drains, then releases a prefetch that the application never saw.

@@ -208,7 +208,8 @@ impl Subscription {
             delivery_count: flight.history.delivery_count,
             record,
         };
-        let unwritten = consumer.unwritten + delivery.weight();
+        consumer.last_weight = delivery.weight();
+        let unwritten = consumer.unwritten + consumer.last_weight;
         cx.outbox
             .account(link.connection, &mut consumer.unwritten, unwritten);
         cx.outbox.deliver(link.connection, delivery, stored);

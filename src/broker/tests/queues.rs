@@ -136,7 +136,16 @@ fn a_consumer_that_stops_reading_is_given_little() {
     sim.connect("other").unwrap();
     let healthy = sim.receiver("q");
     sim.put("q", std::iter::repeat_n(text(&"x".repeat(100_000)), 100));
-    assert_eq!((sim.take(stuck).len(), sim.take(healthy).len()), (42, 58));
+    assert_eq!((sim.take(stuck).len(), sim.take(healthy).len()), (12, 88));
+}
+
+#[test]
+fn a_large_message_follows_one_that_is_still_being_written() {
+    let mut sim = Simulation::new("");
+    let slow = sim.receiver("q");
+    sim.inbox(slow).stalled = true;
+    sim.put("q", std::iter::repeat_n(text(&"x".repeat(1 << 20)), 3));
+    assert_eq!(sim.take(slow).len(), 2);
 }
 
 #[test]
@@ -271,7 +280,7 @@ fn a_consumer_whose_small_write_is_unreported_goes_on_when_its_connection_has_ro
     sim.inbox(small).stalled = true;
     sim.inbox(large).stalled = true;
     sim.put("small", [text("first")]);
-    sim.put("large", [text(&" ".repeat(17 << 20))]);
+    sim.put("large", [text(&" ".repeat(5 << 20))]);
     sim.put("small", [text("second")]);
     assert_eq!(sim.bodies(small), ["first"]);
 

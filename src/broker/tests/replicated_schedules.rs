@@ -83,6 +83,20 @@ fn an_operators_cancel_and_new_time_follow_a_message_that_has_no_id() {
 }
 
 #[test]
+fn a_peers_new_time_does_not_take_a_message_out_of_a_running_cancel() {
+    let [mut eu, mut us, _] = sites(EVERYWHERE);
+    eu.put([after("moved", 1000)]);
+    eu.carry(&mut us);
+    let mut work = us.sim.start_job(Order::Cancel(all()));
+    eu.move_to(NOW + 3000);
+    eu.carry(&mut us);
+    while us.sim.advance(&mut work) {}
+    us.sim.wait(DAY);
+    assert_eq!(work.job().affected, 1);
+    assert_eq!(us.got(), NOTHING);
+}
+
+#[test]
 fn what_was_cancelled_or_moved_during_an_outage_does_not_fire_after_it() {
     let [mut eu, mut us, _] = sites(EVERYWHERE);
     eu.put([after("moved", 1000)]);

@@ -33,6 +33,8 @@ pub struct Deferring {
     edited: Option<(Millis, Millis)>,
     /// The tables have part of this commit, so they must get the rest.
     is_catching_up: bool,
+    /// This commit writes pages of blocks, so deleting others adds little to it.
+    has_large_block: bool,
 }
 
 /// Brings the tables up to date with the redo rows that a broker left, without committing.
@@ -70,6 +72,7 @@ impl Deferring {
             redo_bytes: 0,
             edited: None,
             is_catching_up: false,
+            has_large_block: false,
         }
     }
 
@@ -125,7 +128,8 @@ impl Journal for Deferring {
                 self.caught_up()?.write(change)
             }
             Change::AddBlock(..) => {
-                self.pending.make_way(&mut *self.tables)?;
+                self.has_large_block = true;
+                self.pending.delete_unseen(&mut *self.tables)?;
                 self.tables.write(change)
             }
             _ => self.tables.write(change),
@@ -133,6 +137,9 @@ impl Journal for Deferring {
     }
 
     fn commit(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.has_large_block) {
+            self.pending.delete_unseen(&mut *self.tables)?;
+        }
         if self.is_catching_up {
             self.catch_up()?;
             self.is_catching_up = false;

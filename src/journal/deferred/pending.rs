@@ -87,8 +87,8 @@ impl Pending {
         }
     }
 
-    /// Frees pages for a large block that is about to be written, in a commit that it pays for anyway.
-    pub fn make_way(&mut self, tables: &mut dyn Journal) -> Result<()> {
+    /// No view can tell, and their pages are best used again soon.
+    pub fn delete_unseen(&mut self, tables: &mut dyn Journal) -> Result<()> {
         (self.dropped_unseen.drain(..)).try_for_each(|block| tables.write(drop_ready(block)))
     }
 

@@ -2,7 +2,6 @@
 
 mod call;
 mod clock;
-mod pace;
 mod syncer;
 mod terms;
 
@@ -226,18 +225,12 @@ impl Driver {
                 work += event.work();
                 events.push(event);
             }
-            let paced_until = (work <= LITTLE_WORK && pace::has_trickle(&events))
-                .then(|| Instant::now() + pace::PERIOD);
             let release;
             (release, deadline) = self.take_turn(events)?;
             next = next.or_else(|| self.inbox.try_recv().ok());
             let is_quiet = work + next.as_ref().map_or(0, Event::work) <= LITTLE_WORK
                 && !deadline.has_come(self.clock.now());
             self.syncer.submit(release, is_quiet)?;
-            if let Some(until) = paced_until.filter(|_| is_quiet) {
-                let pause = until.saturating_duration_since(Instant::now());
-                thread::sleep(pause.min(self.clock.time_until(deadline).unwrap_or(pause)));
-            }
         }
     }
 
