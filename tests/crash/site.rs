@@ -1,16 +1,16 @@
 //! A folder with a journal, and the `duemq` processes that serve it one after another.
 
+use std::fs;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::{env, fs};
 
 use rusqlite::{Connection, OpenFlags};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::support::load::CONFIG;
-use crate::support::process::{Process, wait_for};
+use crate::support::process::{Process, binary, wait_for};
 
 /// The broker has to make the two inner folders.
 const JOURNAL: &str = "disk/lib/duemq/journal.db";
@@ -70,8 +70,7 @@ impl Site {
     }
 
     fn command(&self, arguments: &str) -> Command {
-        let binary = env::var_os("DUEMQ_BINARY").unwrap_or(env!("CARGO_BIN_EXE_duemq").into());
-        let mut command = Command::new(Path::new(&binary).canonicalize().unwrap());
+        let mut command = Command::new(binary());
         command.args(arguments.split(' ')).stdin(Stdio::null());
         command.current_dir(&self.0).env_clear();
         command

@@ -17,7 +17,7 @@ use tempfile::TempDir;
 
 use crate::clients::socket;
 use crate::support::ledger::{self, Ledger};
-use crate::support::process::{Process, wait_for};
+use crate::support::process::{Process, binary, wait_for};
 use crate::support::raw::*;
 
 pub const MIB: usize = 1 << 20;
@@ -65,7 +65,8 @@ impl Capped {
         let script = format!("set -e; ulimit -d {cap}; {setup} exec \"$0\" serve");
         let process = Process::spawn(
             Command::new("/bin/sh")
-                .args(["-c", &script, env!("CARGO_BIN_EXE_duemq")])
+                .args(["-c", &script])
+                .arg(binary())
                 .current_dir(&folder)
                 .env_clear(),
         );

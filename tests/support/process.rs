@@ -1,6 +1,6 @@
 //! The `duemq` binary, run as a user runs it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -45,9 +45,15 @@ pub fn wait_for<T>(mut check: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+/// This build's `duemq`, unless `DUEMQ_BINARY` names another.
+pub fn binary() -> PathBuf {
+    let path = env::var_os("DUEMQ_BINARY").unwrap_or(env!("CARGO_BIN_EXE_duemq").into());
+    fs::canonicalize(path).unwrap()
+}
+
 /// `arguments` is split at spaces, except between backticks.
 pub fn command(folder: &Path, arguments: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_duemq"));
+    let mut command = Command::new(binary());
     for (index, part) in arguments.split('`').enumerate() {
         if index % 2 == 1 {
             command.arg(part);
