@@ -56,11 +56,11 @@ def idle(trial: Trial) -> Figures:
 def idle_connections(trial: Trial) -> Figures:
     trial.on_queue("--count 1")
     process = trial.broker.process
-    sockets, before = process.sockets(), process.memory_mib(peak=False)
+    before = process.memory_mib(peak=False)
     with ThreadPoolExecutor() as pool:
         # Three messages in two seconds keep the connections open.
         load = pool.submit(trial.on_queue, f"--consumers {IDLE_CONNECTIONS} --count 3 --rate 1")
-        while not load.done() and process.sockets() < sockets + IDLE_CONNECTIONS:
+        while not load.done() and process.sockets() < IDLE_CONNECTIONS:
             time.sleep(0.05)
         time.sleep(1)
         after, is_open = process.memory_mib(peak=False), not load.done()
