@@ -3,14 +3,14 @@
 use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use rusqlite::{Connection, OpenFlags};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::support::load::CONFIG;
-use crate::support::process::{Process, binary, wait_for};
+use crate::support::process::{Process, command, wait_for};
 
 /// The broker has to make the two inner folders.
 const JOURNAL: &str = "disk/lib/duemq/journal.db";
@@ -70,9 +70,6 @@ impl Site {
     }
 
     fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(binary());
-        command.args(arguments.split(' ')).stdin(Stdio::null());
-        command.current_dir(&self.0).env_clear();
-        command
+        command(self.0.path(), arguments)
     }
 }

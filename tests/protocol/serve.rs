@@ -8,22 +8,18 @@ use std::{fs, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::support::process::binary;
 use crate::support::raw::*;
 
-const SERVE: [&str; 4] = [
-    env!("CARGO_BIN_EXE_duemq"),
-    "serve",
-    "--journal",
-    "journal.db",
-];
+const SERVE: [&str; 3] = ["serve", "--journal", "journal.db"];
 
 struct Process(Child);
 
 impl Process {
     fn start(folder: &Path) -> (Self, SocketAddr) {
-        let mut command = Command::new(SERVE[0]);
+        let mut command = Command::new(binary());
         command
-            .args(&SERVE[1..])
+            .args(SERVE)
             .args(["--listen", "127.0.0.1:0", "--http-listen", "off"])
             .current_dir(folder)
             .env_remove("RUST_LOG")
@@ -86,9 +82,9 @@ fn what_keeps_it_from_starting_gets_one_sentence() {
     ] {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join(file), text).unwrap();
-        let mut command = Command::new(SERVE[0]);
+        let mut command = Command::new(binary());
         command
-            .args(&SERVE[1..])
+            .args(SERVE)
             .args(["--listen", listen, "--http-listen", "off"])
             .current_dir(folder.path());
         let output = command.output().unwrap();

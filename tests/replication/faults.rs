@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use crate::peer;
 use crate::support::load::{CONFIG, Load, Plan, TOPIC};
-use crate::support::process::{Process, wait_for};
+use crate::support::process::{Process, setting, wait_for};
 use crate::wire::Wire;
 
 const NAMES: [&str; 3] = ["eu", "us", "ap"];
@@ -121,16 +121,12 @@ impl World {
     }
 }
 
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
-}
-
 #[test]
 fn every_broker_gets_every_message_once_and_in_order() {
-    let seed = setting("DUEMQ_SEED", 1);
+    let seed = setting("DUEMQ_SEED").unwrap_or(1);
     let mut random = fastrand::Rng::with_seed(seed);
     let mut world = World::start(seed);
-    for fault in 0..setting("DUEMQ_FAULTS", 9) as usize {
+    for fault in 0..setting("DUEMQ_FAULTS").unwrap_or(9) as usize {
         world.let_the_load_run();
         sleep(Duration::from_millis(random.u64(..50)));
         world.inflict(fault, random.usize(..NAMES.len()));

@@ -93,8 +93,7 @@ fn scheduled_block(row: &Row<'_>) -> rusqlite::Result<ScheduledBlock> {
 }
 
 fn control(row: &Row<'_>) -> rusqlite::Result<(String, Control)> {
-    let settings = serde_json::from_str(row.get_ref(2)?.as_str()?)
-        .map_err(|error| rusqlite::types::FromSqlError::Other(error.into()))?;
+    let settings = json_at(row, 2)?;
     let paused = row.get(1)?;
     Ok((row.get(0)?, Control { paused, settings }))
 }
