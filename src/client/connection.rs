@@ -36,7 +36,7 @@ pub struct Settings {
 }
 
 /// A description of links, from which they can be made again.
-pub trait Attach: Sync {
+pub(super) trait Attach: Sync {
     type Links: Send;
 
     fn attach(
