@@ -1,15 +1,13 @@
 //! The `duemq` binary, run as a user runs it.
 
-mod support;
-
 use std::fs;
 use std::net::TcpListener;
 use std::path::Path;
 
+use crate::support::process::{Exit, Process, wait_for};
 use jiff::{SignedDuration, Timestamp};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
-use support::process::{Exit, Process, wait_for};
 use tempfile::{TempDir, tempdir};
 
 const ANY_PORT: &str = "127.0.0.1:0";

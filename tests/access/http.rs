@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 
-use crate::clients::*;
+use crate::access::clients::*;
 use crate::expect;
 use crate::support::TestBroker;
 use crate::support::raw::*;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use duemq::access::hash_password;
 use duemq::amqp::frame::{AMQP_HEADER, SASL_HEADER};
 
-use crate::clients::*;
+use crate::access::clients::*;
 use crate::support::TestBroker;
 use crate::support::raw::*;
 

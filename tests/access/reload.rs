@@ -1,6 +1,6 @@
 //! New settings for a broker that is in use.
 
-use crate::clients::*;
+use crate::access::clients::*;
 use crate::expect;
 use crate::support::TestBroker;
 use crate::support::process::wait_for;

@@ -6,7 +6,7 @@ use fe2o3_amqp_types::messaging::{
 use fe2o3_amqp_types::performatives::{Attach, Transfer};
 use fe2o3_amqp_types::transaction::{Declare, Discharge, TransactionId};
 
-use crate::clients::*;
+use crate::access::clients::*;
 use crate::expect;
 use crate::support::TestBroker;
 use crate::support::raw::*;

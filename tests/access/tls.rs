@@ -10,7 +10,7 @@ use rustls::pki_types::PrivateKeyDer;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use tempfile::TempDir;
 
-use crate::clients::*;
+use crate::access::clients::*;
 use crate::support::TestBroker;
 use crate::support::process::Process;
 use crate::support::raw::*;

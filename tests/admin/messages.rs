@@ -203,7 +203,7 @@ async fn messages_are_moved_and_purged_by_a_filter() {
 
 #[tokio::test]
 async fn a_job_can_be_stopped_and_its_count_is_exact() {
-    let api = Api::of(crate::TestBroker::on_sqlite(""));
+    let api = Api::of(crate::admin::TestBroker::on_sqlite(""));
     let batch = json!({"messages": vec![json!({}); 1000]});
     for _ in 0..20 {
         api.ok("POST /api/messages/batch?address=q", batch.clone())

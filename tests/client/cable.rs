@@ -9,7 +9,7 @@ use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
-use crate::{millis, soon};
+use crate::client::{millis, soon};
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {

@@ -4,7 +4,7 @@ use duemq::client::events::{Composite, Data, Event, Events, Format, HandlerError
 use duemq::client::{Body, Client, Error, Message, Property, Schema};
 use serde_json::{Value, json};
 
-use crate::*;
+use crate::client::*;
 
 const TOPIC: &str = "shop/orders";
 

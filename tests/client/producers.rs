@@ -2,7 +2,7 @@
 
 use duemq::client::{Client, Error, Schema, WhenFull};
 
-use crate::*;
+use crate::client::*;
 
 #[tokio::test]
 async fn pipelined_sends_keep_their_order_and_each_gets_its_own_id() {

@@ -8,7 +8,7 @@ use duemq::client::{
 };
 use futures_util::StreamExt;
 
-use crate::*;
+use crate::client::*;
 
 #[tokio::test]
 async fn each_settlement_has_its_effect() {
@@ -79,7 +79,7 @@ async fn a_consumer_has_its_own_visibility() {
 #[tokio::test]
 async fn a_message_that_cannot_be_decoded_is_left_for_others() {
     let (broker, client) = start("").await;
-    let mut raw = support::raw::Client::connect(broker.address());
+    let mut raw = crate::support::raw::Client::connect(broker.address());
     raw.producer(0, "jobs");
     // A legal body that the library cannot read: an array of five booleans that take no bytes.
     let unreadable = [0x00, 0x53, 0x77, 0xe0, 0x02, 0x05, 0x41];

@@ -6,9 +6,9 @@ use std::path::Path;
 use duemq::client::{Client, Error, Reliable, Schema, Start};
 use duemq::embedded::Broker;
 
-use crate::cable::Cable;
+use crate::client::cable::Cable;
+use crate::client::*;
 use crate::support::process::{Process, wait_for};
-use crate::*;
 
 fn numbers(range: std::ops::Range<u32>) -> Vec<String> {
     range.map(|number| number.to_string()).collect()
@@ -215,9 +215,13 @@ async fn a_consumer_resumes_and_an_old_settlement_touches_nothing() {
 
     let mut idle = consumer(&direct, "later").await;
     broker.restart().unwrap();
-    soon(crate::producer(&direct, "later").await.send("after"))
-        .await
-        .unwrap();
+    soon(
+        crate::client::producer(&direct, "later")
+            .await
+            .send("after"),
+    )
+    .await
+    .unwrap();
     assert_eq!(take(&mut idle, 1).await, ["after"]);
 }
 
@@ -312,7 +316,7 @@ async fn a_consumer_of_a_bare_name_gets_nothing_twice_after_a_cut() {
         let mut consumer = consumer.open().await.unwrap();
         assert_eq!(take(&mut consumer, 1).await, ["a"]);
         // By the time of this answer, the settlement has arrived and the rest has been fetched.
-        crate::producer(&client, "other")
+        crate::client::producer(&client, "other")
             .await
             .send("")
             .await

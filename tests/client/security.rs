@@ -6,7 +6,7 @@ use duemq::client::{Client, Error, Schema, Tls};
 use duemq::embedded::Broker;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 
-use crate::*;
+use crate::client::*;
 
 const SHOP: &str =
     "[[user]]\nname = 'shop'\npassword = 'hunter2'\nsend = ['jobs']\nreceive = ['jobs']\n";

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_amqp::Value;
 use serde_json::json;
 
-use crate::*;
+use crate::client::*;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 struct Order {

@@ -2,8 +2,8 @@
 
 use duemq::client::{Client, Error, Pending, Producer, Schema};
 
-use crate::cable::Cable;
-use crate::*;
+use crate::client::cable::Cable;
+use crate::client::*;
 
 async fn named(client: &Client, address: &str) -> Producer<String> {
     let producer = client.producer(address, Schema::text()).name("p");

@@ -2,7 +2,7 @@
 
 use duemq::client::{Error, Message, Reliable, Schema, Start};
 
-use crate::*;
+use crate::client::*;
 
 #[tokio::test]
 async fn listeners_hear_everything_in_one_order_until_they_are_removed() {

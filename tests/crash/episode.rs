@@ -8,8 +8,8 @@ use std::time::Duration;
 use fe2o3_amqp_types::messaging::Source;
 use fe2o3_amqp_types::performatives::Attach;
 
+use crate::crash::rig::{Alive, Life, Rig};
 use crate::expect;
-use crate::rig::{Alive, Life, Rig};
 use crate::support::ledger::Totals;
 use crate::support::raw::{Client, data, receiver};
 

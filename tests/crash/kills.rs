@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
-use crate::disk::Loss;
-use crate::episode;
-use crate::rig::{Life, Rig};
+use crate::crash::disk::Loss;
+use crate::crash::episode;
+use crate::crash::rig::{Life, Rig};
 use crate::support::ledger::Fault;
 use crate::support::process::{Process, setting};
 

@@ -4,7 +4,7 @@
 use bytes::BytesMut;
 use duemq::message::wire::encode;
 
-use crate::site::{Site, listening};
+use crate::crash::site::{Site, listening};
 use crate::support::load::now;
 use crate::support::process::{Process, wait_for};
 use crate::support::raw::{Client, data};

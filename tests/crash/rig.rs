@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use crate::disk::{Disk, LOSSES, Loss};
-use crate::site::{Site, listening};
+use crate::crash::disk::{Disk, LOSSES, Loss};
+use crate::crash::site::{Site, listening};
 use crate::support::load::{Load, Plan};
 use crate::support::process::{Process, wait_for};
 use crate::support::shim;

@@ -6,7 +6,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use crate::site::{Site, listening};
+use crate::crash::site::{Site, listening};
 use crate::support::load::{Load, Plan};
 use crate::support::process::{Process, setting, wait_for};
 

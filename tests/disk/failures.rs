@@ -8,7 +8,7 @@ use rusqlite::Connection;
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use tempfile::tempdir;
 
-use crate::broker::{Broker, assert_sound, numbered, serve};
+use crate::disk::broker::{Broker, assert_sound, numbered, serve};
 use crate::support::process::Process;
 use crate::support::raw::*;
 use crate::support::shim::preload;

@@ -13,7 +13,7 @@ use fe2o3_amqp_types::performatives::Transfer;
 use fe2o3_amqp_types::transaction::{Declare, Discharge};
 use tempfile::tempdir;
 
-use crate::broker::{Broker, assert_sound, numbered, send_until_refused, serve};
+use crate::disk::broker::{Broker, assert_sound, numbered, send_until_refused, serve};
 use crate::expect;
 use crate::support::process::wait_for;
 use crate::support::raw::*;
@@ -202,7 +202,7 @@ fn it_starts_on_a_full_disk_and_counts_free_pages_as_room() {
 fn a_reader_cannot_fill_the_disk() {
     on_small_disk(|folder| {
         let broker = Broker::start(folder);
-        let reader = crate::outsiders::open_reader(folder);
+        let reader = crate::disk::outsiders::open_reader(folder);
         let (accepted, sentence) = send_until_refused(&mut broker.producer("q"), 200_000);
         assert!(sentence.contains("read transaction"), "{sentence}");
         broker.drain("q", accepted);
@@ -221,7 +221,7 @@ fn firing_that_waits_for_a_reader_goes_on_when_it_leaves() {
         let broker = Broker::start(folder);
         let load = "bench due --send-only --count 160 --size 200000 --after 10s";
         broker.client(load).output();
-        let reader = crate::outsiders::open_reader(folder);
+        let reader = crate::disk::outsiders::open_reader(folder);
         let (accepted, _) = send_until_refused(&mut broker.producer("q"), 200_000);
         broker.wait_for_log("all work is waiting");
         assert!(broker.wait_for_health(503).contains("read transaction"));

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, OpenFlags};
 use tempfile::tempdir;
 
-use crate::broker::{Broker, assert_sound, numbered, send_until_refused, serve};
+use crate::disk::broker::{Broker, assert_sound, numbered, send_until_refused, serve};
 use crate::expect;
 use crate::support::process::{setting, wait_for};
 use crate::support::raw::*;

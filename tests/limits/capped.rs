@@ -15,7 +15,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use tempfile::TempDir;
 
-use crate::clients::socket;
+use crate::access::clients::socket;
 use crate::support::ledger::{self, Ledger};
 use crate::support::process::{Process, binary, wait_for};
 use crate::support::raw::*;

@@ -8,8 +8,8 @@ use std::time::Duration;
 use duemq::amqp::frame::{AMQP_HEADER, FrameKind};
 use fe2o3_amqp_types::performatives::{Flow, Performative};
 
-use crate::capped::*;
-use crate::clients::{get, socket, websocket};
+use crate::access::clients::{get, socket, websocket};
+use crate::limits::capped::*;
 use crate::support::process::wait_for;
 use crate::support::raw::*;
 

@@ -4,8 +4,8 @@ use fe2o3_amqp_types::messaging::DeliveryState;
 use fe2o3_amqp_types::performatives::Transfer;
 use fe2o3_amqp_types::transaction::Declare;
 
-use crate::capped::*;
-use crate::clients::addressed;
+use crate::access::clients::addressed;
+use crate::limits::capped::*;
 use crate::support::raw::*;
 
 fn declare(client: &mut Client, handle: u32) {

@@ -9,8 +9,8 @@ use duemq::amqp::frame::{FrameKind, SASL_HEADER};
 use duemq::message::wire::encode as wire;
 use fe2o3_amqp_types::performatives::Transfer;
 
-use crate::capped::*;
 use crate::expect;
+use crate::limits::capped::*;
 use crate::support::raw::*;
 
 const DECODE_ERROR: &str = "amqp:decode-error";

@@ -7,9 +7,9 @@ use std::time::Duration;
 use fe2o3_amqp_types::performatives::Performative;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::capped::*;
-use crate::clients::{socket, websocket};
+use crate::access::clients::{socket, websocket};
 use crate::expect;
+use crate::limits::capped::*;
 use crate::support::ledger::{Ledger, Stream};
 use crate::support::raw::*;
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::operator::Operator;
+use crate::operations::operator::Operator;
 use crate::support::process::Process;
 
 const USERS: &str = r#"

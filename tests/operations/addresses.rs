@@ -3,10 +3,10 @@
 use fe2o3_amqp_types::messaging::Rejected;
 use serde_json::json;
 
-use crate::operator::{Operator, squeezed};
+use crate::operations::operator::{Operator, squeezed};
+use crate::operations::terminal::Terminal;
 use crate::support::process::wait_for;
 use crate::support::raw::{Client, settle};
-use crate::terminal::Terminal;
 
 /// Queue `jobs` holds a, b and c, and d is scheduled.
 fn with_jobs() -> (Operator, [u64; 4]) {

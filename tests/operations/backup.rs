@@ -9,9 +9,9 @@ use std::process::Command;
 use duemq::journal::sqlite::backup::{BackupError, backup};
 use jiff::{SignedDuration, Timestamp};
 
-use crate::operator::Operator;
+use crate::operations::operator::Operator;
+use crate::operations::terminal::Terminal;
 use crate::support::process::wait_for;
-use crate::terminal::Terminal;
 
 /// More than one step of the copy.
 const BULK: &str = "bench bulk --send-only --count 200 --size 100000";

@@ -5,7 +5,7 @@ use std::fs;
 use rusqlite::Connection;
 use serde_json::{Value, json};
 
-use crate::operator::Operator;
+use crate::operations::operator::Operator;
 
 /// Leaves a sound journal in `sound.db`.
 fn with_backup() -> Operator {

@@ -11,9 +11,9 @@ use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 
-use crate::operator::{Operator, squeezed};
+use crate::operations::operator::{Operator, squeezed};
+use crate::operations::terminal::Terminal;
 use crate::support::process::command;
-use crate::terminal::Terminal;
 
 #[test]
 fn a_job_is_listed_and_its_end_can_be_asked_for_again() {

@@ -8,7 +8,7 @@ use fe2o3_amqp_types::messaging::{ApplicationProperties, MessageAnnotations, Rej
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
 
-use crate::operator::Operator;
+use crate::operations::operator::Operator;
 use crate::support::process::wait_for;
 use crate::support::raw::{Client, encode, settle, value};
 

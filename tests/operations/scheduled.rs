@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::operator::{Operator, squeezed};
+use crate::operations::operator::{Operator, squeezed};
 
 /// a, b and c are due on the first three days of 2099, and d, in another queue, on the fourth.
 fn with_reminders() -> (Operator, [u64; 4]) {

@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use serde_json::json;
 
-use crate::operator::Operator;
+use crate::operations::operator::Operator;
 use crate::support::process::Process;
 
 #[test]

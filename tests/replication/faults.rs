@@ -9,10 +9,10 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::peer;
+use crate::replication::peer;
+use crate::replication::wire::Wire;
 use crate::support::load::{CONFIG, Load, Plan, TOPIC};
 use crate::support::process::{Process, setting, wait_for};
-use crate::wire::Wire;
 
 const NAMES: [&str; 3] = ["eu", "us", "ap"];
 

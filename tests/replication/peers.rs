@@ -11,7 +11,7 @@ use duemq::client::{Client, Producer, Schema};
 use duemq::config::Config;
 use tokio::time::{sleep, timeout};
 
-use crate::peer;
+use crate::replication::peer;
 use crate::support::TestBroker;
 use crate::support::process::Process;
 
@@ -207,7 +207,7 @@ async fn peers_come_and_go_by_reload_and_a_backlog_outlasts_its_peer() {
     expect(&us.url(), "a", &["1"]).await;
     caught_up(&eu).await;
 
-    let dead_end = crate::wire::Wire::new();
+    let dead_end = crate::replication::wire::Wire::new();
     let unreachable = peer("us", "", dead_end.address) + ALL_TO_US;
     eu.reload(&config("eu", &unreachable)).unwrap();
     assert!(!failing_with(&eu, "cannot connect").await.connected);

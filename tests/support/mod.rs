@@ -3,6 +3,7 @@
 // Each test program uses its own part of this.
 #![allow(dead_code)]
 
+pub mod api;
 mod frames;
 pub mod ledger;
 pub mod load;
@@ -39,17 +40,23 @@ impl TestBroker {
     /// `toml` is what `broker.toml` would hold.
     /// The journal is in PostgreSQL if `TEST_POSTGRES` names a server.
     pub fn start(toml: &str) -> Self {
-        Self::start_on(postgres::chosen(), toml)
+        Self::start_after(toml, |_| ())
+    }
+
+    /// Lets `prepare` put a journal in place first.
+    pub fn start_after(toml: &str, prepare: impl FnOnce(&Config)) -> Self {
+        Self::start_on(postgres::chosen(), toml, prepare)
     }
 
     /// For a test that uses the journal's file.
     pub fn on_sqlite(toml: &str) -> Self {
-        Self::start_on(None, toml)
+        Self::start_on(None, toml, |_| ())
     }
 
-    fn start_on(database: Option<Url>, toml: &str) -> Self {
+    fn start_on(database: Option<Url>, toml: &str, prepare: impl FnOnce(&Config)) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let config = configure(toml, &folder, database);
+        prepare(&config);
         let mut broker = Self {
             address: config.amqp.listen,
             http_address: config.amqp.listen,

@@ -11,13 +11,20 @@ pub fn chosen() -> Option<Url> {
     Some(format!("{server}?schema=test_{schema}").parse().unwrap())
 }
 
+pub fn schema(url: &Url) -> String {
+    url.to_string().split_once("schema=").unwrap().1.into()
+}
+
 /// The rows that psql prints for a query in the schema of a URL from [`chosen`].
 pub fn query(url: &Url, sql: &str) -> Vec<String> {
-    let url = url.to_string();
-    let (_, schema) = url.split_once("schema=").unwrap();
     let output = Command::new("psql")
-        .args(["-XAtc", sql, &std::env::var("TEST_POSTGRES").unwrap()])
-        .env("PGOPTIONS", format!("-c search_path={schema}"))
+        .args([
+            "-vON_ERROR_STOP=1",
+            "-XAtc",
+            sql,
+            &std::env::var("TEST_POSTGRES").unwrap(),
+        ])
+        .env("PGOPTIONS", format!("-c search_path={}", schema(url)))
         .output()
         .unwrap();
     assert!(output.status.success(), "{output:?}");

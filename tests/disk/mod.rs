@@ -4,5 +4,3 @@ mod broker;
 mod failures;
 mod full;
 mod outsiders;
-#[path = "../support/mod.rs"]
-mod support;

@@ -9,8 +9,6 @@ mod reconnection;
 mod security;
 mod sending;
 mod sequences;
-#[path = "../support/mod.rs"]
-mod support;
 mod topics;
 
 use std::time::Duration;

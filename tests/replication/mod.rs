@@ -2,8 +2,6 @@
 
 mod faults;
 mod peers;
-#[path = "../support/mod.rs"]
-mod support;
 mod wire;
 
 use std::net::SocketAddr;

@@ -3,11 +3,7 @@
 
 mod capped;
 #[allow(dead_code)]
-#[path = "../access/clients.rs"]
-mod clients;
 mod connections;
 mod counts;
 mod input;
 mod load;
-#[path = "../support/mod.rs"]
-mod support;

@@ -9,6 +9,4 @@ mod operator;
 mod recipes;
 mod scheduled;
 mod scripting;
-#[path = "../support/mod.rs"]
-mod support;
 mod terminal;

@@ -9,5 +9,3 @@ mod restarts;
 mod rig;
 mod site;
 mod soak;
-#[path = "../support/mod.rs"]
-mod support;

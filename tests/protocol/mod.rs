@@ -3,5 +3,3 @@
 mod serve;
 mod simulated;
 mod sockets;
-#[path = "../support/mod.rs"]
-mod support;

@@ -1,0 +1,174 @@
+//! Journals that earlier releases wrote, which must open whole. `make.py` says how each was made.
+//! They are PostgreSQL dumps when `TEST_POSTGRES` names a server, and SQLite files otherwise.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use duemq::client::{Client, Schema};
+use duemq::config::Config;
+use serde_json::{Value, json};
+
+use crate::support::api::{Api, each};
+use crate::support::{TestBroker, postgres};
+
+const SETTINGS: &str = include_str!("1/broker.toml");
+/// The schema that the dump was taken from.
+const DUMPED_SCHEMA: &str = "released_journal";
+
+fn file(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/formats/1")
+        .join(name)
+}
+
+fn output(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn unzipped(name: &str) -> String {
+    output(Command::new("gzip").arg("-dc").arg(file(name)))
+}
+
+fn put_journal_in_place(config: &Config) {
+    let Some(url) = &config.journal.url else {
+        let folder = config.journal.path.parent().unwrap();
+        let mut unpack = Command::new("tar");
+        unpack
+            .args(["--no-same-owner", "-xzf"])
+            .arg(file("sqlite.tar.gz"));
+        output(unpack.current_dir(folder));
+        return;
+    };
+    let dump = unzipped("postgres.sql.gz").replace(DUMPED_SCHEMA, &postgres::schema(url));
+    let mut script = tempfile::NamedTempFile::new().unwrap();
+    script.write_all(dump.as_bytes()).unwrap();
+    postgres::query(url, &format!("\\i {}", script.path().display()));
+}
+
+fn open(settings: &str) -> Api {
+    Api::of(TestBroker::start_after(settings, put_journal_in_place))
+}
+
+/// Pairs of a request and the answer of the release that wrote the journal.
+fn released_answers(api: &Api) -> Vec<(String, Value)> {
+    let name = match api.broker.journal_file() {
+        Some(_) => "sqlite.jsonl.gz",
+        None => "postgres.jsonl.gz",
+    };
+    let pair = |line| serde_json::from_str(line).unwrap();
+    unzipped(name).lines().map(pair).collect()
+}
+
+/// Later versions may add fields to an answer, but every released one must keep its value.
+fn assert_includes(now: &Value, released: &Value, path: &str) {
+    match (now, released) {
+        (Value::Object(now), Value::Object(released)) => {
+            for (key, value) in released {
+                let path = format!("{path} {key}");
+                let found = now.get(key).unwrap_or_else(|| panic!("{path} is missing"));
+                assert_includes(found, value, &path);
+            }
+        }
+        (Value::Array(now), Value::Array(released)) => {
+            assert_eq!(now.len(), released.len(), "{path}");
+            for (index, (now, released)) in now.iter().zip(released).enumerate() {
+                assert_includes(now, released, &format!("{path} {index}"));
+            }
+        }
+        _ => assert_eq!(now, released, "{path}"),
+    }
+}
+
+#[tokio::test]
+async fn every_message_time_and_setting_is_as_the_release_showed_it() {
+    let mut api = open(SETTINGS);
+    let answers = released_answers(&api);
+    assert!(answers.len() > 100);
+    for (path, released) in &answers {
+        assert_includes(&api.get(path).await, released, path);
+    }
+    api.broker.restart();
+    for (path, released) in &answers {
+        assert_includes(&api.get(path).await, released, path);
+    }
+    api.broker.stop();
+    if let Some(journal) = api.broker.journal_file() {
+        let arguments = format!("check --journal {}", journal.display());
+        crate::support::process::Process::start(journal.parent().unwrap(), &arguments)
+            .wait()
+            .output();
+    }
+}
+
+#[tokio::test]
+async fn what_was_ready_is_delivered_in_order() {
+    let api = open(SETTINGS);
+    let answers = released_answers(&api);
+    for address in [
+        "queue://orders",
+        "queue://retries.dlq",
+        "topic://news::audit",
+    ] {
+        let listing = format!("/api/messages?address={address}&");
+        let (_, page) = answers
+            .iter()
+            .find(|(path, _)| path.starts_with(&listing))
+            .unwrap();
+        let mut consumer = api.consumer(address).await;
+        for body in each(page, "/body/text").as_array().unwrap() {
+            assert_eq!(consumer.take().await, *body);
+        }
+    }
+    // The two messages before this one still wait for their retries.
+    assert_eq!(api.consumer("retries").await.take().await, "never tried");
+}
+
+#[tokio::test]
+async fn every_schedule_id_still_finds_its_message() {
+    let api = open(SETTINGS);
+    for address in ["swept", "logged", "repeats"] {
+        let listing = format!("/api/scheduled?address={address}&limit=1000");
+        let ids = each(&api.get(&listing).await, "/schedule_id");
+        assert!(ids.as_array().unwrap().len() >= 5);
+        let cancel = |id: &str| format!("DELETE /api/scheduled?address={address}&schedule_id={id}");
+        // This one was cancelled before the kill.
+        assert_eq!(api.ask(&cancel("id-7"), Value::Null).await.0, 404);
+        for id in ids.as_array().unwrap() {
+            api.ok(&cancel(id.as_str().unwrap()), Value::Null).await;
+        }
+        assert_eq!(api.get(&listing).await["items"], json!([]));
+    }
+}
+
+#[tokio::test]
+async fn duplicates_are_still_known() {
+    let api = open(SETTINGS);
+    let again = json!({"text": "again", "deduplication_id": "payment-1"});
+    assert_eq!(api.publish("payments", again).await["duplicate"], true);
+
+    let client = Client::connect(&api.broker.url()).await.unwrap();
+    let till = client
+        .producer("payments", Schema::<String>::text())
+        .name("till");
+    assert_eq!(till.open().await.unwrap().last_sequence_id(), Some(41));
+}
+
+#[tokio::test]
+async fn a_peer_that_returns_gets_its_backlog() {
+    let us = Api::start("name = 'us'\n[[queue]]\nname = 'prices::all'");
+    let _eu = open(&SETTINGS.replace("amqp://127.0.0.1:1", &us.broker.url()));
+    let mut consumer = us.consumer("prices::all").await;
+    for n in 0..4 {
+        assert_eq!(consumer.take().await, format!("price {n}"));
+    }
+    let scheduled = "/api/scheduled?address=topic://prices";
+    us.until(
+        scheduled,
+        "/items/0/due_at",
+        json!("2099-01-01T00:00:00.000Z"),
+    )
+    .await;
+}
