@@ -1,41 +1,53 @@
 //! DueMQ: an AMQP 1.0 broker that delivers messages on time.
 //!
-//! Applications use [`client`], and in their tests `embedded`.
+//! Applications use [`client`], with the admin API's types in [`api`], and in their tests `embedded`.
 
-#[cfg(feature = "server")]
-pub mod access;
-#[cfg(feature = "server")]
-pub mod admin;
-#[cfg(feature = "server")]
-pub mod amqp;
 #[cfg(feature = "client")]
 pub mod api;
-#[cfg(feature = "cli")]
-pub mod bench;
-#[cfg(feature = "server")]
-pub mod broker;
-#[cfg(feature = "cli")]
-pub mod cli;
 #[cfg(feature = "client")]
 pub mod client;
 #[cfg(feature = "server")]
+pub mod embedded;
+
+// The binary, the integration tests and the fuzz targets reach these. They can change in any release.
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod access;
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod amqp;
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub mod broker;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+#[cfg(feature = "server")]
+#[doc(hidden)]
 pub mod config;
 #[cfg(feature = "server")]
-pub mod console;
-#[cfg(feature = "server")]
-pub mod dial;
-#[cfg(feature = "client")]
-mod duration;
-#[cfg(feature = "server")]
-pub mod embedded;
-#[cfg(feature = "server")]
+#[doc(hidden)]
 pub mod journal;
 #[cfg(feature = "client")]
 #[cfg_attr(not(feature = "server"), allow(dead_code))]
+#[doc(hidden)]
 pub mod message;
 #[cfg(feature = "server")]
+#[doc(hidden)]
 pub mod selector;
 #[cfg(feature = "server")]
+#[doc(hidden)]
 pub mod server;
+
+#[cfg(feature = "server")]
+mod admin;
+#[cfg(feature = "cli")]
+mod bench;
+#[cfg(feature = "server")]
+mod console;
+#[cfg(feature = "server")]
+mod dial;
+#[cfg(feature = "client")]
+mod duration;
 #[cfg(feature = "server")]
 mod threshold;

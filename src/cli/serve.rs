@@ -6,7 +6,9 @@ use std::thread::available_parallelism;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use super::terminal::escape;
 use crate::config::{Config, ConfigError, Overrides};
@@ -38,6 +40,15 @@ pub enum ServeError {
     Runtime(#[from] io::Error),
 }
 
+fn log_filter() -> Targets {
+    let asked = std::env::var("RUST_LOG").ok();
+    asked.and_then(|text| text.parse().ok()).unwrap_or_else(|| {
+        Targets::new()
+            .with_default(Level::WARN)
+            .with_target("duemq", Level::INFO)
+    })
+}
+
 pub fn run(arguments: Arguments) -> Result<(), ServeError> {
     let overrides = Overrides {
         listen: arguments.listen,
@@ -48,13 +59,14 @@ pub fn run(arguments: Arguments) -> Result<(), ServeError> {
     let file = arguments.config.as_deref().or(Config::default_file());
     let load = || Config::load(file, overrides.clone());
     let config = load()?;
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,duemq=info".into());
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
+    let log = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
         .with_target(false)
-        .log_internal_errors(false)
+        .log_internal_errors(false);
+    tracing_subscriber::registry()
+        .with(log_filter())
+        .with(log)
         .init();
     raise_open_file_limit();
 

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
-use rusqlite_migration::{M, Migrations};
 
 use super::distrust::{Distrust, mend};
 use super::reserve::{Reserve, make_room_to_open};
@@ -23,7 +22,8 @@ use crate::journal::{JournalError, Result, Stalls};
 const APPLICATION_ID: i32 = 0x4475_4d51;
 /// "DuMv": a journal that has been moved, which can be read but not served.
 pub(super) const MOVED_APPLICATION_ID: i32 = 0x4475_4d76;
-const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("../../../migrations/0001_journal.sql"))];
+/// A journal's `user_version` is how many of these it has had. A released one is never edited.
+const MIGRATIONS: &[&str] = &[include_str!("../../../migrations/0001_journal.sql")];
 /// How long a start waits for a program that is closing or recovering the journal.
 const OPENING_PATIENCE: Duration = Duration::from_secs(30);
 /// How long SQLite waits for a lock. A commit then says so, and asks again.
@@ -109,7 +109,7 @@ fn try_open(
     let (was_killed, distrust) = (has_wal(&path), Distrust::new(&lock));
 
     let mut db = connect(&path, given)?;
-    Migrations::from_slice(MIGRATIONS).to_latest(&mut db)?;
+    migrate(&mut db)?;
     let wal = OpenOptions::new()
         .write(true)
         .open(with_suffix(&path, "-wal"))?;
@@ -136,6 +136,20 @@ fn try_open(
         _lock: lock,
     };
     Ok((journal, flusher))
+}
+
+/// Brings the journal to the latest format, in one transaction.
+fn migrate(db: &mut Connection) -> Result<()> {
+    let version: usize = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    if version < MIGRATIONS.len() {
+        let transaction = db.transaction()?;
+        for migration in &MIGRATIONS[version..] {
+            transaction.execute_batch(migration)?;
+        }
+        transaction.pragma_update(None, "user_version", MIGRATIONS.len())?;
+        transaction.commit()?;
+    }
+    Ok(())
 }
 
 pub(super) fn has_wal(path: &Path) -> bool {
