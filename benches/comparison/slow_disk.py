@@ -12,6 +12,7 @@ def slow_syncs(sync_ms: int, folder: Path) -> dict[str, str]:
     library = folder / "disk.so"
     command: Command = [
         "cc",
+        "-std=c23",
         "-shared",
         "-fPIC",
         "-O2",

@@ -1,5 +1,5 @@
 module duemq/reminder
 
-go 1.25
+go 1.27
 
 require github.com/Azure/go-amqp v1.7.0

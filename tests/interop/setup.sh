@@ -14,3 +14,9 @@ setup_python() {
 setup_node() {
     npm --prefix tests/interop/rhea ci --ignore-scripts --no-audit --no-fund --prefer-offline
 }
+
+# With the examples, the dependencies have the features that they have in `cargo test`, so the two
+# share one build.
+build_broker() {
+    cargo build --locked --bins --examples
+}

@@ -1,7 +1,7 @@
 /*
  * A disk that is slow, full, broken or about to lose power, for any program on Linux:
  *
- *   cc -shared -fPIC -O2 -o disk.so tests/shim/disk.c
+ *   cc -std=c23 -shared -fPIC -O2 -o disk.so tests/shim/disk.c
  *   LD_PRELOAD=$PWD/disk.so SHIM_FOLDER=/absolute/real/path SHIM_SYNC_MICROS=2000 program
  *
  * It acts only on SHIM_FOLDER and what is under it.
@@ -26,7 +26,6 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -74,8 +73,8 @@ __attribute__((constructor)) static void configure(void) {
     fail_write = getenv("SHIM_FAIL_WRITE");
     fail_growth = getenv("SHIM_FAIL_GROWTH");
     kill_while = getenv("SHIM_KILL_WHILE");
-    skip_sync = getenv("SHIM_SKIP_SYNC") != NULL;
-    sync_micros = micros ? strtol(micros, NULL, 10) : 0;
+    skip_sync = getenv("SHIM_SKIP_SYNC") != nullptr;
+    sync_micros = micros ? strtol(micros, nullptr, 10) : 0;
     watch_changes = trace_path || kill_plan || fail_write || fail_growth;
     if (trace_path) {
         trace = open(trace_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
@@ -86,7 +85,7 @@ __attribute__((constructor)) static void configure(void) {
         if (sscanf(kill_plan, "%ld %7s %63s", &count, kill_kinds, kill_ending) < 2) abort();
         until_kill = count;
         const char *rest = getenv("SHIM_KILL_AFTER_REST");
-        rest_millis = rest ? strtol(rest, NULL, 10) : 0;
+        rest_millis = rest ? strtol(rest, nullptr, 10) : 0;
     }
 }
 
@@ -181,7 +180,7 @@ int ftruncate64(int fd, off64_t length) {
     if (!watch_changes || !is_watched(fd, path)) return (int)syscall(SYS_ftruncate, fd, length);
     begin_change(TRUNCATE, path);
     int result = (int)syscall(SYS_ftruncate, fd, length);
-    if (result == 0) record(TRUNCATE, path, length, NULL, 0);
+    if (result == 0) record(TRUNCATE, path, length, nullptr, 0);
     pthread_mutex_unlock(&changing);
     return result;
 }
@@ -194,7 +193,7 @@ int unlink(const char *name) {
         return unlinkat(AT_FDCWD, name, 0);
     begin_change(UNLINK, path);
     int result = unlinkat(AT_FDCWD, name, 0);
-    if (result == 0) record(UNLINK, path, 0, NULL, 0);
+    if (result == 0) record(UNLINK, path, 0, nullptr, 0);
     pthread_mutex_unlock(&changing);
     return result;
 }
@@ -217,14 +216,14 @@ static size_t list(const char *path, char *names, size_t room) {
 static void wait_out_sync(struct timespec start) {
     long nanos = start.tv_nsec + sync_micros * 1000;
     struct timespec end = {start.tv_sec + nanos / 1000000000, nanos % 1000000000};
-    while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &end, NULL) == EINTR) continue;
+    while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &end, nullptr) == EINTR) continue;
 }
 
 static int sync_with(long call, int fd) {
     char path[PATH_MAX], names[4096];
     if (!is_watched(fd, path)) return (int)syscall(call, fd);
     if (is_triggered(fail_sync) && (!fail_only || ends_with(path, fail_only))) {
-        record(FAILED_SYNC, path, 0, NULL, 0);
+        record(FAILED_SYNC, path, 0, nullptr, 0);
         return fail(EIO);
     }
     if (skip_sync) return 0;
@@ -243,7 +242,7 @@ static int sync_with(long call, int fd) {
     pthread_mutex_unlock(&changing);
     wait_out_sync(start);
     pthread_mutex_lock(&changing);
-    record(size ? SYNC_FOLDER : SYNC, path, covered, size ? names : NULL, size);
+    record(size ? SYNC_FOLDER : SYNC, path, covered, size ? names : nullptr, size);
     pthread_mutex_unlock(&changing);
     return 0;
 }

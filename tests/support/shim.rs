@@ -9,7 +9,7 @@ static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
     // Another test program may be using the last build.
     let built = tempfile::NamedTempFile::new_in(folder).unwrap();
     let status = Command::new("cc")
-        .args(["-shared", "-fPIC", "-O2", "-o"])
+        .args(["-std=c23", "-shared", "-fPIC", "-O2", "-o"])
         .arg(built.path())
         .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/shim/disk.c"))
         .status();

@@ -15,7 +15,7 @@ from comparison.process import (
     run,
 )
 
-VERSION = "2.40.0"
+VERSION = "2.44.0"
 # Tuning makes over a thousand syncs.
 SLOWEST_TUNED_SYNC_MS = 10
 
