@@ -1,9 +1,12 @@
 //! Publishing, and ready messages.
 
+use std::time::Duration;
+
 use fe2o3_amqp_types::definitions::{AmqpError, Error};
 use fe2o3_amqp_types::messaging::annotations::OwnedKey;
 
 use super::*;
+use crate::support::TestBroker;
 
 #[tokio::test]
 async fn a_published_message_reaches_a_consumer_as_it_was_described() {
@@ -203,7 +206,7 @@ async fn messages_are_moved_and_purged_by_a_filter() {
 
 #[tokio::test]
 async fn a_job_can_be_stopped_and_its_count_is_exact() {
-    let api = Api::of(crate::admin::TestBroker::on_sqlite(""));
+    let api = Api::of(TestBroker::on_sqlite(""));
     let batch = json!({"messages": vec![json!({}); 1000]});
     for _ in 0..20 {
         api.ok("POST /api/messages/batch?address=q", batch.clone())

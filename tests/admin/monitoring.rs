@@ -1,6 +1,7 @@
 //! Connections, the overview, metrics and health.
 
 use super::*;
+use crate::support::TestBroker;
 
 #[tokio::test]
 async fn a_connection_shows_its_links_and_can_be_closed() {
@@ -85,7 +86,7 @@ async fn the_overview_and_the_metrics_count_what_happened() {
 
 #[tokio::test]
 async fn health_is_red_while_another_program_holds_the_write_lock() {
-    let api = Api::of(crate::admin::TestBroker::on_sqlite(""));
+    let api = Api::of(TestBroker::on_sqlite(""));
     api.publish("q", json!({})).await;
     let outsider = rusqlite::Connection::open(api.broker.journal_path()).unwrap();
     outsider.execute_batch("BEGIN IMMEDIATE").unwrap();

@@ -9,7 +9,7 @@ use fe2o3_amqp::session::SessionHandle;
 use fe2o3_amqp::{Connection, Receiver, Session};
 use fe2o3_amqp_types::messaging::Body;
 use reqwest::Method;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 

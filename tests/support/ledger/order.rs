@@ -67,7 +67,7 @@ impl Ledger {
                             .and_then(|tie| front.sent_by_producer.get(&(tie, message.producer)));
                         let any = tie.and_then(|tie| front.sent.get(&tie));
                         // A lower priority may not go while this is ready, though it came first.
-                        let asked = Some(&front.asked).filter(|_| priority < message.priority);
+                        let asked = (priority < message.priority).then_some(&front.asked);
                         let surely_ready = surely_due.filter(|_| message.due == Due::Now);
                         later(Some(&front.due), surely_due)
                             .or(later(asked, surely_ready))
