@@ -1,4 +1,5 @@
-//! Messages: whatever is taken in is delivered with its bare message untouched.
+//! Messages: whatever is taken in is delivered with its body untouched, and all of its bare
+//! message unless it is scheduled.
 #![no_main]
 
 use duemq::message::wire::Reader;
@@ -28,17 +29,15 @@ fn check(input: &[u8]) {
     assert_eq!(message.schedule_id(), request.schedule_id);
 
     let dead = message.dead_letter("a", "q", DeadLetterReason::Expired, Some("e"), None);
-    // Only an expiry lets the broker touch the properties.
-    let from = if request.absolute_expiry.is_some() {
-        4
-    } else {
-        3
-    };
-    check_copy(input, message.with_expiry_moved(DAY), from);
+    // Only instructions let the broker touch the application properties.
+    let kept = if description.ends_with(br#""i":1}"#) { 5 } else { 3 };
+    // A tick has its own id, and a dead letter loses its expiry.
+    check_copy(input, message.tick(NOW + DAY), kept.max(4));
+    let from = request.absolute_expiry.map_or(kept, |_| kept.max(4));
     check_copy(input, dead.revived(), from);
     check_copy(input, dead, from);
-    check_copy(input, message.from_topic("t"), 3);
-    check_copy(input, message, 3);
+    check_copy(input, message.from_topic("t"), kept);
+    check_copy(input, message, kept);
 }
 
 fn check_copy(sent: &[u8], copy: Message, from: usize) {
@@ -52,11 +51,12 @@ fn check_copy(sent: &[u8], copy: Message, from: usize) {
 
 /// What is left without the first `count` kinds of section.
 fn sections_from(message: &[u8], count: usize) -> &[u8] {
-    const NAMES: [&str; 4] = [
+    const NAMES: [&str; 5] = [
         "amqp:header:list",
         "amqp:delivery-annotations:map",
         "amqp:message-annotations:map",
         "amqp:properties:list",
+        "amqp:application-properties:map",
     ];
     let mut reader = Reader::new(message);
     for (code, name) in (0x70..).zip(&NAMES[..count]) {

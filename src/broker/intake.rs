@@ -191,7 +191,7 @@ impl Broker {
         }
         if let (None, Some(delay), None) = (request.due_at, address.rules.delay, &request.cancel) {
             request.due_at = Some(request.arrived_at.saturating_add(delay));
-            if request.absolute_expiry.is_some() && request.absolute_expiry < request.due_at {
+            if request.deadline().is_some() && request.deadline() < request.due_at {
                 let cause = format!(
                     "the message would expire before the delay of {:?} is over",
                     address.row.name
@@ -323,10 +323,7 @@ impl Broker {
             .filter(|due| *due >= request.arrived_at)
             .or(repeats.then_some(now));
         let may_replicate = request.replication.is_some() || address.routes.has_peers();
-        let lifetime = request.time_to_live.or(address.rules.time_to_live);
-        let expires_at = request
-            .absolute_expiry
-            .or_else(|| Some(due_at.unwrap_or(now).saturating_add(lifetime?)));
+        let expires_at = request.expires_at(due_at, now, address.rules.time_to_live);
         let published =
             self.send_receipt(&arrival, Some(id), Some(due_at.unwrap_or(now)), false)?;
         let Arrival {

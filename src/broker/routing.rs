@@ -119,6 +119,7 @@ impl Broker {
             tick,
             first_id: 0,
             repeats: false,
+            message: record.message.tick(due),
             ..with_expiry_moved(record, lateness)
         })
     }
@@ -146,7 +147,7 @@ impl Broker {
                 &queue,
                 reason,
                 error.as_deref(),
-                expires_at,
+                expires_at.or(old.expires_at),
             );
             let record = Record {
                 message,
@@ -165,12 +166,8 @@ impl Broker {
 }
 
 pub(super) fn with_expiry_moved(record: Record, by: i64) -> Record {
-    match record.expires_at.filter(|_| by != 0) {
-        Some(at) => Record {
-            expires_at: Some(at.saturating_add(by)),
-            message: record.message.with_expiry_moved(by),
-            ..record
-        },
-        None => record,
+    Record {
+        expires_at: record.expires_at.map(|at| at.saturating_add(by)),
+        ..record
     }
 }

@@ -1,6 +1,9 @@
-//! Writes the JSON description of a message that the journal's `messages` view reads.
+//! The JSON description of a message that the journal's `messages` view reads.
 
-use serde::Serialize;
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use super::scalar::{Number, hex};
 use super::sections::Body;
@@ -57,6 +60,44 @@ impl Description {
     pub fn body(&mut self, body: Body<'_>) {
         self.key(if body.is_text { b't' } else { b'b' });
         self.write(&(body.content.len() + body.trailing, body.content.len()));
+    }
+
+    /// Notes that a delivery has instructions to leave out. This must be the last member.
+    pub fn instructions(&mut self) {
+        self.member(b'i', Value::Unsigned(1));
+    }
+
+    #[inline]
+    pub fn has_instructions(json: &[u8]) -> bool {
+        json.ends_with(br#""i":1}"#)
+    }
+
+    /// The schedule id that the broker honoured, which later rules for sends cannot change.
+    pub fn schedule_id(json: &[u8]) -> Option<String> {
+        #[derive(Deserialize)]
+        struct Members {
+            s: Option<String>,
+        }
+        serde_json::from_slice::<Members>(json).ok()?.s
+    }
+
+    /// A finished description with another value for one member. A null removes it.
+    pub fn edited(json: &[u8], key: u8, value: Value<'_>) -> Vec<u8> {
+        let members: BTreeMap<char, &RawValue> = serde_json::from_slice(json).unwrap_or_default();
+        let mut edited = Self::default();
+        edited.begin();
+        for (name, kept) in members {
+            if name != char::from(key) && name != 'i' {
+                edited.key(name as u8);
+                edited.write(&kept);
+            }
+        }
+        edited.member(key, value);
+        if Self::has_instructions(json) {
+            edited.instructions();
+        }
+        edited.finish();
+        edited.json
     }
 
     pub fn finish(&mut self) -> &[u8] {

@@ -1,4 +1,4 @@
-//! Writes the header and message annotations, the only sections that are the broker's to change.
+//! Writes the header and message annotations, which are the broker's to change.
 
 use bytes::{BufMut, BytesMut};
 
@@ -7,7 +7,7 @@ use super::wire::{Entries, Items, Reader, Value, code, encode};
 use super::{Millis, Record, names};
 
 impl Record {
-    /// Writes the header and annotations of one delivery, and returns the rest of the message.
+    /// Writes the start of one delivery, and returns the rest, which is as it was sent.
     ///
     /// The wall clock is read only for a message with a `ttl`.
     pub fn write_head(&self, delivery_count: u32, out: &mut BytesMut) -> &[u8] {
@@ -33,11 +33,13 @@ impl Record {
         });
         write_header(out, sections.header, ttl, delivery_count);
 
+        let may_have_instructions = self.may_have_instructions();
         // A consumer that sent the message on would answer its first sender, or be refused.
-        let is_replaced = |key: &[u8]| {
+        let is_replaced = |key: &[u8], value: &[u8]| {
             key == names::RECEIPT_TO.as_bytes()
                 || key == names::REPLICAS.as_bytes()
                 || self.stamps().any(|(name, _)| key == name.as_bytes())
+                || may_have_instructions && self.has_spent(key, value)
         };
         write_annotations(out, sections.annotations, is_replaced, |added| {
             // The due time is a long, as Qpid JMS sends it and Artemis reads it.
@@ -49,6 +51,9 @@ impl Record {
                 },
             );
         });
+        if may_have_instructions || self.expires_at.is_some() {
+            return self.write_bare(out);
+        }
         sections.bare
     }
 
@@ -90,12 +95,13 @@ pub fn write_header(
     });
 }
 
-/// Writes the sender's annotations, except those that `leave_out` picks, and then more.
+/// Writes the sender's annotations, and then more. `leave_out` is given each name and
+/// encoded value.
 #[inline]
 pub fn write_annotations(
     out: &mut BytesMut,
     sent: Entries<'_>,
-    leave_out: impl Fn(&[u8]) -> bool,
+    leave_out: impl Fn(&[u8], &[u8]) -> bool,
     add: impl FnOnce(&mut Annotations<'_>),
 ) {
     encode::descriptor(out, Section::MessageAnnotations as u8);
@@ -141,11 +147,11 @@ impl Annotations<'_> {
         &mut self,
         encoded_key: &[u8],
         encoded_value: &[u8],
-        leave_out: impl Fn(&[u8]) -> bool,
+        leave_out: impl Fn(&[u8], &[u8]) -> bool,
     ) {
         let key = Reader::new(encoded_key).read().unwrap_or_default();
         match key {
-            Value::Symbol(name) | Value::String(name) if leave_out(name) => return,
+            Value::Symbol(name) | Value::String(name) if leave_out(name, encoded_value) => return,
             // Qpid JMS cannot read a message with a string where the symbol belongs.
             Value::String(name) => encode::symbol(self.out, &String::from_utf8_lossy(name)),
             _ => self.out.put_slice(encoded_key),

@@ -94,9 +94,11 @@ impl Intake {
             due_at: None,
             absolute_expiry: properties.absolute_expiry,
             time_to_live,
+            expiry_restates_ttl: properties.absolute_expiry.is_some()
+                && sections.expiry_restates_ttl(),
             priority,
             order_key: keys.hash(properties.group_id),
-            schedule_id: wishes.schedule_id()?,
+            schedule_id: wishes.string(Name::ScheduleId)?,
             cancel: wishes.string(Name::ScheduleCancel)?,
             repeat: None,
             sequence_id: wishes.get(Name::SequenceId, |id| Ok(id.whole(0, i64::MAX)? as u64))?,
@@ -111,12 +113,16 @@ impl Intake {
         if is_replica {
             Envelope::open(&sections, payload, &mut request, self.max_delay)?;
         } else {
-            request.due_at = wishes.times()?.due_at(arrived_at, self.max_delay)?;
+            request.due_at = wishes.times().due_at(arrived_at, self.max_delay)?;
             request.replication = Replication::read(&wishes)?;
             if let Some(repeat) = Repeat::read(&wishes)? {
                 start_repeat(&mut request, repeat, self.max_delay)?;
             }
             check_expiry(&request)?;
+            // Its id came along with it, and may have passed to a newer message.
+            if wishes.is_marked() && request.due_at <= Some(0) {
+                request.schedule_id = None;
+            }
         }
 
         description.member(Description::KEY, keys.key);
@@ -132,6 +138,9 @@ impl Intake {
         description.member(Description::CONTENT_TYPE, properties.content_type);
         if let Some(body) = body {
             description.body(body);
+        }
+        if wishes.has_instructions {
+            description.instructions();
         }
         Ok((
             Message::assemble(description.finish(), sections.kept),
@@ -302,7 +311,7 @@ fn start_repeat(request: &mut Request, repeat: Repeat, max_delay: Millis) -> Res
 }
 
 fn check_expiry(request: &Request) -> Result<(), Refusal> {
-    match (request.absolute_expiry, request.due_at) {
+    match (request.deadline(), request.due_at) {
         (Some(expiry), Some(due_at)) if expiry < due_at => Err(Refusal::invalid_field(format!(
             "the message would expire {} ms before it is due: absolute-expiry-time must cover the delay",
             due_at - expiry

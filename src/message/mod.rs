@@ -1,6 +1,7 @@
 //! An encoded message, and what its annotations and properties ask for.
 
 mod cron;
+mod delivery;
 mod description;
 mod head;
 mod intake;
@@ -20,6 +21,7 @@ mod time;
 pub mod wire;
 mod wishes;
 
+pub(crate) use delivery::Mark;
 pub use intake::Intake;
 pub use record::{Message, Record};
 pub use refusal::{Condition, Refusal};

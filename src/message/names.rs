@@ -14,7 +14,6 @@ pub const DUPLICATE: &str = "x-opt-duplicate";
 pub const ORIGINAL_ADDRESS: &str = "x-opt-ORIG-ADDRESS";
 pub const ORIGINAL_QUEUE: &str = "x-opt-ORIG-QUEUE";
 pub const ORIGINAL_EXPIRY: &str = "x-opt-original-expiry-time";
-pub const ORIGINAL_DELAY: &str = "x-opt-original-delay";
 pub const DEAD_LETTER_REASON: &str = "x-opt-dead-letter-reason";
 pub const DEAD_LETTER_ERROR: &str = "x-opt-dead-letter-error";
 
@@ -44,11 +43,10 @@ pub enum Name {
     Replicas,
     JmsDestination,
     DeadLetterReason,
-    OriginalDelay,
 }
 
 impl Name {
-    pub const COUNT: usize = Self::OriginalDelay as usize + 1;
+    pub const COUNT: usize = Self::DeadLetterReason as usize + 1;
 
     #[inline]
     pub fn of(key: &[u8]) -> Option<Self> {
@@ -95,9 +93,16 @@ impl Name {
             b"opt-replicas" => Self::Replicas,
             b"opt-jms-dest" => Self::JmsDestination,
             b"opt-dead-letter-reason" => Self::DeadLetterReason,
-            b"opt-original-delay" => Self::OriginalDelay,
             _ => return None,
         })
+    }
+
+    /// Whether this would schedule a message anew each time that it is sent.
+    pub fn is_relative_or_repeating(self) -> bool {
+        matches!(
+            self,
+            Self::DeliverAfter | Self::Period | Self::Repeat | Self::Cron | Self::TimeZone
+        )
     }
 
     /// Whether this belongs to one send only. On a dead letter that is sent back, it would

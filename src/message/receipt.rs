@@ -18,7 +18,7 @@ impl Message {
         write_annotations(
             &mut out,
             Entries::default(),
-            |_| false,
+            |_, _| false,
             |added| {
                 encode::boolean(added.key(names::DUPLICATE), duplicate);
             },

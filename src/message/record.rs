@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use super::description::Description;
 use super::sections::Sections;
 use super::wishes::Wishes;
 use super::{Millis, Repeat};
@@ -41,8 +42,11 @@ impl Message {
 
     /// The id that the sender gave this message's schedule, or else replication did.
     pub fn schedule_id(&self) -> Option<String> {
-        let given = Wishes::of(&self.sections()).ok()?.schedule_id().ok()?;
-        given.or_else(|| Some(self.replicas()?.id))
+        (self.given_schedule_id()).or_else(|| Some(self.replicas()?.id))
+    }
+
+    pub(super) fn given_schedule_id(&self) -> Option<String> {
+        Description::schedule_id(self.split().0)
     }
 
     /// How the sender asked for this message to be repeated.
@@ -80,6 +84,7 @@ pub struct Record {
     pub enqueued_at: Millis,
     /// Set if the message was scheduled.
     pub due_at: Option<Millis>,
+    /// A delivery has this for its `absolute-expiry-time`, if it was sent with one.
     pub expires_at: Option<Millis>,
     pub priority: u8,
     /// A hash of the key that decides order.

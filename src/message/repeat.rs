@@ -23,7 +23,7 @@ impl Repeat {
     #[inline]
     pub(super) fn read(wishes: &Wishes<'_>) -> Result<Option<Self>, Refusal> {
         let names = [Name::Period, Name::Repeat, Name::Cron, Name::TimeZone];
-        if !names.into_iter().any(|name| wishes.has(name)) || wishes.is_fired_copy() {
+        if !names.into_iter().any(|name| wishes.has(name)) {
             return Ok(None);
         }
         Ok(Rule::read(wishes)?.map(Self))

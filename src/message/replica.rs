@@ -51,6 +51,8 @@ pub struct Envelope {
     pub expires_at: Option<Millis>,
     /// A repeat's next tick; 0 if the message does not repeat.
     pub tick: u64,
+    /// Whether the message's own schedule id holds. One that was sent on can have it ignored.
+    pub keeps_schedule_id: bool,
 }
 
 /// Identifies a replicated message that can be cancelled, and says who holds it.
@@ -110,6 +112,12 @@ fn clusters(wish: Wish<'_>) -> Result<Vec<String>, Refusal> {
 
 impl Envelope {
     pub fn around(record: &Record, action: Action, run: u64, sequence: u64) -> Self {
+        let message = &record.message;
+        let can_be_cancelled = message
+            .sections()
+            .annotations
+            .get(names::REPLICAS)
+            .is_some();
         Self {
             action,
             run,
@@ -117,6 +125,7 @@ impl Envelope {
             due_at: record.due_at,
             expires_at: record.expires_at,
             tick: record.tick,
+            keeps_schedule_id: can_be_cancelled && message.given_schedule_id().is_some(),
         }
     }
 
@@ -135,6 +144,9 @@ impl Envelope {
             tick: number()?.cast_unsigned(),
             due_at: number(),
             expires_at: number(),
+            // Format 1 has no such field, and ignored the id of every tick.
+            keeps_schedule_id: (fields.field().ok()?.as_bool())
+                .unwrap_or_else(|| sections.annotations.get(names::SCHEDULE_TICK).is_none()),
         })
     }
 
@@ -151,6 +163,7 @@ impl Envelope {
         let delay = envelope.due_at.unwrap_or(0) - request.arrived_at;
         check_delay("the delivery time", delay, max_delay)?;
         request.due_at = envelope.due_at;
+        request.schedule_id.take_if(|_| !envelope.keeps_schedule_id);
         request.producer_name = Some(format!("{PEER_PREFIX}{:x}", envelope.run));
         request.sequence_id = Some(envelope.sequence);
         (request.deduplication_id, request.receipt_to) = (None, None);
@@ -172,7 +185,8 @@ impl Envelope {
                         None => encode::null(out),
                     }
                 }
-                6
+                encode::boolean(out, self.keeps_schedule_id);
+                7
             });
             1
         });
@@ -263,7 +277,7 @@ impl Message {
         write_annotations(
             &mut out,
             Entries::default(),
-            |_| false,
+            |_, _| false,
             |added| {
                 added.string(names::SCHEDULE_CANCEL, name);
                 added.string(names::REPLICAS, &replicas.to_string());

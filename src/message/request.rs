@@ -30,6 +30,8 @@ pub struct Request {
     pub absolute_expiry: Option<Millis>,
     /// The header's `ttl`.
     pub time_to_live: Option<Millis>,
+    /// Whether `absolute_expiry` is the creation time plus the `ttl`, and so gives way to it.
+    pub expiry_restates_ttl: bool,
     /// 0 to 9; 4 unless the header says otherwise.
     pub priority: u8,
     /// A hash of the ordering key, else `group-id`, else the key.
@@ -44,4 +46,24 @@ pub struct Request {
     pub delivery_limit: Option<u32>,
     pub receipt_to: Option<String>,
     pub replication: Option<Box<Replication>>,
+}
+
+impl Request {
+    /// The expiry that holds whenever the message is due.
+    pub fn deadline(&self) -> Option<Millis> {
+        self.absolute_expiry.filter(|_| !self.expiry_restates_ttl)
+    }
+
+    /// When the message expires, if it is stored `now`. `lifetime` is its address's.
+    #[inline]
+    pub fn expires_at(
+        &self,
+        due_at: Option<Millis>,
+        now: Millis,
+        lifetime: Option<Millis>,
+    ) -> Option<Millis> {
+        let fixed = due_at.map_or(self.absolute_expiry, |_| self.deadline());
+        let lifetime = self.time_to_live.or(lifetime);
+        fixed.or_else(|| Some(due_at.unwrap_or(now).saturating_add(lifetime?)))
+    }
 }

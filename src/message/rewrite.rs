@@ -1,12 +1,13 @@
-//! Copies of a message for another place or time: dead letters, later ticks, topics' queues.
+//! Copies of a message for another place or time: dead letters, ticks, topics' queues.
 
-use bytes::{BufMut, BytesMut};
+use bytes::BytesMut;
+use xxhash_rust::xxh3::xxh3_128_with_seed;
 
+use super::description::Description;
 use super::head::{write_annotations, write_header};
 use super::names::{self, Name};
-use super::sections::{Section, Sections, property};
-use super::wire::{code, encode};
-use super::wishes::Wishes;
+use super::sections::{field, property, write_properties};
+use super::wire::{Value, encode};
 use super::{Message, Millis};
 
 /// The most bytes of a consumer's error text that a dead letter keeps.
@@ -43,9 +44,6 @@ impl Message {
     ) -> Self {
         let sections = self.sections();
         let absolute_expiry = sections.absolute_expiry();
-        let delay = Wishes::of(&sections)
-            .ok()
-            .and_then(|wishes| wishes.delay_in_properties());
         let mut front = BytesMut::new();
         write_header(&mut front, sections.header, None, 0);
         write_annotations(
@@ -62,16 +60,13 @@ impl Message {
                 if let Some(expiry) = expired_at.or(absolute_expiry) {
                     added.long(names::ORIGINAL_EXPIRY, expiry);
                 }
-                // The property has to stay, so this marks its delay as served.
-                if let Some(delay) = delay {
-                    added.long(names::ORIGINAL_DELAY, delay);
-                }
             },
         );
         if absolute_expiry.is_none() {
             return self.with_sections([&front, sections.bare]);
         }
-        write_properties(&mut front, &sections, None);
+        let expiry = property::ABSOLUTE_EXPIRY_TIME;
+        write_properties(&mut front, &sections, expiry, encode::null);
         self.with_sections([&front, sections.after_properties])
     }
 
@@ -79,23 +74,57 @@ impl Message {
     pub fn revived(&self) -> Self {
         let sections = self.sections();
         let mut front = BytesMut::from(sections.kept[0]);
-        // The mark of a delay that has been served must outlive the others.
-        let is_stale =
-            |key: &[u8]| key != names::ORIGINAL_DELAY.as_bytes() && is_stale_in_dead_letter(key);
-        write_annotations(&mut front, sections.annotations, is_stale, |_| {});
+        write_annotations(
+            &mut front,
+            sections.annotations,
+            is_stale_in_dead_letter,
+            |_| {},
+        );
         self.with_sections([&front, sections.bare])
     }
 
-    /// The copy for a later tick of a repeat, which gets the original's lifetime.
-    pub fn with_expiry_moved(&self, by: Millis) -> Self {
+    /// The copy for a repeat's tick, with a `message-id` of its own that has the original's type.
+    /// Every peer must derive the same one, so the rule must never change.
+    pub fn tick(&self, due_at: Millis) -> Self {
         let sections = self.sections();
-        let Some(expiry) = sections.absolute_expiry() else {
-            return self.clone();
+        let digest = |id: &[u8]| xxh3_128_with_seed(id, due_at.cast_unsigned());
+        let (joined, uuid);
+        let id = match field(sections.properties, property::MESSAGE_ID) {
+            Value::String(id) | Value::Symbol(id) => {
+                joined = [id, format!(":{due_at}").as_bytes()].concat();
+                Value::String(&joined)
+            }
+            Value::Binary(id) => {
+                joined = [id, &due_at.to_be_bytes()].concat();
+                Value::Binary(&joined)
+            }
+            Value::Uuid(id) => {
+                uuid = uuid::Builder::from_custom_bytes(digest(id).to_be_bytes()).into_uuid();
+                Value::Uuid(uuid.as_bytes())
+            }
+            Value::Unsigned(id) => Value::Unsigned(digest(&id.to_be_bytes()) as u64),
+            // AMQP allows no such id, but clients write their language's integers so.
+            Value::Signed(id) => Value::Unsigned(digest(&id.to_be_bytes()) as u64),
+            _ => return self.clone(),
         };
-        let encoded = self.split().1;
+        let (description, encoded) = self.split();
         let mut front = BytesMut::from(&encoded[..encoded.len() - sections.bare.len()]);
-        write_properties(&mut front, &sections, Some(expiry.saturating_add(by)));
-        self.with_sections([&front, sections.after_properties])
+        write_properties(
+            &mut front,
+            &sections,
+            property::MESSAGE_ID,
+            |out| match id {
+                Value::Binary(id) => encode::binary(out, id),
+                Value::Uuid(id) => encode::uuid(out, id),
+                Value::Unsigned(id) => encode::ulong(out, id),
+                text => encode::string(
+                    out,
+                    &String::from_utf8_lossy(text.as_bytes().unwrap_or_default()),
+                ),
+            },
+        );
+        let description = Description::edited(description, Description::MESSAGE_ID, id);
+        Self::assemble(&description, [&front, sections.after_properties])
     }
 
     /// The copy for a subscriber to a pattern, which says what topic it was sent to.
@@ -106,7 +135,7 @@ impl Message {
     pub(super) fn with_annotation(&self, name: &str, value: &str) -> Self {
         let sections = self.sections();
         let mut front = BytesMut::from(sections.kept[0]);
-        let is_replaced = |key: &[u8]| key == name.as_bytes();
+        let is_replaced = |key: &[u8], _: &[u8]| key == name.as_bytes();
         write_annotations(&mut front, sections.annotations, is_replaced, |added| {
             added.string(name, value);
         });
@@ -119,17 +148,16 @@ impl Message {
 }
 
 /// What an earlier death left, and what the first send has used up.
-fn is_stale_in_dead_letter(key: &[u8]) -> bool {
+fn is_stale_in_dead_letter(key: &[u8], _value: &[u8]) -> bool {
     let replaced = [
         names::ORIGINAL_ADDRESS,
         names::ORIGINAL_QUEUE,
         names::ORIGINAL_EXPIRY,
-        names::ORIGINAL_DELAY,
         names::DEAD_LETTER_REASON,
         names::DEAD_LETTER_ERROR,
     ];
     replaced.iter().any(|name| key == name.as_bytes())
-        || Name::of(key).is_some_and(|name| name == Name::DeliverAfter || name.identifies_a_send())
+        || Name::of(key).is_some_and(Name::identifies_a_send)
 }
 
 fn shortened(text: &str) -> &str {
@@ -137,22 +165,4 @@ fn shortened(text: &str) -> &str {
         .rev()
         .find_map(|len| text.get(..len));
     fitting.unwrap_or_default()
-}
-
-/// Writes the properties as they were sent, but for `absolute-expiry-time`.
-fn write_properties(out: &mut BytesMut, sections: &Sections<'_>, expiry: Option<Millis>) {
-    let mut fields = sections.properties;
-    encode::descriptor(out, Section::Properties as u8);
-    encode::list(out, |out| {
-        let count = fields.remaining();
-        for position in 0..count as usize {
-            let field = fields.encoded_field().unwrap_or(&[code::NULL]);
-            match (position, expiry) {
-                (property::ABSOLUTE_EXPIRY_TIME, Some(at)) => encode::timestamp(out, at),
-                (property::ABSOLUTE_EXPIRY_TIME, None) => encode::null(out),
-                _ => out.put_slice(field),
-            }
-        }
-        count
-    });
 }

@@ -1,6 +1,8 @@
 //! Finds the sections of an encoded message.
 
-use super::wire::{self, Descriptor, Entries, Items, Reader, Value};
+use bytes::{BufMut, BytesMut};
+
+use super::wire::{self, Descriptor, Entries, Items, Reader, Value, code, encode};
 use super::{Millis, Refusal};
 
 /// The sections, in the order that they must come, with their descriptor codes.
@@ -121,6 +123,29 @@ pub fn field(mut fields: Items<'_>, position: usize) -> Value<'_> {
     fields.field().unwrap_or_default()
 }
 
+/// Writes the properties section as it was sent, but for one field that it has.
+pub fn write_properties(
+    out: &mut BytesMut,
+    sections: &Sections<'_>,
+    changed: usize,
+    write_changed: impl Fn(&mut BytesMut),
+) {
+    let mut fields = sections.properties;
+    encode::descriptor(out, Section::Properties as u8);
+    encode::list(out, |out| {
+        let count = fields.remaining();
+        for position in 0..count as usize {
+            let sent = fields.encoded_field().unwrap_or(&[code::NULL]);
+            if position == changed {
+                write_changed(out);
+            } else {
+                out.put_slice(sent);
+            }
+        }
+        count
+    });
+}
+
 /// A `ttl` or `absolute-expiry-time`. Some clients write 0 for none.
 pub fn lifetime(value: Value<'_>) -> Option<Millis> {
     value.as_i64().filter(|&millis| millis > 0)
@@ -138,7 +163,7 @@ pub struct Sections<'a> {
     /// The bare message and the footer.
     pub bare: &'a [u8],
     pub after_properties: &'a [u8],
-    body_and_footer: &'a [u8],
+    pub body_and_footer: &'a [u8],
 }
 
 /// What a message's body holds.
@@ -200,6 +225,19 @@ impl<'a> Sections<'a> {
 
     pub fn absolute_expiry(&self) -> Option<Millis> {
         lifetime(field(self.properties, property::ABSOLUTE_EXPIRY_TIME))
+    }
+
+    /// Whether the `absolute-expiry-time` only says again what the `ttl` says, as JMS clients
+    /// have it do. They count from the send, knowing nothing of a due time.
+    pub fn expiry_restates_ttl(&self) -> bool {
+        let created = || field(self.properties, property::CREATION_TIME).as_i64();
+        let ttl = lifetime(field(self.header, header::TTL));
+        let restated = ttl.and_then(|ttl| created()?.checked_add(ttl));
+        restated.is_some_and(|at| self.absolute_expiry() == Some(at))
+    }
+
+    pub fn encoded_properties(&self) -> &'a [u8] {
+        &self.bare[..self.bare.len() - self.after_properties.len()]
     }
 
     /// Reads to the end of the message. A body that is absent or null gives `None`.

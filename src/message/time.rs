@@ -101,7 +101,7 @@ impl Wish<'_> {
     }
 
     /// A time to deliver at, which must not be one that a mistake would produce.
-    fn instant(self) -> Result<Millis, Refusal> {
+    pub fn instant(self) -> Result<Millis, Refusal> {
         match self.moment()? {
             ..0 => Err(self.refuse("is negative: it lies before 1970")),
             at if SECONDS_BY_MISTAKE.contains(&at) => Err(self.refuse(format_args!(

@@ -2,12 +2,12 @@
 
 use std::fmt::Display;
 
+use super::Refusal;
 use super::names::Name;
 use super::scalar::Number;
 use super::sections::Sections;
 use super::time::Times;
 use super::wire::Value;
-use super::{Millis, Refusal};
 
 /// The most bytes in a schedule id, producer name, deduplication id, receipt address,
 /// cron pattern or time zone.
@@ -70,8 +70,8 @@ impl<'a> Wish<'a> {
 pub struct Wishes<'a> {
     said: [Option<Wish<'a>>; Name::COUNT],
     times: Times,
-    /// Kept apart, because a dead letter cannot be rid of it.
-    delay_in_properties: Option<Millis>,
+    /// Whether any name is relative or repeating.
+    pub has_instructions: bool,
 }
 
 impl<'a> Wishes<'a> {
@@ -103,8 +103,6 @@ impl<'a> Wishes<'a> {
                 }
             }
         }
-        let delay_in_annotations = self.times.delay.take();
-        let is_dead_letter = self.has(Name::DeadLetterReason);
         for entry in sections.application_properties {
             let (Value::String(key) | Value::Symbol(key), value) = entry? else {
                 return Err(Refusal::decode_error(
@@ -112,20 +110,33 @@ impl<'a> Wishes<'a> {
                 ));
             };
             visit(key, value);
-            if let Some(name) = Name::of(key)
-                && !(is_dead_letter && name.identifies_a_send())
-            {
+            if let Some(name) = Name::of(key) {
                 self.note(name, Wish { key, value })?;
             }
         }
-        self.delay_in_properties = std::mem::replace(&mut self.times.delay, delay_in_annotations);
+        if self.has(Name::DeadLetterReason) {
+            self.forget_first_send(sections);
+        }
         Ok(())
+    }
+
+    /// A dead letter keeps its first send's identity in its properties, and in no annotation.
+    #[cold]
+    fn forget_first_send(&mut self, sections: &Sections<'a>) {
+        for said in &mut self.said {
+            said.take_if(|wish| {
+                let is_key = |(key, _): (Value<'_>, _)| key.as_bytes() == Some(wish.key);
+                Name::of(wish.key).is_some_and(Name::identifies_a_send)
+                    && !sections.annotations.flatten().any(is_key)
+            });
+        }
     }
 
     fn note(&mut self, name: Name, wish: Wish<'a>) -> Result<(), Refusal> {
         if !wish.value.is_null() {
             self.said[name as usize].get_or_insert(wish);
         }
+        self.has_instructions |= name.is_relative_or_repeating();
         self.times.note(name, wish)
     }
 
@@ -152,35 +163,14 @@ impl<'a> Wishes<'a> {
         self.get(name, |wish| wish.text().map(String::from))
     }
 
-    pub fn delay_in_properties(&self) -> Option<Millis> {
-        self.delay_in_properties
+    #[inline]
+    pub fn times(&self) -> Times {
+        self.times
     }
 
-    /// The times named, without the delay that a dead letter has already served.
+    /// Whether this is a tick or a dead letter that a consumer has sent on.
     #[inline]
-    pub fn times(&self) -> Result<Times, Refusal> {
-        let served = self.get(Name::OriginalDelay, Wish::duration)?;
-        let fresh = self
-            .delay_in_properties
-            .filter(|&delay| Some(delay) != served);
-        Ok(Times {
-            delay: self.times.delay.max(fresh),
-            ..self.times
-        })
-    }
-
-    /// Whether this is one delivery of a repeat, which must not start the repeat again.
-    #[inline]
-    pub fn is_fired_copy(&self) -> bool {
-        self.has(Name::ScheduleTick)
-            || self.has(Name::DeadLetterReason) && (self.has(Name::Repeat) || self.has(Name::Cron))
-    }
-
-    #[inline]
-    pub fn schedule_id(&self) -> Result<Option<String>, Refusal> {
-        if self.is_fired_copy() {
-            return Ok(None);
-        }
-        self.string(Name::ScheduleId)
+    pub fn is_marked(&self) -> bool {
+        self.has(Name::ScheduleTick) || self.has(Name::DeadLetterReason)
     }
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use crate::message::scalar::{Number, hex};
 use crate::message::sections::{Sections, field, header, property};
 use crate::message::wire::Value;
-use crate::message::{Record, names};
+use crate::message::{Mark, Record, names};
 
 /// A value as a selector sees it.
 #[derive(Debug, Clone)]
@@ -35,6 +35,7 @@ pub enum Field {
     Standard(usize),
     Annotation(String),
     Property(String),
+    Mark(Mark),
 }
 
 impl Field {
@@ -58,7 +59,8 @@ impl Field {
             "_AMQ_ORIG_QUEUE" => Self::Annotation(names::ORIGINAL_QUEUE.into()),
             _ => match name.strip_prefix("m.") {
                 Some(key) => Self::Annotation(key.into()),
-                None => Self::Property(name.into()),
+                None => Mark::named(name.as_bytes())
+                    .map_or_else(|| Self::Property(name.into()), Self::Mark),
             },
         }
     }
@@ -77,6 +79,11 @@ impl Field {
                 .get(name)
                 .unwrap_or_default()
                 .into(),
+            Self::Mark(mark) => {
+                let sent = || sections.application_properties.get(mark.property);
+                let value = mark.of(record, sections).or_else(sent);
+                value.unwrap_or_default().into()
+            }
             Self::Annotation(name) => {
                 let stamped = record.stamps().find(|&(stamp, _)| stamp == name);
                 stamped.map_or_else(

@@ -63,8 +63,9 @@ impl NewTime {
             named: false,
             ..record.clone()
         };
-        // A lifetime counts from the due time, and so does each tick's. An absolute expiry stays.
-        match record.message.sections().absolute_expiry() {
+        // A lifetime counts from the due time, and so does each tick's. A deadline stays.
+        let sections = record.message.sections();
+        match (sections.absolute_expiry()).filter(|_| !sections.expiry_restates_ttl()) {
             Some(expiry) if !record.repeats && expiry < due => Err(Refusal::invalid_field(
                 "its absolute-expiry-time is before the new time",
             )),

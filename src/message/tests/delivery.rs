@@ -40,7 +40,6 @@ fn order() -> Draft {
 fn a_delivery_has_the_brokers_head_and_the_senders_bare_message() {
     let record = Record {
         due_at: Some(NOW + 5),
-        tick: 2,
         ..order().record()
     };
     let payload = deliver(&record, 300);
@@ -62,7 +61,6 @@ fn a_delivery_has_the_brokers_head_and_the_senders_bare_message() {
         ("x-opt-sequence-number", 3_i64.into()),
         ("x-opt-enqueued-time", timestamp(NOW)),
         ("x-opt-delivery-time", (NOW + 5).into()),
-        ("x-opt-schedule-tick", 2_i64.into()),
     ];
     assert_eq!(
         message.message_annotations.as_ref().unwrap().0.len(),
@@ -134,30 +132,6 @@ fn a_delivery_that_is_sent_on_has_each_annotation_once() {
 }
 
 #[test]
-fn a_fired_copy_does_not_start_its_repeat_again() {
-    let repeating = draft()
-        .property("AMQ_SCHEDULED_CRON", "* * * * *")
-        .property("x_opt_schedule_id", "s");
-    let fired = Record {
-        tick: 1,
-        ..repeating.record()
-    };
-    let (forwarded, _) = read(&deliver(&fired, 0)).unwrap();
-    for payload in [
-        deliver(&fired, 0),
-        received(&forwarded),
-        received(&rejected(&fired.message)),
-    ] {
-        let (message, request) = read(&payload).unwrap();
-        assert_eq!(
-            (request.repeat, request.schedule_id, request.due_at),
-            (None, None, None)
-        );
-        assert_eq!((message.repeat(), message.schedule_id()), (None, None));
-    }
-}
-
-#[test]
 fn a_dead_letter_says_why_and_does_not_expire() {
     let expiring = order()
         .header(header::TTL, 9_u32)
@@ -202,52 +176,6 @@ fn a_second_death_replaces_the_first_and_the_error_is_bounded() {
     );
     assert_eq!(rejected(&first), rejected(&order().message()));
     assert!(received(&first).ends_with(&order().bare()));
-}
-
-#[test]
-fn a_dead_letter_that_is_sent_back_is_neither_delayed_nor_a_duplicate() {
-    let used_up: [(_, Value); _] = [
-        ("x-opt-delivery-delay", 500.into()),
-        ("_AMQ_DUPL_ID", "d".into()),
-        ("x-opt-sequence-id", 1.into()),
-        ("x-opt-producer-name", "p".into()),
-        ("x-opt-receipt-to", "r".into()),
-    ];
-    for (name, value) in used_up {
-        for sent in draft().each_way(name, value) {
-            let (_, request) = read(&received(&rejected(&sent.message()))).unwrap();
-            assert_eq!(request, draft().request(), "{sent:?}");
-        }
-    }
-}
-
-#[test]
-fn a_dead_letter_can_be_sent_back_with_a_new_delay() {
-    let dead = draft()
-        .annotation("x-opt-dead-letter-reason", "rejected")
-        .annotation("x-opt-original-delay", 500);
-    assert_eq!(
-        dead.clone().property("x-delay", 200).request().due_at,
-        Some(NOW + 200)
-    );
-    let annotated = dead.property("x-delay", 500).annotation("x-delay", 500);
-    assert_eq!(annotated.request().due_at, Some(NOW + 500));
-}
-
-#[test]
-fn a_later_tick_has_its_expiry_moved_and_nothing_else() {
-    let expiring = |at| {
-        order()
-            .field(property::ABSOLUTE_EXPIRY_TIME, timestamp(at))
-            .message()
-    };
-    let moved = expiring(NOW + 9).with_expiry_moved(DAY);
-    assert_eq!(
-        decode(&received(&moved)),
-        decode(&received(&expiring(NOW + 9 + DAY)))
-    );
-    assert_eq!(described_body(&moved), Some(("t", &b"hello"[..])));
-    assert_eq!(order().message().with_expiry_moved(DAY), order().message());
 }
 
 #[test]

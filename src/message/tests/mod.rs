@@ -1,6 +1,8 @@
 //! Messages are encoded and decoded here by another implementation of AMQP's types.
 
 mod delivery;
+mod expiry;
+mod forwarding;
 mod intake;
 mod mutation;
 mod repeats;

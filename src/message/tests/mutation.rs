@@ -77,17 +77,18 @@ fn a_damaged_message_is_refused_or_fully_usable() {
             );
         }
         let dead = message.dead_letter("a", "q", DeadLetterReason::Expired, Some("e"), None);
-        for copy in [
-            message.with_expiry_moved(DAY),
-            message.from_topic("t"),
-            dead,
-        ] {
+        for copy in [message.tick(NOW), message.from_topic("t"), dead] {
             assert_eq!(
                 described_body(&copy),
                 described_body(&message),
                 "seed {seed}"
             );
-            let record = record(copy);
+            let record = Record {
+                tick: seed % 2,
+                dead_lettered: seed % 3 == 0,
+                expires_at: request.absolute_expiry.map(|at| at.saturating_add(DAY)),
+                ..record(copy)
+            };
             selector.matches(&record, 0);
             assert_eq!(read(&deliver(&record, 1)).err(), None, "seed {seed}");
         }

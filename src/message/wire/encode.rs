@@ -58,6 +58,11 @@ pub fn timestamp(out: &mut impl BufMut, millis: i64) {
     eight_bytes(out, TIMESTAMP, millis.to_be_bytes());
 }
 
+pub fn uuid(out: &mut impl BufMut, value: &[u8; 16]) {
+    out.put_u8(UUID);
+    out.put_slice(value);
+}
+
 #[inline(always)]
 pub fn binary(out: &mut impl BufMut, value: &[u8]) {
     variable(out, BINARY8, BINARY32, value);

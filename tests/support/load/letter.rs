@@ -159,15 +159,44 @@ pub fn read(stream: String, message: &[u8]) -> Delivery {
         at: now(),
         ..Delivery::default()
     };
-    let mut sections = Reader::new(message);
+    let (mut sections, mut is_marked) = (Reader::new(message), false);
     while let [0, 0x53, code @ HEADER..=ANNOTATIONS, ..] = *sections.rest() {
         sections.descriptor().unwrap();
         if let (ANNOTATIONS, Value::Map(entries)) = (code, sections.read().unwrap()) {
             let number = |name| entries.get(name).and_then(|it| it.as_u64());
             delivery.journal_id = number("x-opt-journal-id");
             delivery.tick = number("x-opt-schedule-tick").map_or(0, |tick| tick - 1);
+            let marks = ["x-opt-schedule-tick", "x-opt-dead-letter-reason"];
+            is_marked = marks.iter().any(|name| entries.get(name).is_some());
         }
     }
-    delivery.digest = digest(sections.rest());
+    delivery.digest = match is_marked {
+        true => digest(&without_marks(sections)),
+        false => digest(sections.rest()),
+    };
     delivery
+}
+
+/// A bare message without the properties that the broker gives a tick or a dead letter.
+fn without_marks(mut bare: Reader<'_>) -> BytesMut {
+    bare.descriptor().unwrap();
+    let Ok(Value::Map(properties)) = bare.read() else {
+        panic!("a delivery has no application properties");
+    };
+    let mut out = BytesMut::new();
+    encode::descriptor(&mut out, APPLICATION_PROPERTIES);
+    encode::map(&mut out, |out| {
+        let mut count = 0;
+        for (key, value) in properties.map(Result::unwrap) {
+            let name = key.as_str().unwrap();
+            if !name.starts_with("x_opt_") {
+                encode::string(out, name);
+                encode::string(out, value.as_str().unwrap());
+                count += 1;
+            }
+        }
+        count
+    });
+    out.extend_from_slice(bare.rest());
+    out
 }
