@@ -7,6 +7,7 @@ use super::field::Datum;
 use crate::message::Record;
 use crate::message::scalar::Number;
 use crate::message::sections::Sections;
+use crate::message::wire::Value;
 
 pub struct Evaluation<'a> {
     program: &'a Program,
@@ -55,11 +56,10 @@ impl<'a> Evaluation<'a> {
             Expression::Not(operand) => self.truth(operand).map(|truth| !truth),
             Expression::All(terms) => settle(false, terms.iter().map(|term| self.truth(term))),
             Expression::Any(terms) => settle(true, terms.iter().map(|term| self.truth(term))),
-            Expression::Compare(comparison, operands) => compare(
-                *comparison,
-                &self.value(&operands[0]),
-                &self.value(&operands[1]),
-            ),
+            Expression::Compare(comparison, operands) => {
+                let [left, right] = operands.each_ref().map(|operand| self.value(operand));
+                self.compare(*comparison, &left, &right)
+            }
             Expression::Between { negated, operands } => {
                 let [value, low, high] = operands.each_ref().map(|operand| self.value(operand));
                 let tests = match negated {
@@ -73,17 +73,18 @@ impl<'a> Evaluation<'a> {
                     *negated,
                     tests
                         .iter()
-                        .map(|(test, bound)| compare(*test, &value, bound)),
+                        .map(|(test, bound)| self.compare(*test, &value, bound)),
                 )
             }
-            Expression::In(operand, strings) => self.test_text(operand, |text| {
-                strings
-                    .binary_search_by(|string| string.as_bytes().cmp(text))
-                    .is_ok()
-            }),
-            Expression::Like(operand, pattern) => self.test_text(operand, |text| {
-                pattern.matches(&String::from_utf8_lossy(text))
-            }),
+            Expression::TextTest {
+                negated,
+                operand,
+                test,
+            } => match self.value(operand) {
+                Datum::Null => None,
+                Datum::Text(text) => Some(test.passes(&text) != *negated),
+                _ => Some(false),
+            },
             Expression::IsNull(operand) => Some(matches!(self.value(operand), Datum::Null)),
         };
         truth.map_or(Datum::Null, Datum::Bool)
@@ -98,11 +99,25 @@ impl<'a> Evaluation<'a> {
         }
     }
 
-    fn test_text(&mut self, operand: &'a Expression, test: impl Fn(&[u8]) -> bool) -> Option<bool> {
-        match self.value(operand) {
-            Datum::Null => None,
-            Datum::Text(text) => Some(test(&text)),
-            _ => Some(false),
+    fn compare(&self, comparison: Comparison, left: &Datum<'_>, right: &Datum<'_>) -> Option<bool> {
+        match (self.converted(left, right), self.converted(right, left)) {
+            (Some(left), _) => compare(comparison, &left, right),
+            (_, Some(right)) => compare(comparison, left, &right),
+            _ => compare(comparison, left, right),
+        }
+    }
+
+    /// A string as a value of the type of `model`, if the selector asks for that and it is one.
+    fn converted(&self, value: &Datum<'_>, model: &Datum<'_>) -> Option<Datum<'static>> {
+        match (value, model) {
+            _ if !self.program.converts_strings => None,
+            (Datum::Text(text), Datum::Number(_)) => {
+                Number::read(Value::String(text)).map(Datum::Number)
+            }
+            (Datum::Text(text), Datum::Bool(_)) => {
+                Some(Datum::Bool(text.eq_ignore_ascii_case(b"true")))
+            }
+            _ => None,
         }
     }
 
@@ -113,6 +128,9 @@ impl<'a> Evaluation<'a> {
     ) -> Option<Number> {
         let mut number = |operand| match self.value(operand) {
             Datum::Number(number) => Some(number),
+            Datum::Text(text) if self.program.converts_strings => {
+                Number::read(Value::String(&text))
+            }
             _ => None,
         };
         rest.iter()

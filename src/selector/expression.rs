@@ -10,6 +10,8 @@ pub struct Program {
     pub fields: Vec<Field>,
     /// Whether a field is named twice, so that its value is worth keeping.
     pub rereads_fields: bool,
+    /// Whether a string is read as a number or boolean where one is expected.
+    pub converts_strings: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -29,12 +31,33 @@ pub enum Expression {
         negated: bool,
         operands: Box<[Self; 3]>,
     },
-    /// The strings are sorted.
-    In(Box<Self>, Vec<String>),
-    Like(Box<Self>, Pattern),
+    /// `IN` or `LIKE`. It is false of what is not text, even when negated.
+    TextTest {
+        negated: bool,
+        operand: Box<Self>,
+        test: TextTest,
+    },
     IsNull(Box<Self>),
     /// Operators of one precedence, from left to right.
     Arithmetic(Box<Self>, Vec<(Operator, Self)>),
+}
+
+#[derive(Debug, Clone)]
+pub enum TextTest {
+    /// The strings are sorted.
+    In(Vec<String>),
+    Like(Pattern),
+}
+
+impl TextTest {
+    pub fn passes(&self, text: &[u8]) -> bool {
+        match self {
+            Self::In(strings) => strings
+                .binary_search_by(|string| string.as_bytes().cmp(text))
+                .is_ok(),
+            Self::Like(pattern) => pattern.matches(&String::from_utf8_lossy(text)),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -31,6 +31,9 @@ pub enum Field {
     Redelivered,
     DeliveryCount,
     GroupSequence,
+    Size,
+    /// Where it was sent.
+    Address,
     /// Text at this position in the properties section.
     Standard(usize),
     Annotation(String),
@@ -51,9 +54,11 @@ impl Field {
             "JMSDeliveryTime" => Self::DeliveryTime,
             "JMSRedelivered" => Self::Redelivered,
             "JMSXDeliveryCount" => Self::DeliveryCount,
-            "JMSXGroupSeq" => Self::GroupSequence,
+            "JMSXGroupSeq" | "_AMQ_GROUP_SEQUENCE" => Self::GroupSequence,
+            "AMQSize" => Self::Size,
+            "AMQAddress" => Self::Address,
             "JMSType" => Self::Standard(property::SUBJECT),
-            "JMSXGroupID" => Self::Standard(property::GROUP_ID),
+            "JMSXGroupID" | "AMQGroupID" | "_AMQ_GROUP_ID" => Self::Standard(property::GROUP_ID),
             "JMSXUserID" => Self::Standard(property::USER_ID),
             "_AMQ_ORIG_ADDRESS" => Self::Annotation(names::ORIGINAL_ADDRESS.into()),
             "_AMQ_ORIG_QUEUE" => Self::Annotation(names::ORIGINAL_QUEUE.into()),
@@ -112,6 +117,11 @@ impl Field {
             Self::GroupSequence => match standard(property::GROUP_SEQUENCE).as_i64() {
                 Some(sequence) => whole((sequence as i32).into()),
                 None => Datum::Null,
+            },
+            Self::Size => whole(sections.bare.len() as i64),
+            Self::Address => match sections.annotations.get(names::TOPIC) {
+                Some(topic) => topic.into(),
+                None => standard(property::TO).into(),
             },
             Self::Standard(position) => match standard(*position).as_bytes() {
                 Some(text) => Datum::Text(text.into()),

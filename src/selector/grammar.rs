@@ -3,7 +3,7 @@
 use winnow::combinator::{alt, delimited, eof, opt, preceded, repeat, separated, terminated};
 use winnow::prelude::*;
 
-use super::expression::{Comparison, Expression, Operator, Program, Type};
+use super::expression::{Comparison, Expression, Operator, Program, TextTest, Type};
 use super::field::Field;
 use super::like::Pattern;
 use super::token::{
@@ -35,6 +35,16 @@ pub fn parse(text: &str) -> Result<Program, Refusal> {
 }
 
 fn program(input: &mut Input<'_>) -> Parsed<Program> {
+    space(input)?;
+    let mut converts_strings = false;
+    // Artemis's prefixes, each of which `no_` turns off again.
+    let names = || alt(("hyphenated_props:", "convert_string_expressions:"));
+    while let Some((off, name)) = opt((opt("no_"), names())).parse_next(input)? {
+        match name {
+            "hyphenated_props:" => input.state.has_hyphenated_names = off.is_none(),
+            _ => converts_strings = off.is_none(),
+        }
+    }
     let blank = eof.value(Expression::Bool(true));
     let whole = terminated(disjunction, expect(eof, "expected an operator or the end"));
     let condition = preceded(space, alt((blank, whole))).parse_next(input)?;
@@ -43,6 +53,7 @@ fn program(input: &mut Input<'_>) -> Parsed<Program> {
         condition,
         fields: std::mem::take(&mut input.state.fields),
         rereads_fields: input.state.rereads_fields,
+        converts_strings,
     })
 }
 
@@ -124,12 +135,13 @@ fn predicate(input: &mut Input<'_>) -> Parsed<Expression> {
         let operands = Box::new([left, low, sum(input)?]);
         require_numbers(input, &*operands)?;
         Ok(Expression::Between { negated, operands })
-    } else if let Some(strings) = opt(preceded(keyword("IN"), string_list)).parse_next(input)? {
+    } else if let Some(test) = opt(text_test).parse_next(input)? {
         require(input, &left, Type::Text)?;
-        Ok(Expression::In(Box::new(left), strings).negated_if(negated))
-    } else if let Some(pattern) = opt(preceded(keyword("LIKE"), pattern)).parse_next(input)? {
-        require(input, &left, Type::Text)?;
-        Ok(Expression::Like(Box::new(left), pattern).negated_if(negated))
+        Ok(Expression::TextTest {
+            negated,
+            operand: Box::new(left),
+            test,
+        })
     } else if negated {
         stop(input, "expected BETWEEN, IN or LIKE")
     } else {
@@ -151,6 +163,14 @@ fn comparison(input: &mut Input<'_>) -> Parsed<Comparison> {
         sign("<").value(Comparison::Less),
         sign(">=").value(Comparison::GreaterOrEqual),
         sign(">").value(Comparison::Greater),
+    ))
+    .parse_next(input)
+}
+
+fn text_test(input: &mut Input<'_>) -> Parsed<TextTest> {
+    alt((
+        preceded(keyword("IN"), string_list).map(TextTest::In),
+        preceded(keyword("LIKE"), pattern).map(TextTest::Like),
     ))
     .parse_next(input)
 }

@@ -92,7 +92,7 @@ fn these_are_true() {
         "yes = TRUE AND no = false AND yes <> no AND (five > 1) = yes",
         "five BETWEEN 5 AND 5 AND five NOT BETWEEN 6 AND 9 AND five between 1 + 1 and 2 * 3",
         "five NOT BETWEEN absent AND 4",
-        "colour IN ('yellow', 'red', 'blue') AND colour NOT IN ('') AND five NOT IN ('5')",
+        "colour IN ('yellow', 'red', 'blue') AND colour NOT IN ('')",
         "colour LIKE 'r_d' AND colour LIKE '%' AND colour NOT LIKE 'R%'",
         "notes LIKE '100!%!_' ESCAPE '!' AND notes NOT LIKE '1!%' ESCAPE '!'",
         "absent IS NULL AND empty IS NULL AND Five IS NULL AND bytes IS NOT NULL",
@@ -117,7 +117,11 @@ fn these_are_false() {
         "nan < 1",
         "float = 1.1",
         "five IN ('5')",
+        "five NOT IN ('a')",
         "five LIKE '5'",
+        "five NOT LIKE 'a'",
+        "yes NOT IN ('a')",
+        "bytes NOT LIKE 'a'",
         "five BETWEEN 6 AND 4",
         "five BETWEEN absent AND 4",
         "colour BETWEEN 1 AND 2",
@@ -176,6 +180,7 @@ fn jms_identifiers_name_the_standard_fields() {
         "JMSDeliveryTime = JMSTimestamp + 1",
         "JMSExpiration = JMSTimestamp + 2 AND AMQExpiration = JMSExpiration",
         "JMSType = 'order' AND JMSXUserID = 'shop' AND JMSXGroupID = 'g' AND JMSXGroupSeq = -1",
+        "AMQGroupID = 'g' AND _AMQ_GROUP_ID = 'g' AND _AMQ_GROUP_SEQUENCE = -1 AND AMQSize > 20",
         "JMSXDeliveryCount = 3 AND JMSRedelivered",
         "\"m.x-opt-ORIG-QUEUE\" = 'orders' AND _AMQ_ORIG_QUEUE = 'orders'",
         "\"m.x-opt-journal-id\" = 7000 AND \"m.x-opt-schedule-tick\" IS NULL",
@@ -212,6 +217,61 @@ fn ids_read_as_qpid_jms_shows_them() {
             "JMSMessageID = '{as_message_id}' AND JMSCorrelationID = '{as_correlation_id}'"
         );
         assert_all(TRUE, &record, &[&condition]);
+    }
+}
+
+#[test]
+fn names_are_javas() {
+    for name in [
+        "€price",
+        "a£",
+        "‿x",
+        "Ⅷ",
+        "e\u{301}",
+        "a\u{200d}b",
+        "नाम",
+        "x²",
+    ] {
+        let record = draft().property(name, 1).record();
+        assert_all(TRUE, &record, &[&format!("{name} = 1")]);
+    }
+    for name in ["1a", "\u{301}e", "a#", "a©", "a.b"] {
+        assert!(Selector::parse(&format!("{name} = 1")).is_err(), "{name}");
+    }
+}
+
+#[test]
+fn artemis_prefixes_allow_hyphens_and_convert_strings() {
+    let record = draft()
+        .annotation("x-opt-topic", "news.sport")
+        .property("order-type", "rush")
+        .property("age", "21")
+        .property("flag", "TRUE")
+        .property("five", 5)
+        .record();
+    for (text, expected) in [
+        (
+            "hyphenated_props:order-type = 'rush' AND five - 1 = 5-1",
+            true,
+        ),
+        ("hyphenated_props:m.x-opt-topic = AMQAddress", true),
+        ("order-type IS NULL", true),
+        ("hyphenated_props:no_hyphenated_props:five-1 = 4", true),
+        ("convert_string_expressions:age > 18 AND 21.0 = age", true),
+        ("convert_string_expressions:age BETWEEN 20 AND 22", true),
+        (
+            "convert_string_expressions:five = '5' AND age + 1 = 22",
+            true,
+        ),
+        ("convert_string_expressions:flag = TRUE", true),
+        (
+            "convert_string_expressions:hyphenated_props: order-type <> 1",
+            false,
+        ),
+        ("no_convert_string_expressions:age > 18", false),
+    ] {
+        let selector = Selector::parse(text).unwrap();
+        assert_eq!(selector.matches(&record, 0), expected, "{text}");
     }
 }
 

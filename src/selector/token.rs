@@ -1,7 +1,9 @@
 //! The words, literals and signs of a selector. Each parser also takes the space after it.
 
+use icu_properties::CodePointMapData;
+use icu_properties::props::GeneralCategory;
 use winnow::ascii::{digit0, digit1, hex_digit1};
-use winnow::combinator::{alt, cut_err, fail, not, opt, preceded, repeat, terminated};
+use winnow::combinator::{alt, cut_err, fail, opt, preceded, repeat, terminated};
 use winnow::error::{ContextError, ErrMode};
 use winnow::prelude::*;
 use winnow::stream::Stateful;
@@ -21,6 +23,7 @@ pub struct State {
     pub searches: usize,
     pub fields: Vec<Field>,
     pub rereads_fields: bool,
+    pub has_hyphenated_names: bool,
 }
 
 const RESERVED: [&str; 11] = [
@@ -55,12 +58,29 @@ pub fn keyword<'a>(name: &'static str) -> impl Parser<Input<'a>, (), Error> {
         .void()
 }
 
+/// Java's letters, currency signs and connectors, and whatever else Unicode calls alphabetic.
+fn is_word_start(letter: char) -> bool {
+    use GeneralCategory::{ConnectorPunctuation, CurrencySymbol};
+    letter.is_alphabetic() || matches!(category(letter), ConnectorPunctuation | CurrencySymbol)
+}
+
 fn is_word_part(letter: char) -> bool {
-    letter.is_alphanumeric() || matches!(letter, '_' | '$')
+    use GeneralCategory::{Control, Format, NonspacingMark, SpacingMark};
+    match category(letter) {
+        Format | NonspacingMark | SpacingMark => true,
+        Control => !letter.is_whitespace(),
+        _ => is_word_start(letter) || letter.is_numeric(),
+    }
+}
+
+fn category(letter: char) -> GeneralCategory {
+    CodePointMapData::<GeneralCategory>::new().get(letter)
 }
 
 fn word<'a>(input: &mut Input<'a>) -> Parsed<&'a str> {
-    let letters = preceded(not(one_of(char::is_numeric)), take_while(1.., is_word_part));
+    let is_hyphenated = input.state.has_hyphenated_names;
+    let is_part = |letter| is_word_part(letter) || is_hyphenated && matches!(letter, '-' | '.');
+    let letters = (one_of(is_word_start), take_while(0.., is_part)).take();
     terminated(letters, space).parse_next(input)
 }
 

@@ -30,6 +30,9 @@ class SelectorTest extends JmsTest {
             size NOT BETWEEN -3 AND 1                   | b
             colour IN ('red', 'green')                  | a b
             colour NOT IN ('red', 'green')              | c
+            size NOT IN ('a') OR sale                   | a
+            hyphenated_props:colour = 'red'             | a
+            convert_string_expressions:size = '20'      | b
             colour LIKE '_re%'                          | b
             colour NOT LIKE 'r%'                        | b c
             colour LIKE '%!%' ESCAPE '!'                | c
