@@ -9,6 +9,7 @@ mod connections;
 mod context;
 mod damage;
 mod directory;
+mod foreign;
 mod foresight;
 mod inbox;
 mod intake;

@@ -8,6 +8,7 @@ use super::Broker;
 use super::address::is_wildcard_topic;
 use super::api::ConnectionId;
 use super::context::{Attempt, refuse};
+use super::foreign;
 use crate::config::{DEAD_LETTER_SUFFIX, Pattern, TEMPORARY_PREFIX, check_name};
 use crate::journal::AddressId;
 use crate::message::{Condition, Kind};
@@ -83,6 +84,9 @@ impl Broker {
             return whole(kind);
         }
         checked(&name)?;
+        if let Some(queue) = self.fully_qualified_queue(&name, kind) {
+            return self.interpret(&format!("queue://{queue}"), None);
+        }
         // These take their names from subscriptions too, so they can have `::` and wildcards.
         if kind != Some(Kind::Topic) && self.config.is_dead_letter_queue(&name) {
             return whole(Kind::Queue);
@@ -106,6 +110,23 @@ impl Broker {
         }
     }
 
+    /// Artemis writes the queue `orders` in full as `orders::orders`. That can also be a
+    /// subscription with its topic's name, which wins if it exists or if only the topic does.
+    fn fully_qualified_queue<'a>(&self, name: &'a str, kind: Option<Kind>) -> Option<&'a str> {
+        let (address, queue) = name.split_once("::")?;
+        if address != queue || kind == Some(Kind::Topic) || Pattern::is_wildcard(queue) {
+            return None;
+        }
+        let is_subscription = self
+            .directory
+            .find(Kind::Topic, address)
+            .is_some_and(|topic| {
+                self.directory.find(Kind::Queue, queue).is_none()
+                    || self.named_subscription(topic, queue).is_some()
+            });
+        (!is_subscription).then_some(queue)
+    }
+
     /// Finds or creates the address that a sender named, if it may send there.
     pub(super) fn destination(
         &mut self,
@@ -114,8 +135,12 @@ impl Broker {
         hint: Option<Kind>,
     ) -> Attempt<AddressId> {
         let (bare, prefixed) = strip_prefix(written)?;
-        self.check_send(sender, &bare)?;
-        if let Some((_, id)) = self.existing(&bare, prefixed.or(hint))
+        let (bare, kind) = match self.fully_qualified_queue(&bare, prefixed.or(hint)) {
+            Some(queue) => (queue, Some(Kind::Queue)),
+            None => (&*bare, prefixed.or(hint)),
+        };
+        self.check_send(sender, bare)?;
+        if let Some((_, id)) = self.existing(bare, kind)
             && self
                 .directory
                 .get(id)
@@ -148,7 +173,18 @@ impl Broker {
                 format!("the temporary address {address:?} no longer exists"),
             );
         }
-        if !self.config.auto_create && !self.is_implied(*kind, address) {
+        let is_implied = self.is_implied(*kind, address);
+        if let Some(meaning) = foreign::meaning(address)
+            && !(is_implied && *kind == Kind::Queue)
+        {
+            return refuse(
+                Condition::NotFound,
+                format!(
+                    "{address:?} {meaning}. To use it as a plain name, declare it in the settings"
+                ),
+            );
+        }
+        if !self.config.auto_create && !is_implied {
             return refuse(
                 Condition::NotFound,
                 format!("there is no {kind} {address:?}, and auto_create is off"),

@@ -8,6 +8,7 @@ mod deduplication;
 mod keys;
 mod lag;
 mod model;
+mod names;
 mod queues;
 mod replicated_schedules;
 mod replication;
