@@ -57,7 +57,7 @@ pub fn run(arguments: Arguments) -> Result<(), ClientError> {
 fn describe(message: &Message<Body>) -> Value {
     let text = |bytes: Option<&[u8]>| bytes.map(String::from_utf8_lossy).map(String::from);
     let properties: Map<_, _> = (message.properties())
-        .map(|(name, value)| (name.to_owned(), to_json(&value.clone().into())))
+        .map(|(name, value)| (name.to_owned(), to_json(value)))
         .collect();
     let (body, encoding) = match message.body() {
         Body::Empty => (Value::Null, "none"),

@@ -20,7 +20,7 @@ use uuid::Uuid;
 
 use super::endpoint::Endpoint;
 use super::error::Ended;
-use super::{Error, Result, external};
+use super::{Error, Result, external, received};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A broker that is silent for this long is gone.
@@ -242,6 +242,7 @@ impl Settings {
         let mut builder = fe2o3_amqp::Connection::builder()
             .container_id(format!("duemq-{}", Uuid::new_v4()))
             .hostname(endpoint.host.as_str())
+            .max_frame_size(received::MAX_FRAME_SIZE)
             .idle_time_out(IDLE_TIMEOUT_MILLIS);
         match endpoint.login.clone() {
             Some((username, password)) => {
@@ -264,7 +265,7 @@ fn coalesce(socket: impl AsyncRead + AsyncWrite + Send + 'static) -> DuplexStrea
         // The library learns of either end, and of an error, as the end of its stream.
         tokio::select! {
             _ = io::copy(&mut from_client, &mut to_broker) => {}
-            _ = io::copy(&mut from_broker, &mut to_client) => {}
+            _ = received::copy_wrapped(&mut from_broker, &mut to_client) => {}
         }
         drop((from_client, to_client));
         let _ = timeout(HANDSHAKE_TIMEOUT, to_broker.shutdown()).await;

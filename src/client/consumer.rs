@@ -164,8 +164,8 @@ impl<T> Stream for Consumer<T> {
             {
                 continue;
             }
-            return Poll::Ready(Some(arrival.map(|(sections, ticket)| {
-                let message = Message::new(sections, self.schema);
+            return Poll::Ready(Some(arrival.map(|(received, ticket)| {
+                let message = Message::new(received, self.schema);
                 Delivery::new(message, ticket, self.feed.commands.clone())
             })));
         }

@@ -5,41 +5,35 @@ use std::time::{Duration, SystemTime};
 
 use fe2o3_amqp::link::receiver::TerminalDeliveryState;
 use fe2o3_amqp_types::definitions::{self, AmqpError};
-use fe2o3_amqp_types::messaging::{self, Accepted, Modified, Rejected, Released};
+use fe2o3_amqp_types::messaging::{Accepted, Modified, Rejected, Released};
 use serde_amqp::Value;
 use tokio::sync::mpsc;
 
 use super::feed::{Command, Ticket};
-use super::wire::{self, Sections};
-use super::{Body, Property, Result, Schema};
+use super::received::Received;
+use super::{Body, Property, Result, Schema, wire};
 use crate::message::MAX_ERROR_LEN;
 
 /// A received message.
 #[derive(Debug)]
 pub struct Message<T> {
-    sections: Sections,
-    body: Body,
+    received: Received,
     schema: Schema<T>,
 }
 
 impl<T> Message<T> {
-    pub(super) fn new(mut sections: Sections, schema: Schema<T>) -> Self {
-        let body = std::mem::replace(&mut sections.body, messaging::Body::Empty);
-        Self {
-            sections,
-            body: Body::from_section(body),
-            schema,
-        }
+    pub(super) fn new(received: Received, schema: Schema<T>) -> Self {
+        Self { received, schema }
     }
 
     /// The body, read by the schema.
     pub fn value(&self) -> Result<T> {
-        (self.schema.decode)(&self.body)
+        (self.schema.decode)(&self.received.body)
     }
 
     /// The body as it came.
     pub fn body(&self) -> &Body {
-        &self.body
+        &self.received.body
     }
 
     /// The broker's id, as in the sender's [`Receipt`](super::Receipt).
@@ -74,25 +68,17 @@ impl<T> Message<T> {
 
     /// One application property.
     pub fn property(&self, name: &str) -> Option<&Property> {
-        self.sections.application_properties.as_ref()?.get(name)
+        self.received.properties.get(name)
     }
 
     /// All application properties.
     pub fn properties(&self) -> impl Iterator<Item = (&str, &Property)> {
-        let properties = self.sections.application_properties.iter();
-        properties.flat_map(|all| all.iter().map(|(name, value)| (name.as_str(), value)))
+        self.received.properties.iter()
     }
 
     /// The body's media type.
     pub fn content_type(&self) -> Option<&str> {
-        Some(
-            self.sections
-                .properties
-                .as_ref()?
-                .content_type
-                .as_ref()?
-                .as_str(),
-        )
+        self.received.content_type.as_deref()
     }
 
     /// The time that the sender gave for the event.
@@ -122,13 +108,12 @@ impl<T> Message<T> {
 
     /// From 0 to 9.
     pub fn priority(&self) -> u8 {
-        let header = self.sections.header.as_ref();
-        header.map(|header| header.priority).unwrap_or_default().0
+        self.received.priority
     }
 
     /// How many earlier deliveries failed or were cut off.
     pub fn delivery_count(&self) -> u32 {
-        (self.sections.header.as_ref()).map_or(0, |header| header.delivery_count)
+        self.received.delivery_count
     }
 
     /// The topic that it was published to, if it came by a wildcard or through a queue.
@@ -148,7 +133,7 @@ impl<T> Message<T> {
 
     /// Any message annotation, by its name on the wire.
     pub fn annotation(&self, name: &str) -> Option<&Value> {
-        wire::annotation(&self.sections, name)
+        self.received.annotations.get(name)
     }
 
     fn read<'a, V>(&'a self, name: &str, convert: fn(&'a Value) -> Option<V>) -> Option<V> {

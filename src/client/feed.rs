@@ -5,12 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use fe2o3_amqp::Receiver;
-use fe2o3_amqp::link::RecvError;
 use fe2o3_amqp::link::delivery::DeliveryInfo;
 use fe2o3_amqp::link::receiver::{CreditMode, TerminalDeliveryState};
 use fe2o3_amqp::session::SessionHandle;
 use fe2o3_amqp_types::definitions::Fields;
-use fe2o3_amqp_types::messaging::{self, Accepted, Body, Modified};
+use fe2o3_amqp_types::messaging::{self, Accepted, Modified};
 use serde_amqp::Value;
 use serde_amqp::described::Described;
 use serde_amqp::descriptor::Descriptor;
@@ -18,8 +17,8 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::connection::{Attach, Closing, Connection};
 use super::error::Ended;
-use super::wire::{self, Sections};
-use super::{Error, Result, Start};
+use super::received::{Received, Wrapped};
+use super::{Error, Result, Start, wire};
 
 const SELECTOR: &str = "apache.org:selector-filter:string";
 
@@ -88,7 +87,7 @@ pub enum Command {
     Stop(Option<oneshot::Sender<()>>),
 }
 
-pub type Arrival = Result<(Sections, Ticket)>;
+pub type Arrival = Result<(Received, Ticket)>;
 
 /// The consumer's ends of the channels to its task.
 #[derive(Debug)]
@@ -228,18 +227,17 @@ impl Feed {
                         return Ok(());
                     }
                 },
-                received = receiver.recv::<Body<Value>>() => {
-                    let arrival = match received {
-                        Ok(delivery) => {
-                            let (delivery, message) = delivery.into_parts();
-                            self.pass(wire::annotation(&message, wire::SEQUENCE_NUMBER).and_then(wire::unsigned));
+                delivery = receiver.recv::<Wrapped>() => {
+                    let (delivery, wrapped) = delivery?.into_parts();
+                    let arrival = match Received::unwrap(wrapped.body) {
+                        Ok(message) => {
+                            self.pass(message.annotations.get(wire::SEQUENCE_NUMBER).and_then(wire::unsigned));
                             Ok((message, Ticket { link, delivery }))
                         }
-                        Err(RecvError::MessageDecode(error)) => {
-                            receiver.dispose(error.info, self.unreadable()).await?;
-                            Err(Error::decode(error.source))
+                        Err(error) => {
+                            receiver.dispose(delivery, self.unreadable()).await?;
+                            Err(error)
                         }
-                        Err(error) => return Err(error.into()),
                     };
                     self.arrived += 1;
                     let _ = self.arrivals.send(arrival);
@@ -262,7 +260,7 @@ impl Feed {
         }
     }
 
-    /// A message that the library cannot decode is left for other consumers, if there can be any.
+    /// A message that is not valid AMQP is left for other consumers, if there can be any.
     fn unreadable(&self) -> TerminalDeliveryState {
         if self.is_live {
             return Accepted {}.into();

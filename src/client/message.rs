@@ -70,8 +70,13 @@ impl<'a, T> MessageBuilder<'a, T> {
 
     /// An application property, which selectors can test: text, a number or a boolean.
     pub fn property(mut self, name: impl Into<String>, value: impl Into<Property>) -> Self {
+        let name = name.into();
+        let Ok(value) = value.into().try_into() else {
+            let problem = format!("the property {name:?} cannot be a list, map or array");
+            return self.fail(Error::invalid(problem));
+        };
         let properties = self.sections.application_properties.get_or_insert_default();
-        properties.insert(name.into(), value.into());
+        properties.insert(name, value);
         self
     }
 

@@ -19,6 +19,7 @@ mod pipeline;
 mod producer;
 mod queue;
 mod queue_config;
+mod received;
 pub(crate) mod schema;
 mod tls;
 mod topic;
@@ -32,14 +33,14 @@ use connection::Connection;
 pub use consumer::{Consumer, ConsumerBuilder, Start};
 pub use delivery::{Delivery, Message};
 pub use error::{Error, Result};
-/// The value of an application property.
-pub use fe2o3_amqp_types::primitives::SimpleValue as Property;
 pub use listeners::ListenerId;
 pub use message::MessageBuilder;
 pub use producer::{Pending, Producer, ProducerBuilder, Receipt, WhenFull};
 pub use queue::Queue;
 pub use queue_config::{Consumers, OnReject, Overflow, ProcessingMode, QueueConfig};
 pub use schema::{Body, Schema};
+/// The value of an application property. A list, map or array can be received, and not sent.
+pub use serde_amqp::Value as Property;
 pub use tls::Tls;
 pub use topic::{Reliable, Topic};
 

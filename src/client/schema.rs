@@ -42,28 +42,6 @@ impl Body {
             Self::Other(value) => messaging::Body::Value(AmqpValue(value)),
         }
     }
-
-    pub(super) fn from_section(section: messaging::Body<Value>) -> Self {
-        match section {
-            messaging::Body::Value(AmqpValue(Value::Null)) | messaging::Body::Empty => Self::Empty,
-            messaging::Body::Value(AmqpValue(Value::String(text))) => Self::Text(text),
-            messaging::Body::Value(AmqpValue(Value::Binary(bytes))) => {
-                Self::Bytes(bytes.into_vec())
-            }
-            messaging::Body::Value(AmqpValue(value)) => Self::Other(value),
-            messaging::Body::Data(sections) => {
-                let parts = sections.into_iter().map(|data| data.0.into_vec());
-                let joined = parts.reduce(|mut whole, part| {
-                    whole.extend(part);
-                    whole
-                });
-                Self::Bytes(joined.unwrap_or_default())
-            }
-            messaging::Body::Sequence(lists) => Self::Other(Value::List(
-                lists.into_iter().flat_map(|list| list.0).collect(),
-            )),
-        }
-    }
 }
 
 /// The type of an address's values, and their encoding.

@@ -66,6 +66,9 @@ impl Intake {
             let cause = format!("the message's annotations and properties are over {limit} bytes");
             return Err(Refusal::new(Condition::MessageSizeExceeded, cause));
         }
+        if let Some(in_order) = sections.with_footer_last(payload) {
+            return self.read_as(&in_order, arrived_at, want_to, is_replica);
+        }
         let body = sections.body()?;
         let (priority, time_to_live) = read_header(sections.header)?;
         let properties = Properties::read(sections.properties)?;
@@ -149,14 +152,11 @@ impl Intake {
     }
 }
 
-fn check_encoding(mut payload: &[u8]) -> Result<(), Refusal> {
+fn check_encoding(payload: &[u8]) -> Result<(), Refusal> {
     if payload.is_empty() {
         return Err(Refusal::decode_error("the message has no sections"));
     }
-    while !payload.is_empty() {
-        payload = payload.get(wire::check(payload)?..).unwrap_or_default();
-    }
-    Ok(())
+    Ok(wire::check_all(payload)?)
 }
 
 /// The priority and the time to live.

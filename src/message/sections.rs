@@ -36,7 +36,7 @@ impl Section {
 
     /// Steps into this section if it is the next.
     #[inline(always)]
-    fn enter(self, reader: &mut Reader<'_>) -> Result<bool, wire::Error> {
+    pub fn enter(self, reader: &mut Reader<'_>) -> Result<bool, wire::Error> {
         let mut ahead = *reader;
         let found = match ahead.descriptor()? {
             Some(Descriptor::Code(code)) => code == self as u64,
@@ -86,6 +86,7 @@ pub mod header {
     pub const DURABLE: usize = 0;
     pub const PRIORITY: usize = 1;
     pub const TTL: usize = 2;
+    pub const DELIVERY_COUNT: usize = 4;
 
     /// 0 to 9; 4 if the field is null.
     pub fn priority(field: super::Value<'_>) -> u8 {
@@ -238,6 +239,19 @@ impl<'a> Sections<'a> {
 
     pub fn encoded_properties(&self) -> &'a [u8] {
         &self.bare[..self.bare.len() - self.after_properties.len()]
+    }
+
+    /// The message in the right order, if its footer is before its body, where rhea puts it.
+    #[inline(always)]
+    pub fn with_footer_last(&self, encoded: &[u8]) -> Option<Vec<u8>> {
+        let reader = &mut Reader::new(self.body_and_footer);
+        Section::Footer.map(reader).ok()?;
+        let (footer, body) = (reader.read_since(self.body_and_footer), reader.rest());
+        if footer.is_empty() || body.is_empty() || Section::Footer.enter(reader).ok()? {
+            return None;
+        }
+        let head = encoded.get(..encoded.len().checked_sub(self.body_size())?)?;
+        Some([head, body, footer].concat())
     }
 
     /// Reads to the end of the message. A body that is absent or null gives `None`.

@@ -35,10 +35,15 @@ fn send_takes_standard_input_lines_and_files() {
     let broker = Broker::start().unwrap();
     std::fs::write(broker.journal_path().with_file_name("a.txt"), "from a file").unwrap();
     run(&broker, "send jobs", b"one\ntwo").unwrap();
-    run(&broker, "send jobs --lines", b"x\r\n\ny\n").unwrap();
+    run(
+        &broker,
+        "send jobs --lines",
+        b"\xef\xbb\xbfx\r\n\n \r\ny\n\n",
+    )
+    .unwrap();
     run(&broker, "send jobs --file a.txt --file -", b"last").unwrap();
-    let received = run(&broker, "receive jobs --count 6", b"").unwrap();
-    assert_eq!(received, "one\ntwo\nx\n\ny\nfrom a file\nlast\n");
+    let received = run(&broker, "receive jobs --count 5", b"").unwrap();
+    assert_eq!(received, "one\ntwo\nx\ny\nfrom a file\nlast\n");
 
     assert!(
         run(&broker, "send jobs --file absent", b"")
@@ -50,6 +55,8 @@ fn send_takes_standard_input_lines_and_files() {
             .unwrap_err()
             .contains("--binary")
     );
+    let latin = run(&broker, "send other --lines", b"a\n\ncaf\xe9\n").unwrap_err();
+    assert!(latin.contains("line 3 is not UTF-8"), "{latin}");
     run(&broker, "send jobs --binary", b"\xff").unwrap();
     let message = run_json(&broker, "receive jobs --count 1");
     assert_eq!(

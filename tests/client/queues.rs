@@ -77,21 +77,46 @@ async fn a_consumer_has_its_own_visibility() {
 }
 
 #[tokio::test]
-async fn a_message_that_cannot_be_decoded_is_left_for_others() {
+async fn whatever_the_broker_accepts_can_be_received() {
+    use duemq::client::{Body, Property};
     let (broker, client) = start("").await;
     let mut raw = crate::support::raw::Client::connect(broker.address());
     raw.producer(0, "jobs");
-    // A legal body that the library cannot read: an array of five booleans that take no bytes.
-    let unreadable = [0x00, 0x53, 0x77, 0xe0, 0x02, 0x05, 0x41];
-    raw.publish(0, &unreadable);
-    producer(&client, "jobs").await.send("next").await.unwrap();
+    let mut jobs = client.consumer("jobs", Schema::any()).open().await.unwrap();
+    let mut pass = async |sections: &[&[u8]]| {
+        raw.publish(0, &sections.concat());
+        soon(jobs.receive()).await.unwrap().accept()
+    };
+    let text: &[u8] = b"\x00\x53\x77\xa1\x02hi";
 
-    let mut jobs = consumer(&client, "jobs").await;
-    assert!(matches!(soon(jobs.receive()).await, Err(Error::Decode(_))));
-    assert_eq!(take(&mut jobs, 1).await, ["next"]);
-    soon(jobs.close()).await;
-    raw.consumer(1, "jobs", 1);
-    raw.delivery_of(&unreadable);
+    // A list under a string, and a short under a symbol.
+    let properties = b"\x00\x53\x74\xc1\x0e\x04\xa1\x01l\xc0\x02\x01\x41\xa3\x01s\x61\x00\x07";
+    let message = pass(&[properties, text]).await;
+    let list = Property::List(vec![true.into()]);
+    let expected = [("l", &list), ("s", &Property::Short(7))];
+    assert_eq!(message.properties().collect::<Vec<_>>(), expected);
+    let resent = producer(&client, "other").await;
+    let resent = resent.message().value("hi").property("l", list).send();
+    assert!(matches!(resent.await, Err(Error::Invalid(_))));
+
+    // A null section, then an int as the id and a string as the content type.
+    let standard = b"\x00\x53\x73\xc0\x0b\x07\x54\x01\x40\x40\x40\x40\x40\xa1\x01t";
+    let message = pass(&[b"\x00\x53\x70\x40", standard, text]).await;
+    assert_eq!(message.content_type(), Some("t"));
+
+    let footer: &[u8] = b"\x00\x53\x78\xc1\x01\x00";
+    let data: &[u8] = b"\x00\x53\x75\xa0\x01a";
+    let booleans = Property::Array(vec![Property::Bool(true); 5].into());
+    let bodies: [(&[&[u8]], _); 5] = [
+        (&[b"\x00\x53\x77\xe0\x02\x05\x41"], Body::Other(booleans)),
+        (&[b"\x00\x53\x77\xa1\x01\xff"], Body::Bytes(vec![0xff])),
+        (&[data, data, footer], Body::Bytes(b"aa".into())),
+        (&[footer, text], Body::Text("hi".into())),
+        (&[footer], Body::Empty),
+    ];
+    for (sections, body) in bodies {
+        assert_eq!(pass(sections).await.body(), &body);
+    }
 }
 
 #[tokio::test]

@@ -14,6 +14,7 @@ use super::client::{BrokerOptions, ClientError, time_text};
 use crate::client::{Body, Error, Pending, Producer, Receipt, Schema};
 
 const STANDARD_INPUT: &str = "-";
+const BYTE_ORDER_MARK: char = '\u{feff}';
 const UNREPORTED: usize = 1000;
 
 #[derive(clap::Args)]
@@ -31,7 +32,7 @@ pub struct Arguments {
     /// Send this file as a message; - is standard input. Can be repeated
     #[arg(long, value_name = "PATH")]
     file: Vec<PathBuf>,
-    /// Send each line as a message
+    /// Send each line that is not blank as a message
     #[arg(long)]
     lines: bool,
     /// Send bytes, and not text
@@ -124,11 +125,16 @@ struct Sending<'a> {
 impl Sending<'_> {
     async fn send_all(mut self) -> Result<(), ClientError> {
         match (&self.arguments.body, &self.arguments.file[..]) {
-            (Some(body), _) => self.send(body.clone().into_bytes()).await?,
+            (Some(body), _) => match self.arguments.binary {
+                true => self.send(Body::Bytes(body.clone().into())).await?,
+                false => self.send(Body::Text(body.clone())).await?,
+            },
             (None, []) => self.send_file(Path::new(STANDARD_INPUT)).await?,
             (None, files) => {
                 for path in files {
-                    self.send_file(path).await?;
+                    if !self.pending.is_closed() {
+                        self.send_file(path).await?;
+                    }
                 }
             }
         }
@@ -142,37 +148,52 @@ impl Sending<'_> {
             false => Box::new(BufReader::new(File::open(path).map_err(&unreadable)?)),
         };
         let limit = self.producer.max_message_size().unwrap_or(u64::MAX);
-        while !self.pending.is_closed() {
-            let (mut limited, mut body) = (input.by_ref().take(limit), Vec::new());
-            let read = match self.arguments.lines {
-                true => limited.read_until(b'\n', &mut body),
-                false => limited.read_to_end(&mut body),
+        let Arguments { lines, binary, .. } = *self.arguments;
+        for number in 1_u64.. {
+            let (mut limited, mut bytes) = (input.by_ref().take(limit), Vec::new());
+            let read = match lines {
+                true => limited.read_until(b'\n', &mut bytes),
+                false => limited.read_to_end(&mut bytes),
+            };
+            let bad = |problem: String| {
+                let place = if lines {
+                    format!("line {number}")
+                } else {
+                    "it".into()
+                };
+                unreadable(io::Error::other(format!("{place} {problem}")))
             };
             if read.map_err(&unreadable)? as u64 == limit {
-                let problem =
-                    format!("a message in it is over the broker's limit of {limit} bytes");
-                return Err(unreadable(io::Error::other(problem)));
+                return Err(bad(format!("is over the broker's limit of {limit} bytes")));
             }
-            if !self.arguments.lines {
-                return self.send(body).await;
-            }
-            if body.is_empty() {
+            if lines && (bytes.is_empty() || self.pending.is_closed()) {
                 break;
             }
-            if body.pop_if(|last| *last == b'\n').is_some() && !self.arguments.binary {
-                body.pop_if(|last| *last == b'\r');
+            if lines && bytes.pop_if(|last| *last == b'\n').is_some() && !binary {
+                bytes.pop_if(|last| *last == b'\r');
             }
-            self.send(body).await?;
+            let (is_blank, body) = if binary {
+                (bytes.is_empty(), Body::Bytes(bytes))
+            } else {
+                let not_text = |_| bad("is not UTF-8; save it as that, or use --binary".into());
+                let mut text = String::from_utf8(bytes).map_err(not_text)?;
+                // Not only on the first line: `cat` leaves one where each file began.
+                if text.starts_with(BYTE_ORDER_MARK) {
+                    text.remove(0);
+                }
+                (text.trim().is_empty(), Body::Text(text))
+            };
+            if !lines {
+                return self.send(body).await;
+            }
+            if !is_blank {
+                self.send(body).await?;
+            }
         }
         Ok(())
     }
 
-    async fn send(&mut self, body: Vec<u8>) -> Result<(), ClientError> {
-        let not_text = |_| Error::Invalid("the input is not UTF-8; send it with --binary".into());
-        let body = match self.arguments.binary {
-            true => Body::Bytes(body),
-            false => Body::Text(String::from_utf8(body).map_err(not_text)?),
-        };
+    async fn send(&mut self, body: Body) -> Result<(), ClientError> {
         let message = self.producer.message().value(body);
         let message = self.arguments.message.apply(message, self.count);
         self.count += 1;

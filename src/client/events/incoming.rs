@@ -65,8 +65,7 @@ impl Event {
         });
         for (name, value) in message.properties().filter(|_| !is_structured) {
             if let Some(name) = PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix)) {
-                self.headers
-                    .insert(name.into(), to_json(&value.clone().into()));
+                self.headers.insert(name.into(), to_json(value));
             }
         }
         let is_binary = !self.headers.is_empty();

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::gap::span;
+use crate::client::received::{Received, Wrapped};
 use crate::client::wire::{self, Sections};
 use crate::client::{Error, Receipt, Result};
 
@@ -112,20 +113,16 @@ impl Numbering {
 }
 
 /// The number of the message that a receipt is for, and what it says.
-pub(super) fn read_receipt(message: Sections) -> Option<(u64, Receipt)> {
-    let MessageId::Uuid(id) = message.properties?.correlation_id? else {
-        return None;
+pub(super) fn read_receipt(wrapped: Wrapped) -> Option<(u64, Receipt)> {
+    let message = Received::unwrap(wrapped).ok()?;
+    let property = |name| message.properties.get(name);
+    let receipt = Receipt {
+        id: property("x_opt_journal_id").and_then(wire::unsigned),
+        due_at: property("x_opt_delivery_time").and_then(wire::instant),
+        duplicate: property("x_opt_duplicate") == Some(&Value::Bool(true)),
     };
-    let mut receipt = Receipt::default();
-    for (name, value) in message.application_properties?.0 {
-        match (name.as_str(), Value::from(value)) {
-            ("x_opt_journal_id", value) => receipt.id = wire::unsigned(&value),
-            ("x_opt_delivery_time", value) => receipt.due_at = wire::instant(&value),
-            ("x_opt_duplicate", value) => receipt.duplicate = value == Value::Bool(true),
-            _ => {}
-        }
-    }
-    Some((Uuid::from_bytes(id.into_inner()).as_u64_pair().1, receipt))
+    let (_, number) = Uuid::from_bytes(message.correlation_id?).as_u64_pair();
+    Some((number, receipt))
 }
 
 impl Job {

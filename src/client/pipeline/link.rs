@@ -11,7 +11,7 @@ use fe2o3_amqp::session::SessionHandle;
 use fe2o3_amqp::transaction::{Controller, Transaction, TransactionDischarge, TransactionPosting};
 use fe2o3_amqp::{Receiver, Sender};
 use fe2o3_amqp_types::definitions::{Fields, SenderSettleMode};
-use fe2o3_amqp_types::messaging::{self, Body, Source};
+use fe2o3_amqp_types::messaging::{self, Source};
 use futures_util::future::maybe_done;
 use serde_amqp::Value;
 use tokio::time::{MissedTickBehavior, interval, timeout};
@@ -243,8 +243,8 @@ async fn take_receipt(receiver: &mut Receiver, flights: &Mutex<Flights>) -> Resu
     if receiver.credit() < RECEIPT_CREDIT / 2 {
         receiver.set_credit(RECEIPT_CREDIT).await?;
     }
-    let delivery = receiver.recv::<Body<Value>>().await?;
-    if let Some((number, receipt)) = read_receipt(delivery.into_message()) {
+    let delivery = receiver.recv().await?;
+    if let Some((number, receipt)) = read_receipt(delivery.into_body()) {
         lock(flights).on_receipt(number, receipt);
     }
     Ok(())

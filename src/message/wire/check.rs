@@ -34,6 +34,14 @@ pub fn check(bytes: &[u8]) -> Result<usize, Error> {
     Ok(top.items.reader.read_since(bytes).len())
 }
 
+/// Checks each of a run of values, such as a message's sections.
+pub fn check_all(mut bytes: &[u8]) -> Result<(), Error> {
+    while !bytes.is_empty() {
+        bytes = bytes.get(check(bytes)?..).unwrap_or_default();
+    }
+    Ok(())
+}
+
 /// A collection that is being walked.
 #[derive(Clone, Copy, Default)]
 struct Level<'a> {

@@ -3,10 +3,11 @@
 mod check;
 pub mod code;
 pub mod encode;
+pub mod owned;
 mod reader;
 mod value;
 
-pub use check::{MAX_DEPTH, check};
+pub use check::{MAX_DEPTH, check, check_all};
 pub use reader::{Entries, Items, Reader};
 pub use value::{Descriptor, Value};
 

@@ -20,6 +20,13 @@ test("a large message crosses small frames", async (t) => {
   assert.ok(content.equals(body.content));
 });
 
+test("a footer, which rhea writes before the body, is kept", async (t) => {
+  const [client, queue] = [new Client(t), unique("queue")];
+  (await client.sender(queue)).send({ body: "signed", footer: { signature: "abc" } });
+  const { body, footer } = await (await client.consumer(queue)).receive();
+  assert.deepEqual([body, footer], ["signed", { signature: "abc" }]);
+});
+
 test("presettled both ways", async (t) => {
   const [client, queue] = [new Client(t, { username: "any", password: "thing" }), unique("queue")];
   (await client.sender(queue, { snd_settle_mode: 1 })).send({ body: "once" });
