@@ -1,10 +1,14 @@
-FROM rust:1-bookworm AS build
+FROM rust:1.100-trixie AS build
 WORKDIR /src
 COPY . .
 RUN cargo build --release --locked
 
-FROM debian:bookworm-slim
-RUN useradd --system --uid 10001 --user-group --home-dir /var/lib/duemq duemq \
+FROM debian:trixie-slim
+# The roots are for TLS to PostgreSQL and to peers.
+RUN apt-get update \
+    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends ca-certificates \
+    && rm -r /var/lib/apt/lists/* \
+    && useradd --system --uid 10001 --user-group --home-dir /var/lib/duemq duemq \
     && install -d -o duemq -g duemq -m 700 /var/lib/duemq
 COPY --from=build /src/target/release/duemq /usr/local/bin/duemq
 COPY packaging/broker.toml /etc/duemq/broker.toml
