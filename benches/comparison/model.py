@@ -31,10 +31,10 @@ class Times:
 
     factor: float
     brokers: tuple[str, ...]
-    row: "Row | None" = None
+    row: Row | None = None
     at_most: bool = False
     # A broker is left out if this row shows that it accepts before it syncs.
-    proof_of_sync: "Row | None" = None
+    proof_of_sync: Row | None = None
 
 
 @dataclass(frozen=True)

@@ -171,7 +171,9 @@ class Traffic:
     def begin_send(self, address: str, body: str, asks: dict[str, Any], **fields: object) -> None:
         annotations = {symbol(f"x-opt-{name}"): value for name, value in asks.items()}
         message = Message(body, annotations=annotations, **fields)
-        self.unanswered.append(self.sender(address).link.send(message))
+        sent = self.sender(address).link.send(message)
+        assert isinstance(sent, Delivery)
+        self.unanswered.append(sent)
         self.held.add(body)
 
     def wait_for_answers(self) -> None:
@@ -193,12 +195,13 @@ class Traffic:
         """Takes the next message, and gives it an outcome."""
         receiver = self.connection.create_receiver(address, credit=0)
         body = receiver.receive().body
+        assert isinstance(body, str) and receiver.fetcher is not None
         delivery = receiver.fetcher.unsettled.popleft()
         for name, value in fields.items():
             setattr(delivery.local, name, value)
         delivery.update(outcome)
         delivery.settle()
-        receiver.close()
+        receiver.close()  # type: ignore[no-untyped-call]
         if outcome == Delivery.ACCEPTED and "::" not in address:
             self.held.remove(body)
 
@@ -255,7 +258,7 @@ class Traffic:
         self.broker.ask("POST", "/api/address/pause?address=configured")
 
     def merged_schedule(self, address: str) -> None:
-        """A schedule is merged once it passes 16 MiB, which messages that are then cancelled fill."""
+        """A schedule is merged at 16 MiB, so this adds that much and then cancels it."""
         for n in range(70):
             asks = {"delivery-time": YEAR_2099 + n * 37 % 70 * MINUTE, "schedule-id": f"id-{n}"}
             self.begin_send(address, f"{address} {n}", asks)
@@ -324,7 +327,9 @@ def make(binary: Path, folder: Path, journal: Journal, log: Path) -> None:
     items = [item for answer in answers.values() for item in answer.get("items", [])]
     bodies = {item["body"]["text"] for item in items if "body" in item}
     assert bodies == traffic.held, bodies ^ traffic.held
-    lines = [json.dumps([path, answer], ensure_ascii=False) + "\n" for path, answer in answers.items()]
+    lines = [
+        json.dumps([path, answer], ensure_ascii=False) + "\n" for path, answer in answers.items()
+    ]
     (folder / f"{journal.name}.jsonl.gz").write_bytes(gzip.compress("".join(lines).encode()))
 
 

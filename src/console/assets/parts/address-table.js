@@ -29,7 +29,7 @@ const COLUMNS = {
   size: { title: "Size", look: "number optional", cell: (info) => (info.bytes ? size(info.bytes) : amount(0)) },
 };
 
-/** @type {Record<AddressInfo["kind"], (keyof COLUMNS)[]>} */
+/** @type {Record<AddressInfo["kind"], (keyof typeof COLUMNS)[]>} */
 const COLUMNS_OF = {
   queue: ["name", "scheduled", "next", "ready", "unsettled", "consumers", "size"],
   topic: ["name", "scheduled", "next", "held", "subscriptions", "consumers", "size"],

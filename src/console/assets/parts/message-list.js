@@ -30,7 +30,7 @@ const PREVIEW_BYTES = 240;
 /** The ids that are ticked, and the list that they were ticked in. */
 let ticked = { list: "", ids: /** @type {Set<number>} */ (new Set()) };
 
-/** @param {(keyof SEARCH_LABELS)[]} ways @param {string} way @param {string} text */
+/** @param {(keyof typeof SEARCH_LABELS)[]} ways @param {string} way @param {string} text */
 function searchForm(ways, way, text) {
   /** @param {SubmitEvent} event */
   function onsubmit(event) {
@@ -64,7 +64,7 @@ function searchForm(ways, way, text) {
  * @param {Query} list.scope Which messages the list holds before any search.
  * @param {number} [list.total] How many those are.
  * @param {Partial<Record<string, string>>} list.query The address bar's search and cursor.
- * @param {(keyof SEARCH_LABELS)[]} list.ways What it can be searched by.
+ * @param {(keyof typeof SEARCH_LABELS)[]} list.ways What it can be searched by.
  * @param {Column<MessageInfo>[]} list.columns
  * @param {Action[]} list.actions
  * @param {Child} list.whenEmpty
