@@ -18,7 +18,7 @@ fn a_schema_that_is_foreign_or_newer_is_left_as_it_is() {
     );
 
     Node::start(&database.url(), LONG).stop();
-    database.sql("UPDATE duemq.duemq_format SET version = 2");
+    database.sql("UPDATE duemq.duemq_format SET version = version + 1");
     let lease = database.sql("TABLE duemq.leases");
     refused(&database.url()).fails_with("newer version");
     assert_eq!(database.sql("TABLE duemq.leases"), lease);

@@ -7,9 +7,11 @@ use std::process::Command;
 
 use duemq::client::{Client, Schema};
 use duemq::config::Config;
+use rusqlite::{Connection, OpenFlags};
 use serde_json::{Value, json};
 
 use crate::support::api::{Api, each};
+use crate::support::process::Process;
 use crate::support::{TestBroker, postgres};
 
 const SETTINGS: &str = include_str!("1/broker.toml");
@@ -32,15 +34,25 @@ fn unzipped(name: &str) -> String {
     output(Command::new("gzip").arg("-dc").arg(file(name)))
 }
 
+/// Puts the SQLite journal in a folder, as `journal.db`.
+fn unpack(folder: &Path) {
+    let mut tar = Command::new("tar");
+    tar.args(["--no-same-owner", "-xzf"]);
+    output(tar.arg(file("sqlite.tar.gz")).current_dir(folder));
+}
+
+fn duemq(folder: &Path, arguments: &str) -> String {
+    Process::start(folder, arguments).wait().output()
+}
+
+fn format_of(journal: &Path) -> u32 {
+    let db = Connection::open_with_flags(journal, OpenFlags::SQLITE_OPEN_READ_ONLY).unwrap();
+    (db.pragma_query_value(None, "user_version", |row| row.get(0))).unwrap()
+}
+
 fn put_journal_in_place(config: &Config) {
     let Some(url) = &config.journal.url else {
-        let folder = config.journal.path.parent().unwrap();
-        let mut unpack = Command::new("tar");
-        unpack
-            .args(["--no-same-owner", "-xzf"])
-            .arg(file("sqlite.tar.gz"));
-        output(unpack.current_dir(folder));
-        return;
+        return unpack(config.journal.path.parent().unwrap());
     };
     let dump = unzipped("postgres.sql.gz").replace(DUMPED_SCHEMA, &postgres::schema(url));
     let mut script = tempfile::NamedTempFile::new().unwrap();
@@ -54,10 +66,13 @@ fn open(settings: &str) -> Api {
 
 /// Pairs of a request and the answer of the release that wrote the journal.
 fn released_answers(api: &Api) -> Vec<(String, Value)> {
-    let name = match api.broker.journal_file() {
+    answers_in(match api.broker.journal_file() {
         Some(_) => "sqlite.jsonl.gz",
         None => "postgres.jsonl.gz",
-    };
+    })
+}
+
+fn answers_in(name: &str) -> Vec<(String, Value)> {
     let pair = |line| serde_json::from_str(line).unwrap();
     unzipped(name).lines().map(pair).collect()
 }
@@ -94,12 +109,37 @@ async fn every_message_time_and_setting_is_as_the_release_showed_it() {
     for (path, released) in &answers {
         assert_includes(&api.get(path).await, released, path);
     }
-    api.broker.stop();
+    // The first release refuses any format but 1.
     if let Some(journal) = api.broker.journal_file() {
-        let arguments = format!("check --journal {}", journal.display());
-        crate::support::process::Process::start(journal.parent().unwrap(), &arguments)
-            .wait()
-            .output();
+        api.broker.stop();
+        duemq(journal.parent().unwrap(), "check --journal journal.db");
+        assert_eq!(format_of(&journal), 2);
+    } else {
+        let format = api.broker.query("SELECT version FROM duemq_format");
+        assert_eq!(format, ["2"]);
+    }
+}
+
+/// The copy is restored to a file, or moved to PostgreSQL.
+#[tokio::test]
+async fn a_backup_keeps_the_released_format_and_all_that_it_held() {
+    let api = Api::of(TestBroker::start_after(SETTINGS, |config| {
+        let folder = config.journal.path.with_file_name("released");
+        std::fs::create_dir(&folder).unwrap();
+        unpack(&folder);
+        duemq(&folder, "check --journal journal.db");
+        duemq(&folder, "backup copy.db --journal journal.db");
+        for name in ["journal.db", "copy.db"] {
+            assert_eq!(format_of(&folder.join(name)), 1, "{name}");
+        }
+        let command = match &config.journal.url {
+            Some(url) => format!("migrate --journal copy.db --to {}", postgres::text(url)),
+            None => "restore copy.db --journal ../journal.db".into(),
+        };
+        duemq(&folder, &command);
+    }));
+    for (path, released) in &answers_in("sqlite.jsonl.gz") {
+        assert_includes(&api.get(path).await, released, path);
     }
 }
 

@@ -15,6 +15,12 @@ pub fn schema(url: &Url) -> String {
     url.to_string().split_once("schema=").unwrap().1.into()
 }
 
+/// A URL from [`chosen`], with its password.
+pub fn text(url: &Url) -> String {
+    let server = std::env::var("TEST_POSTGRES").unwrap();
+    format!("{server}?schema={}", schema(url))
+}
+
 /// The rows that psql prints for a query in the schema of a URL from [`chosen`].
 pub fn query(url: &Url, sql: &str) -> Vec<String> {
     let output = Command::new("psql")

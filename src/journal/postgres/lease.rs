@@ -14,10 +14,11 @@ use super::location::authority;
 use super::session::{Driver, Query, Session, within};
 use super::tenure::{self, Tenure};
 use super::writer::{self, CommitWaiter};
-use super::{PostgresError, PostgresJournal, Result, Url, schema};
+use super::{LEASE_PASSED, PostgresError, PostgresJournal, Result, Url, schema};
 
 /// The one scope so far, which has every address.
 const SCOPE: u64 = 0;
+const UPGRADE_PATIENCE: Duration = Duration::from_secs(600);
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(100);
 pub(super) const TAKEN: PostgresError = PostgresError::Lost("another node has taken it");
 
@@ -85,7 +86,7 @@ impl Candidate {
                 (driver.block_on(self.connect())?, driver)
             }
         };
-        let lease = match driver.block_on(within(self.duration, self.take(&mut session))) {
+        let lease = match driver.block_on(self.take(&mut session)) {
             Err(held @ PostgresError::Held(_)) => {
                 self.link = Some((session, driver));
                 return Err(held);
@@ -107,13 +108,27 @@ impl Candidate {
     }
 
     async fn take(&self, session: &mut Session) -> Result<Lease> {
+        let (mut epoch, format) = within(self.duration, self.clear_the_way(session)).await?;
+        if let Some(statements) = schema::upgrade_from(format) {
+            within(UPGRADE_PATIENCE, upgrade(session, epoch, &statements)).await?;
+            tracing::info!("upgraded the journal from format {format}");
+            epoch += 1;
+        }
+        within(self.duration, self.claim(session, epoch)).await
+    }
+
+    /// Gives the epoch of a lease that has run out, and the journal's format.
+    async fn clear_the_way(&self, session: &Session) -> Result<(u64, usize)> {
         let epoch = self.free_epoch(session).await?;
         // A newer node may have upgraded the journal while this one stood by.
-        schema::is_blank(session, &self.url).await?;
+        let format = schema::format(session, &self.url).await?;
         // A holder that was paused or cut off can have a transaction open, and the row locked.
         let writers = writers_of(&self.url);
         session.end_others(&format!("{writers}{epoch}")).await?;
+        Ok((epoch, format))
+    }
 
+    async fn claim(&self, session: &mut Session, epoch: u64) -> Result<Lease> {
         let token = fastrand::i64(0..);
         let (expiry, port) = (expiry(self.duration), self.node.port);
         let host = HEXLOWER.encode(self.node.host.as_bytes());
@@ -130,6 +145,7 @@ impl Candidate {
         let Some(commits) = claimed.await?.first().and_then(|row| field(row, 0)) else {
             return Err(self.free_epoch(session).await.err().unwrap_or(TAKEN));
         };
+        let writers = writers_of(&self.url);
         session.end_others(&format!("{writers}%")).await?;
         Ok(Lease {
             url: self.url.clone(),
@@ -159,6 +175,20 @@ impl Candidate {
         }
         field(row, 0).ok_or_else(foreign)
     }
+}
+
+/// Takes an epoch of its own, so that a node of an earlier release neither keeps the lease nor gets
+/// it on the strength of the format that it saw before.
+async fn upgrade(session: &Session, epoch: u64, statements: &str) -> Result<()> {
+    let sql = format!(
+        "DO $$ BEGIN
+             UPDATE leases SET epoch = epoch + 1
+             WHERE scope = {SCOPE} AND epoch = {epoch} AND expires_at <= clock_timestamp();
+             IF NOT FOUND THEN RAISE USING ERRCODE = '{LEASE_PASSED}'; END IF;
+         END $$;
+         {statements}"
+    );
+    session.script(&sql).await.map(drop)
 }
 
 pub(super) struct Lease {

@@ -1,12 +1,15 @@
-//! Recognises a journal's schema, or creates it.
+//! Recognises a journal's schema, creates it, or upgrades it.
 
 use std::path::Path;
 
 use super::session::{Driver, Session};
 use super::{PostgresError, Result, Url};
 
-const SCHEMA: &str = include_str!("../../../migrations/postgres/0001_journal.sql");
-const VERSION: u32 = 1;
+/// A journal's format is how many of these it has had. A released one is never edited.
+const MIGRATIONS: &[&str] = &[
+    include_str!("../../../migrations/postgres/0001_journal.sql"),
+    include_str!("../../../migrations/postgres/0002_additions.sql"),
+];
 /// "DuMQ", the first half of the advisory lock under which a schema is created.
 const LOCK_SPACE: i32 = 0x4475_4d51;
 
@@ -18,8 +21,12 @@ pub fn holds_journal(url: &Url) -> Result<bool> {
     })
 }
 
-/// Fails unless the schema is absent or empty, or a journal that this version can read.
-pub(super) async fn is_blank(session: &Session, url: &Url) -> Result<bool> {
+async fn is_blank(session: &Session, url: &Url) -> Result<bool> {
+    Ok(format(session, url).await? == 0)
+}
+
+/// 0 if the schema is absent or empty. Fails unless it is that, or a journal that this version can read.
+pub(super) async fn format(session: &Session, url: &Url) -> Result<usize> {
     let name = &url.schema;
     let relations = session
         .script(&format!(
@@ -28,16 +35,22 @@ pub(super) async fn is_blank(session: &Session, url: &Url) -> Result<bool> {
         ))
         .await?;
     match relations.first().and_then(|row| row.get(0)) {
-        None => return Ok(true),
+        None => return Ok(0),
         Some("duemq_format") => {}
         Some(_) => return Err(PostgresError::Foreign(name.clone())),
     }
     let versions = session.script("SELECT version FROM duemq_format").await?;
     match versions.first().and_then(|row| row.get(0)?.parse().ok()) {
-        Some(VERSION) => Ok(false),
-        Some(version) if version > VERSION => Err(PostgresError::Newer(name.clone())),
-        _ => Err(PostgresError::Foreign(name.clone())),
+        None | Some(0) => Err(PostgresError::Foreign(name.clone())),
+        Some(format) if format > MIGRATIONS.len() => Err(PostgresError::Newer(name.clone())),
+        Some(format) => Ok(format),
     }
+}
+
+/// The statements that bring a journal from `format` to the latest, unless it is there.
+pub(super) fn upgrade_from(format: usize) -> Option<String> {
+    let (missing, latest) = (MIGRATIONS[format..].concat(), MIGRATIONS.len());
+    (format < latest).then(|| format!("{missing} UPDATE duemq_format SET version = {latest};"))
 }
 
 /// Opens a transaction that keeps other creators waiting, and says whether the schema is blank.
@@ -55,7 +68,8 @@ pub(super) async fn create(session: &Session, url: &Url) -> Result<()> {
     if session.script(&find).await?.is_empty() {
         session.script(&format!("CREATE SCHEMA \"{name}\"")).await?;
     }
-    session.script(SCHEMA).await.map(drop)
+    let everything = upgrade_from(0).unwrap_or_default();
+    session.script(&everything).await.map(drop)
 }
 
 /// An empty journal would hide what is in `file`, and `duemq migrate` could not move it any more.

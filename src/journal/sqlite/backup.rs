@@ -10,7 +10,7 @@ use rusqlite::backup::{Backup, StepResult};
 use tempfile::NamedTempFile;
 
 use super::PAGE_SIZE;
-use super::open::{lock, open, private_folder, snapshot, sync_name, with_suffix};
+use super::open::{lock, needs_upgrade, open, private_folder, snapshot, sync_name, with_suffix};
 use crate::journal::{Journal, JournalError, apply_redo};
 
 /// Each step is synced, so that the broker's own syncs never queue behind a long one.
@@ -116,7 +116,10 @@ fn copy_beside(
     }
     drop(steps);
     copy.close().map_err(|(_, error)| failed(error))?;
-    catch_up(file.path())?;
+    // A backup from before an upgrade is the way back, so it keeps its format and its redo rows.
+    if !needs_upgrade(source)? {
+        catch_up(file.path())?;
+    }
     // Out of WAL mode, the copy can be read without files being made beside it.
     Connection::open(file.path())
         .and_then(|copy| copy.execute_batch("PRAGMA journal_mode = DELETE"))

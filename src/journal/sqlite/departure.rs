@@ -5,7 +5,7 @@ use std::path::Path;
 
 use rusqlite::Connection;
 
-use super::open::{MOVED_APPLICATION_ID, lock, open, real_path, snapshot};
+use super::open::{MOVED_APPLICATION_ID, lock, open, real_path, snapshot, upgrade};
 use crate::journal::{Journal, JournalError, Result, apply_redo};
 
 /// A journal whose tables hold all of its state, and which no broker can open meanwhile.
@@ -31,10 +31,10 @@ impl Departure {
             Err(JournalError::Moved(_)) => lock(&real, path)?,
             Err(error) => return Err(error),
         };
-        Ok(Self {
-            db: Connection::open(real)?,
-            _lock: lock,
-        })
+        let mut db = Connection::open(real)?;
+        // An earlier release may have marked it, and then `open` has not done this.
+        upgrade(&mut db)?;
+        Ok(Self { db, _lock: lock })
     }
 
     pub fn mark_as_moved(&self) -> Result<()> {

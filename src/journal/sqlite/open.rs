@@ -23,7 +23,10 @@ const APPLICATION_ID: i32 = 0x4475_4d51;
 /// "DuMv": a journal that has been moved, which can be read but not served.
 pub(super) const MOVED_APPLICATION_ID: i32 = 0x4475_4d76;
 /// A journal's `user_version` is how many of these it has had. A released one is never edited.
-const MIGRATIONS: &[&str] = &[include_str!("../../../migrations/0001_journal.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../../../migrations/0001_journal.sql"),
+    include_str!("../../../migrations/0002_additions.sql"),
+];
 /// How long a start waits for a program that is closing or recovering the journal.
 const OPENING_PATIENCE: Duration = Duration::from_secs(30);
 /// How long SQLite waits for a lock. A commit then says so, and asks again.
@@ -109,7 +112,7 @@ fn try_open(
     let (was_killed, distrust) = (has_wal(&path), Distrust::new(&lock));
 
     let mut db = connect(&path, given)?;
-    migrate(&mut db)?;
+    upgrade(&mut db)?;
     let wal = OpenOptions::new()
         .write(true)
         .open(with_suffix(&path, "-wal"))?;
@@ -138,9 +141,18 @@ fn try_open(
     Ok((journal, flusher))
 }
 
+fn format_of(db: &Connection) -> Result<usize> {
+    Ok(db.pragma_query_value(None, "user_version", |row| row.get(0))?)
+}
+
+/// Whether opening the journal would put it out of reach of the release that wrote it.
+pub(super) fn needs_upgrade(db: &Connection) -> Result<bool> {
+    Ok(format_of(db)? < MIGRATIONS.len())
+}
+
 /// Brings the journal to the latest format, in one transaction.
-fn migrate(db: &mut Connection) -> Result<()> {
-    let version: usize = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
+pub(super) fn upgrade(db: &mut Connection) -> Result<()> {
+    let version = format_of(db)?;
     if version < MIGRATIONS.len() {
         let transaction = db.transaction()?;
         for migration in &MIGRATIONS[version..] {

@@ -1,0 +1,2 @@
+-- Format 2. Its blocks and redo rows can hold what a reader of format 1 would misread.
+-- All that format 1 stored keeps its meaning.

@@ -1,0 +1,1 @@
+-- Format 2. ../0002_additions.sql explains what both back ends have.
