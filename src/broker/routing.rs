@@ -68,14 +68,15 @@ impl Broker {
         self.enqueue(id, record, None)
     }
 
-    /// Makes an address's due messages ready, as far as the budget goes.
-    pub(super) fn fire(&mut self, id: AddressId, mut budget: Budget) -> Result<()> {
-        while !budget.is_spent()
+    /// Makes an address's due messages ready, as far as the budget goes. Gives what that cost.
+    pub(super) fn fire(&mut self, id: AddressId, budget: Budget) -> Result<usize> {
+        let mut cost = 0;
+        while cost < budget.0
             && let Some(address) = self.directory.touch(id)
             && let Some((mut record, name)) =
                 address.schedule.pop(&mut self.cx.store, self.cx.now.wall)?
         {
-            budget.spend(record.message.size());
+            cost += (1 + address.listeners.len()) * Budget::cost(record.message.size());
             if record.damaged {
                 continue;
             }
@@ -85,7 +86,7 @@ impl Broker {
             }
             self.publish(id, record)?;
         }
-        Ok(())
+        Ok(cost)
     }
 
     /// Schedules a repeat's next tick, if it has one, and gives the copy that fires now.

@@ -49,6 +49,9 @@ pub fn earliest(a: Option<Millis>, b: Option<Millis>) -> Option<Millis> {
 pub struct Timers {
     wall: BTreeSet<(Millis, AddressId)>,
     steady: BTreeSet<(Millis, AddressId)>,
+    /// The addresses that were due as the round began. A round can take many turns.
+    round: Vec<AddressId>,
+    visited: usize,
 }
 
 impl Timers {
@@ -66,13 +69,24 @@ impl Timers {
         }
     }
 
-    pub fn due(&self, now: Now) -> impl Iterator<Item = AddressId> + '_ {
-        let last = AddressId(u64::MAX);
-        let due = self
-            .wall
-            .range(..=(now.wall, last))
-            .chain(self.steady.range(..=(now.steady, last)));
-        due.map(|&(_, address)| address)
+    /// Begins a round of the addresses that are due, unless one is under way. Gives its length.
+    pub fn start_round(&mut self, now: Now) -> usize {
+        if self.visited == self.round.len() {
+            let last = AddressId(u64::MAX);
+            let due = self
+                .wall
+                .range(..=(now.wall, last))
+                .chain(self.steady.range(..=(now.steady, last)));
+            self.round = due.map(|&(_, address)| address).collect();
+            self.visited = 0;
+        }
+        self.round.len()
+    }
+
+    pub fn next_in_round(&mut self) -> Option<AddressId> {
+        let address = *self.round.get(self.visited)?;
+        self.visited += 1;
+        Some(address)
     }
 
     pub fn next(&self) -> Deadline {

@@ -11,6 +11,7 @@ use crate::threshold::Threshold;
 
 /// Work for one turn, shared among the addresses. Each takes a millisecond or a few.
 const FIRING: Budget = Budget(1024);
+const EXPIRING: Budget = Budget(8192);
 const SERVING: Budget = Budget(8192);
 const RELEASING: Budget = Budget(8192);
 const MERGING: Budget = Budget(48);
@@ -38,16 +39,23 @@ impl Broker {
     pub fn begin_turn(&mut self, now: Now) -> Result<()> {
         self.cx.now = now;
         self.check_room()?;
-        let due: Vec<_> = self.directory.timers.due(now).collect();
-        if self.is_short_of_room(Severity::Exhausted) {
-            // Firing copies, so it waits for consumers to make room.
-            for id in due {
-                self.directory.touch(id);
+        // Firing copies, so it waits for consumers to make room.
+        let may_fire = !self.is_short_of_room(Severity::Exhausted);
+        let takers = self.directory.timers.start_round(now);
+        // One message can be far more than an address's share, so the totals are limited too.
+        let (mut fired, mut expired) = (0, 0);
+        while fired < FIRING.0
+            && expired < EXPIRING.0
+            && let Some(id) = self.directory.timers.next_in_round()
+        {
+            if may_fire {
+                fired += self.fire(id, FIRING.share(takers))?;
             }
-            return Ok(());
+            if let Some(address) = self.directory.touch(id) {
+                expired += address.expire(&mut self.cx, EXPIRING.share(takers))?;
+            }
         }
-        due.iter()
-            .try_for_each(|&id| self.fire(id, FIRING.share(due.len())))
+        Ok(())
     }
 
     pub fn end_turn(&mut self) -> Result<Turn> {

@@ -235,3 +235,25 @@ fn firing_that_waits_for_a_reader_goes_on_when_it_leaves() {
         assert_sound(folder);
     });
 }
+
+#[test]
+#[ignore = "needs user namespaces, to mount a small file system"]
+fn large_messages_that_fall_due_together_at_many_queues_need_little_room() {
+    on_small_disk(|folder| {
+        let broker = Broker::start(folder);
+        for queue in 0..44 {
+            let load = format!("bench q{queue} --send-only --count 1 --size 1000000 --after 15s");
+            broker.client(&load).output();
+        }
+        broker.stop();
+        thread::sleep(Duration::from_secs(15));
+
+        let broker = Broker::start(folder);
+        for queue in 0..44 {
+            let load = format!("bench q{queue} --receive-only --count 1");
+            broker.client(&load).output();
+        }
+        assert!(!broker.stop().contains("all work is waiting"));
+        assert_sound(folder);
+    });
+}

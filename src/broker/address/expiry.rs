@@ -10,28 +10,28 @@ use crate::message::Millis;
 const INTERVAL: Millis = 100;
 
 impl Address {
-    pub(super) fn expire(&mut self, cx: &mut Context, mut budget: Budget) -> Result<()> {
+    /// Gives what it cost.
+    pub fn expire(&mut self, cx: &mut Context, budget: Budget) -> Result<usize> {
         let (address, now) = (self.row.id, cx.now.wall);
         if self.log.next_expiry.is_none_or(|at| at > now) {
-            return Ok(());
+            return Ok(0);
         }
         self.log.seal(&mut cx.store)?;
+        let mut cost = 0;
         loop {
             let next = cx.store.journal.next_expiry(address)?;
             self.log.next_expiry = next.map(|(at, _)| at);
-            let Some((_, first)) = next.filter(|(at, _)| *at <= now && !budget.is_spent()) else {
-                return Ok(());
+            let Some((_, first)) = next.filter(|(at, _)| *at <= now && cost < budget.0) else {
+                return Ok(cost);
             };
             let block = cx.store.ready(address, first)?.clone();
             let mut next_expiry = None;
             for subscription in &mut self.subscriptions {
                 next_expiry = earliest(next_expiry, subscription.expire(cx, &block)?);
             }
-            block
-                .block
-                .records()
-                .iter()
-                .for_each(|record| budget.spend(record.message.size()));
+            for record in block.block.records() {
+                cost += Budget::cost(record.message.size());
+            }
             let next_expiry = next_expiry.map(|at| at.max(now + INTERVAL));
             cx.store.write(Change::NextExpiry {
                 address,

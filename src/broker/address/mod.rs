@@ -243,7 +243,6 @@ impl Address {
 
     /// Does what time and the turn's commands call for. Gives the links that have lost their position.
     pub fn advance(&mut self, cx: &mut Context, budget: Budget) -> Result<Vec<LinkKey>> {
-        self.expire(cx, budget)?;
         let appended = std::mem::take(&mut self.appended);
         let overdue = self.is_overdue(cx);
         let count = self.subscriptions.len();

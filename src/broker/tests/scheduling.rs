@@ -307,6 +307,28 @@ fn a_burst_at_a_full_address_delays_no_other() {
 }
 
 #[test]
+fn a_turn_copies_little_however_many_addresses_are_due() {
+    let mut sim = Simulation::new("");
+    let large = "x".repeat(1_000_000);
+    let expiring = || after(&large, 1000).header(header::TTL, 1000_u32);
+    let queues = || (0..24).map(|number| format!("q{number}"));
+    queues().for_each(|queue| sim.put(&queue, [expiring()]));
+    let ready = |sim: &mut Simulation| queues().map(|queue| sim.counts(&queue).1).sum::<usize>();
+
+    sim.now.wall += 1001;
+    sim.turn(Vec::new());
+    assert_eq!(ready(&mut sim), 2);
+    sim.run(Vec::new());
+    assert_eq!(ready(&mut sim), 24);
+
+    sim.now.wall += 1001;
+    sim.turn(Vec::new());
+    assert_eq!(ready(&mut sim), 15);
+    sim.run(Vec::new());
+    assert_eq!(ready(&mut sim), 0);
+}
+
+#[test]
 fn messages_for_many_addresses_share_blocks_and_survive_crashes_once_each() {
     let mut random = fastrand::Rng::with_seed(8);
     let mut sim = Simulation::new("");
