@@ -1,12 +1,14 @@
 //! Sends that wait for room, under `overflow = "block"`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque, vec_deque};
+use std::slice;
+use std::sync::Arc;
 
 use super::Broker;
+use super::admission::{Verdict, Via};
 use super::context::{Attempt, Budget};
-use super::intake::{Arrival, Reply, Verdict};
+use super::intake::{Arrival, Reply};
 use super::outbox::LinkKey;
-use super::senders::Sender;
 use crate::journal::{AddressId, Result};
 use crate::message::Millis;
 
@@ -17,9 +19,60 @@ const MAX_BYTES_PER_CONNECTION: usize = 64 << 20;
 pub struct Blocked {
     arrival: Arrival,
     reply: Reply,
-    pub timeout: Millis,
+    timeout: Millis,
     /// On the steady clock.
     pub until: Millis,
+}
+
+/// The sends that are blocked at one address, in the order that they came.
+#[derive(Default)]
+pub struct Line {
+    sends: VecDeque<Blocked>,
+    /// How many of them set or cancel each schedule id.
+    schedule_ids: BTreeMap<String, usize>,
+    /// How many of them are sequenced under each producer name.
+    producers: BTreeMap<Arc<str>, usize>,
+}
+
+impl Line {
+    pub fn is_empty(&self) -> bool {
+        self.sends.is_empty()
+    }
+
+    pub fn front(&self) -> Option<&Blocked> {
+        self.sends.front()
+    }
+
+    pub fn last_timeout(&self) -> Option<Millis> {
+        self.sends.back().map(|send| send.timeout)
+    }
+
+    /// Whether a blocked send must be dealt with first, even if this one needs no room. It would
+    /// otherwise undo this one, by having its schedule id, or pass for a duplicate, by having a
+    /// lower sequence id.
+    pub fn must_precede(&self, arrival: &Arrival) -> bool {
+        (arrival.schedule_id()).is_some_and(|name| self.schedule_ids.contains_key(name))
+            || (arrival.sequence.as_ref())
+                .is_some_and(|(name, _)| self.producers.contains_key(name))
+    }
+
+    fn count(&mut self, arrival: &Arrival, change: isize) {
+        if let Some(name) = arrival.schedule_id() {
+            tally(&mut self.schedule_ids, name.into(), change);
+        }
+        if let Some((name, _)) = &arrival.sequence {
+            tally(&mut self.producers, name.clone(), change);
+        }
+    }
+}
+
+impl IntoIterator for Line {
+    type Item = Blocked;
+    type IntoIter = vec_deque::IntoIter<Blocked>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.sends.into_iter()
+    }
 }
 
 impl Broker {
@@ -40,7 +93,7 @@ impl Broker {
         };
         self.count_blocked(&blocked, 1);
         if let Some(address) = self.directory.touch(blocked.arrival.address) {
-            address.blocked.push_back(blocked);
+            address.blocked.sends.push_back(blocked);
         }
         Ok(())
     }
@@ -51,12 +104,12 @@ impl Broker {
             && let Some(first) = self
                 .directory
                 .touch(id)
-                .and_then(|address| address.blocked.pop_front())
+                .and_then(|address| address.blocked.sends.pop_front())
         {
-            let verdict = self.judge(&first.arrival, None);
+            let verdict = self.admit(slice::from_ref(&first.arrival), Via::Line);
             if matches!(verdict, Ok(Verdict::Wait(_))) && first.until > self.cx.now.steady {
                 if let Some(address) = self.directory.touch(id) {
-                    address.blocked.push_front(first);
+                    address.blocked.sends.push_front(first);
                 }
                 break;
             }
@@ -66,18 +119,6 @@ impl Broker {
         Ok(())
     }
 
-    /// Whether a send that needs no room must wait all the same: a blocked one would otherwise
-    /// undo it, by having its schedule id, or be taken for its duplicate, by a lower sequence id.
-    pub(super) fn must_not_pass_blocked(&self, arrival: &Arrival, link: LinkKey) -> bool {
-        let shares_id = |name: &str| {
-            self.blocked_ids
-                .contains_key(&(arrival.address, name.into()))
-        };
-        let has_blocked = |sender: &Sender| sender.blocked.contains_key(&arrival.address);
-        arrival.schedule_id().is_some_and(shares_id)
-            || arrival.sequence.is_some() && self.senders.get(&link).is_some_and(has_blocked)
-    }
-
     /// Forgets the blocked sends of a link that has ended.
     pub(super) fn drop_blocked(&mut self, id: AddressId, link: LinkKey) {
         let Some(address) = self.directory.touch(id) else {
@@ -85,9 +126,10 @@ impl Broker {
         };
         let (dropped, kept) = address
             .blocked
+            .sends
             .drain(..)
             .partition(|blocked| blocked.reply.link == link);
-        address.blocked = kept;
+        address.blocked.sends = kept;
         dropped
             .iter()
             .for_each(|blocked| self.count_blocked(blocked, -1));
@@ -107,12 +149,8 @@ impl Broker {
         if let Some(sender) = self.senders.get_mut(&reply.link) {
             tally(&mut sender.blocked, arrival.address, change);
         }
-        if let Some(name) = arrival.schedule_id() {
-            tally(
-                &mut self.blocked_ids,
-                (arrival.address, name.into()),
-                change,
-            );
+        if let Some(address) = self.directory.touch(arrival.address) {
+            address.blocked.count(arrival, change);
         }
     }
 }

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Broker;
+use super::admission::Verdict;
 use super::api::{Attachment, ConnectionId, Ending, LinkId, Output, TransactionId};
 use super::context::{Attempt, answer_to};
-use super::intake::Verdict;
 use super::outbox::LinkKey;
 use super::transaction::Transaction;
 use crate::access::User;

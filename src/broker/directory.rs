@@ -87,7 +87,17 @@ impl Directory {
 
     /// The address whose limit keeps `count` more messages out of this one, if any does.
     pub fn shortage(&self, id: AddressId, count: u64) -> Option<(&Address, Capacity)> {
+        self.shortage_by(id, |_| count)
+    }
+
+    /// The same, where the address and each of its listeners grow by a count of their own.
+    pub fn shortage_by(
+        &self,
+        id: AddressId,
+        count: impl Fn(AddressId) -> u64,
+    ) -> Option<(&Address, Capacity)> {
         self.with_listeners(self.get(id)?).find_map(|address| {
+            let count = Some(count(address.row.id)).filter(|count| *count > 0)?;
             let capacity = address.shortage(count)?;
             (capacity.holds_back(count) || address.row.id == id).then_some((address, capacity))
         })

@@ -1,16 +1,19 @@
-//! Decides the fate of each send: stored, a duplicate, discarded, blocked or refused.
+//! Checks and routes each send, and carries out the verdict on it.
 
+use std::slice;
 use std::sync::Arc;
+
+use bytes::Bytes;
 
 use super::Broker;
 use super::address::Address;
+use super::admission::{Verdict, Via, full};
 use super::api::TransactionId;
 use super::context::{Attempt, answer_to, refuse};
 use super::directory::Directory;
 use super::outbox::LinkKey;
 use crate::api::{Published, Time};
-use crate::config::Overflow;
-use crate::journal::{AddressId, Change, Journal, Result};
+use crate::journal::{AddressId, Change, Result};
 use crate::message::{Condition, Kind, Message, Millis, Record, Refusal, Request};
 
 /// A send that has been checked and routed.
@@ -26,6 +29,21 @@ pub struct Arrival {
 }
 
 impl Arrival {
+    /// A cancel that no message carries.
+    pub fn cancelling(address: AddressId, schedule_id: &str) -> Self {
+        Self {
+            address,
+            message: Message::from_stored(Bytes::new(), 0),
+            request: Request {
+                cancel: Some(schedule_id.into()),
+                ..Request::default()
+            },
+            sequence: None,
+            receipt_to: None,
+            origin: None,
+        }
+    }
+
     /// Roughly the memory that it occupies.
     pub fn weight(&self) -> usize {
         self.message.stored().len() + size_of::<Self>()
@@ -59,36 +77,12 @@ pub struct Reply {
     pub sequenced: bool,
 }
 
-pub enum Verdict {
-    Store,
-    /// With the original's id, if that is known.
-    Duplicate(Option<u64>),
-    Discard,
-    /// For up to this long.
-    Wait(Millis),
-}
-
 pub fn still_there(directory: &mut Directory, id: AddressId) -> Attempt<&mut Address> {
     directory.touch(id).ok_or_else(|| gone().into())
 }
 
-fn gone() -> Refusal {
+pub fn gone() -> Refusal {
     Refusal::new(Condition::NotFound, "the address no longer exists")
-}
-
-pub fn full<T>(address: &Address) -> Attempt<T> {
-    let (kind, name) = (address.row.kind, &address.row.name);
-    refuse(
-        Condition::ResourceLimitExceeded,
-        format!("{kind} {name:?} is full: it has reached its max_size"),
-    )
-}
-
-pub fn not_pending<T>(name: &str) -> Attempt<T> {
-    refuse(
-        Condition::NotFound,
-        format!("no message is pending under the schedule id {name:?}"),
-    )
 }
 
 impl Broker {
@@ -100,6 +94,8 @@ impl Broker {
         content: std::result::Result<(Message, Request), Refusal>,
     ) -> Result<()> {
         let Some(sender) = self.senders.get_mut(&link) else {
+            let cause = "a send came on a link that had ended";
+            self.doom(link.connection, transaction, cause);
             return Ok(());
         };
         sender.has_unread_gap |= content.is_err();
@@ -123,7 +119,7 @@ impl Broker {
             Ok(arrival) => arrival,
             Err(refusal) => return self.reply(reply, Err(refusal)),
         };
-        match self.judge(&arrival, Some(link)) {
+        match self.admit(slice::from_ref(&arrival), Via::Link) {
             Ok(Verdict::Wait(timeout)) => self.block(arrival, reply, timeout),
             verdict => self.conclude(arrival, reply, verdict),
         }
@@ -226,53 +222,6 @@ impl Broker {
         })
     }
 
-    /// `Some` if the message has been stored before.
-    pub(super) fn find_original(&mut self, arrival: &Arrival) -> Attempt<Option<Verdict>> {
-        let store = &mut self.cx.store;
-        if let Some(id) = &arrival.request.deduplication_id
-            && let Some(original) = store.journal.seen(arrival.address, id, self.cx.now.wall)?
-        {
-            return Ok(Some(Verdict::Duplicate(Some(original))));
-        }
-        let Some((name, sequence)) = &arrival.sequence else {
-            return Ok(None);
-        };
-        let producers = &still_there(&mut self.directory, arrival.address)?.producers;
-        let last = producers.last_sequence(store, arrival.address, name)?;
-        Ok((last >= Some(*sequence)).then_some(Verdict::Duplicate(None)))
-    }
-
-    /// A send that is new on a link lines up behind blocked ones; the first of those does not.
-    pub(super) fn judge(&mut self, arrival: &Arrival, new_on: Option<LinkKey>) -> Attempt<Verdict> {
-        if let Some(duplicate) = self.find_original(arrival)? {
-            return Ok(duplicate);
-        }
-        self.claim_room(self.room_for(arrival))?;
-        let address = self.directory.get(arrival.address).ok_or_else(gone)?;
-        let shortage = self.directory.shortage(arrival.address, 1);
-        let line = address.blocked.back().filter(|_| new_on.is_some());
-        if shortage.is_none() && line.is_none() {
-            return Ok(Verdict::Store);
-        }
-        let is_pending = match arrival.schedule_id() {
-            Some(name) => address.schedule.is_pending(&mut self.cx.store, name)?,
-            None => false,
-        };
-        let keeps_its_place = new_on.is_some_and(|link| self.must_not_pass_blocked(arrival, link));
-        let needs_room = arrival.growth(address, is_pending, self.cx.now.wall) > 0;
-        match (shortage, line) {
-            _ if !needs_room && !keeps_its_place => Ok(Verdict::Store),
-            (Some((_, capacity)), _) if capacity.overflow == Overflow::Block => {
-                Ok(Verdict::Wait(capacity.block_timeout))
-            }
-            (_, Some(last)) => Ok(Verdict::Wait(last.timeout)),
-            (Some((_, capacity)), None) if capacity.overflow == Overflow::DiscardNewest => {
-                Ok(Verdict::Discard)
-            }
-            _ => full(shortage.map_or(address, |(limited, _)| limited)),
-        }
-    }
-
     pub(super) fn carry_out(&mut self, arrival: Arrival, verdict: Verdict) -> Attempt<Published> {
         if matches!(verdict, Verdict::Store) {
             if let Some(envelope) = arrival.request.envelope() {
@@ -291,11 +240,8 @@ impl Broker {
             }
         }
         let request = &arrival.request;
-        if let Some(name) = arrival.schedule_id()
-            && !address.schedule.cancel(store, name)?
-            && request.cancel.is_some()
-        {
-            return not_pending(name);
+        if let Some(name) = arrival.schedule_id() {
+            address.schedule.cancel(store, name)?;
         }
         let id = store.next_id();
         if let Some((name, sequence)) = &arrival.sequence {

@@ -3,6 +3,7 @@
 
 mod address;
 pub mod admin;
+mod admission;
 pub mod api;
 mod blocking;
 mod connections;
@@ -34,9 +35,8 @@ mod time;
 mod transaction;
 mod turn;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::net::SocketAddr;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -48,7 +48,7 @@ pub use turn::Turn;
 
 use crate::config::Config;
 use crate::journal::{AddressId, Deferring, Journal, Result, Shortage};
-use api::{Command, ConnectionId, Outcome, Output, TransactionId};
+use api::{Command, ConnectionId, Output};
 use context::{Context, answer_to};
 use outbox::LinkKey;
 use subscription::{ConsumerId, Subscription};
@@ -66,8 +66,6 @@ pub struct Broker {
     links_attached: u64,
     blocked_bytes: usize,
     transaction_bytes: usize,
-    /// How many blocked sends set or cancel each schedule id.
-    blocked_ids: BTreeMap<(AddressId, String), usize>,
     /// The address whose merge is under way.
     merging: Option<AddressId>,
     /// What this turn has added to schedules, as a budget counts it.
@@ -114,7 +112,6 @@ impl Broker {
             links_attached: 0,
             blocked_bytes: 0,
             transaction_bytes: 0,
-            blocked_ids: BTreeMap::new(),
             merging: None,
             newly_scheduled: 0,
             merging_owed: 0,
@@ -200,28 +197,6 @@ impl Broker {
             Command::Disconnect { lost } => self.close_connection(connection, lost)?,
         }
         Ok(())
-    }
-
-    fn settle_tags(
-        &mut self,
-        link: LinkKey,
-        tags: RangeInclusive<u64>,
-        outcome: Outcome,
-        transaction: Option<TransactionId>,
-    ) -> Result<()> {
-        let Some((subscription, consumer, cx)) = self.consumer(link) else {
-            return Ok(());
-        };
-        let flights = subscription.take_flights(cx, consumer, tags, transaction.is_some());
-        let settlement = transaction::Settlement {
-            subscription: (subscription.row.address, subscription.row.id),
-            flights,
-            outcome,
-        };
-        match transaction {
-            Some(transaction) => self.stage_settlement(link.connection, transaction, settlement),
-            None => self.settle(settlement),
-        }
     }
 
     fn consumer(&mut self, link: LinkKey) -> Option<(&mut Subscription, ConsumerId, &mut Context)> {

@@ -1,16 +1,17 @@
 //! Local transactions: work is held in memory, checked as a whole, and applied within one commit.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 use super::Broker;
-use super::address::Address;
+use super::admission::{Verdict, Via};
 use super::api::{ConnectionId, LinkId, Outcome, TransactionId};
 use super::context::{Attempt, Failure, refuse};
-use super::intake::{Arrival, Reply, Verdict, full, not_pending, still_there};
+use super::intake::{Arrival, Reply};
 use super::outbox::LinkKey;
 use super::subscription::Flight;
 use crate::journal::{AddressId, Result, SubscriptionId};
-use crate::message::{Condition, Kind, Millis, Refusal};
+use crate::message::{Condition, Kind, Refusal};
 
 /// The transactions of all connections may hold this many times `max_transaction_size`.
 const SHARES: usize = 8;
@@ -50,40 +51,6 @@ impl Transaction {
 
     pub fn doom(&mut self, cause: Refusal) {
         self.doom.get_or_insert(cause);
-    }
-}
-
-/// What the sends of a transaction will have changed by the time that a later one is applied.
-#[derive(Default)]
-struct Earlier<'a> {
-    /// Whether each schedule id will be pending.
-    pending: HashMap<(AddressId, &'a str), bool>,
-    deduplication_ids: HashSet<(AddressId, &'a [u8])>,
-    last_sequences: HashMap<(AddressId, &'a str), u64>,
-}
-
-impl<'a> Earlier<'a> {
-    fn has_original(&self, arrival: &'a Arrival) -> bool {
-        let (at, id) = (arrival.address, arrival.request.deduplication_id.as_deref());
-        id.is_some_and(|id| self.deduplication_ids.contains(&(at, id)))
-            || arrival.sequence.as_ref().is_some_and(|(name, sequence)| {
-                self.last_sequences.get(&(at, &**name)) >= Some(sequence)
-            })
-    }
-
-    /// Says whether its schedule id was pending, if an earlier send has decided that.
-    fn add(&mut self, arrival: &'a Arrival, address: &Address, now: Millis) -> Option<bool> {
-        let (at, request) = (arrival.address, &arrival.request);
-        let id = request.deduplication_id.as_deref();
-        if let Some(id) = id.filter(|_| address.rules.deduplication_window > 0) {
-            self.deduplication_ids.insert((at, id));
-        }
-        if let Some((name, sequence)) = &arrival.sequence {
-            self.last_sequences.insert((at, name), *sequence);
-        }
-        let stays =
-            request.cancel.is_none() && (request.due_at > Some(now) || request.repeat.is_some());
-        self.pending.insert((at, arrival.schedule_id()?), stays)
     }
 }
 
@@ -155,6 +122,19 @@ impl Broker {
         Err(refusal)
     }
 
+    /// Work that was meant for a transaction has been dropped, so the rest must not commit.
+    pub(super) fn doom(
+        &mut self,
+        connection: ConnectionId,
+        id: Option<TransactionId>,
+        cause: &str,
+    ) {
+        let connection = self.connections.get_mut(&connection);
+        if let Some(transaction) = id.and_then(|id| connection?.transactions.get_mut(&id)) {
+            transaction.doom(Refusal::new(Condition::IllegalState, cause));
+        }
+    }
+
     pub(super) fn stage_send(
         &mut self,
         reply: Reply,
@@ -170,7 +150,31 @@ impl Broker {
         Ok(())
     }
 
-    pub(super) fn stage_settlement(
+    pub(super) fn settle_tags(
+        &mut self,
+        link: LinkKey,
+        tags: RangeInclusive<u64>,
+        outcome: Outcome,
+        transaction: Option<TransactionId>,
+    ) -> Result<()> {
+        let Some((subscription, consumer, cx)) = self.consumer(link) else {
+            let cause = "an outcome came for a link that had ended";
+            self.doom(link.connection, transaction, cause);
+            return Ok(());
+        };
+        let flights = subscription.take_flights(cx, consumer, tags, transaction.is_some());
+        let settlement = Settlement {
+            subscription: (subscription.row.address, subscription.row.id),
+            flights,
+            outcome,
+        };
+        match transaction {
+            Some(transaction) => self.stage_settlement(link.connection, transaction, settlement),
+            None => self.settle(settlement),
+        }
+    }
+
+    fn stage_settlement(
         &mut self,
         connection: ConnectionId,
         id: TransactionId,
@@ -203,7 +207,7 @@ impl Broker {
         commit: bool,
     ) -> Attempt<()> {
         let transaction = self.take_transaction(connection, id).ok_or_else(unknown)?;
-        let obstacle = match commit.then(|| self.check_transaction(connection, &transaction)) {
+        let obstacle = match commit.then(|| self.check_transaction(&transaction)) {
             Some(Ok(())) => return self.apply_transaction(transaction),
             Some(Err(Failure::Journal(error))) => return Err(error.into()),
             Some(Err(Failure::Refused(obstacle))) => Some(obstacle),
@@ -253,24 +257,9 @@ impl Broker {
     }
 
     /// Finds anything that would make a part of the transaction fail.
-    fn check_transaction(
-        &mut self,
-        connection: ConnectionId,
-        transaction: &Transaction,
-    ) -> Attempt<()> {
+    fn check_transaction(&mut self, transaction: &Transaction) -> Attempt<()> {
         transaction.doom.clone().map_or(Ok(()), Err)?;
-        // A blocked send would pass for a duplicate of the higher sequence ids in this commit.
-        let mut senders = transaction
-            .sequenced_links
-            .iter()
-            .filter_map(|&link| self.senders.get(&LinkKey { connection, link }));
-        if senders.any(|sender| !sender.blocked.is_empty()) {
-            return refuse(
-                Condition::ResourceLimitExceeded,
-                "an earlier sequenced send is still waiting for room",
-            );
-        }
-        let mut growth: BTreeMap<AddressId, i64> = BTreeMap::new();
+        let mut consumed = Vec::new();
         for Settlement {
             subscription: (address, id),
             flights,
@@ -281,7 +270,7 @@ impl Broker {
                 continue;
             };
             if address.row.kind == Kind::Queue && *outcome == Outcome::Accepted {
-                *growth.entry(address.row.id).or_default() -= flights.len() as i64;
+                consumed.push((address.row.id, flights.len() as u64));
             }
             if address
                 .subscription(*id)
@@ -293,34 +282,9 @@ impl Broker {
                 );
             }
         }
-
-        let mut earlier = Earlier::default();
-        for arrival in &transaction.sends {
-            if earlier.has_original(arrival) || self.find_original(arrival)?.is_some() {
-                continue;
-            }
-            self.claim_room(self.room_for(arrival))?;
-            let (now, name) = (self.cx.now.wall, arrival.schedule_id());
-            let address = still_there(&mut self.directory, arrival.address)?;
-            let is_pending = match (earlier.add(arrival, address, now), name) {
-                (Some(is_pending), _) => is_pending,
-                (None, Some(name)) => address.schedule.is_pending(&mut self.cx.store, name)?,
-                (None, None) => false,
-            };
-            if let Some(name) = arrival.request.cancel.as_ref().filter(|_| !is_pending) {
-                return not_pending(name);
-            }
-            *growth.entry(arrival.address).or_default() += arrival.growth(address, is_pending, now);
-        }
-
-        for (id, growth) in growth {
-            if growth > 0
-                && let Some((address, _)) = self.directory.shortage(id, growth.unsigned_abs())
-            {
-                return full(address);
-            }
-        }
-        Ok(())
+        let consumed = &consumed;
+        self.admit(&transaction.sends, Via::Commit { consumed })
+            .map(drop)
     }
 
     fn apply_transaction(&mut self, transaction: Transaction) -> Attempt<()> {

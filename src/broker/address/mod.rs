@@ -7,14 +7,13 @@ mod producers;
 mod retention;
 mod rules;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 pub use producers::Claim;
 pub use rules::{Capacity, is_wildcard_topic};
 
 use super::api::ConnectionId;
-use super::blocking::Blocked;
+use super::blocking::Line;
 use super::context::{Budget, Context};
 use super::log::Log;
 use super::outbox::LinkKey;
@@ -51,7 +50,7 @@ pub struct Address {
     /// How many sending links name it.
     pub senders: usize,
     /// Sends that wait for room, oldest first.
-    pub blocked: VecDeque<Blocked>,
+    pub blocked: Line,
     /// For a temporary node, the connection that made it.
     pub owner: Option<ConnectionId>,
     pub declared: bool,
@@ -88,7 +87,7 @@ impl Address {
             listeners: Arc::default(),
             producers: producers::Producers::default(),
             senders: 0,
-            blocked: VecDeque::new(),
+            blocked: Line::default(),
             owner: None,
             declared: false,
             paused: false,

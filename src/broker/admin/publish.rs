@@ -1,12 +1,15 @@
 //! Sends and cancels that come over HTTP. They pass the same checks as any other.
 
+use std::slice;
+
 use super::{Attempt, answer_to};
 use crate::access::User;
 use crate::api::Published;
 use crate::broker::Broker;
+use crate::broker::admission::{Via, not_pending};
 use crate::broker::api::{ConnectionId, LinkId};
 use crate::broker::connections::Connection;
-use crate::broker::intake::{not_pending, still_there};
+use crate::broker::intake::Arrival;
 use crate::broker::outbox::LinkKey;
 use crate::journal::Result;
 use crate::message::{Message, Refusal, Request};
@@ -26,6 +29,11 @@ impl Broker {
         result
     }
 
+    fn take_over_http(&mut self, arrival: Arrival) -> Attempt<Published> {
+        let verdict = self.admit(slice::from_ref(&arrival), Via::Http)?;
+        self.carry_out(arrival, verdict)
+    }
+
     /// Stores messages up to the first that is refused. None waits for room.
     pub fn publish_all(
         &mut self,
@@ -38,8 +46,7 @@ impl Broker {
             messages.into_iter().try_for_each(|(message, request)| {
                 let to = Some((address.into(), None));
                 let arrival = broker.check(HTTP, message, Request { to, ..request })?;
-                let verdict = broker.judge(&arrival, Some(HTTP))?;
-                published.push(broker.carry_out(arrival, verdict)?);
+                published.push(broker.take_over_http(arrival)?);
                 Ok(())
             })
         }))?;
@@ -59,12 +66,7 @@ impl Broker {
         let Some(id) = self.locate_schedule(Some(address))? else {
             return not_pending(schedule_id);
         };
-        self.recall_named(id, schedule_id, None)?;
-        let schedule = &mut still_there(&mut self.directory, id)?.schedule;
-        if !schedule.cancel(&mut self.cx.store, schedule_id)? {
-            return not_pending(schedule_id);
-        }
-        self.cx.meters.counters.cancelled += 1;
-        Ok(())
+        self.take_over_http(Arrival::cancelling(id, schedule_id))
+            .map(drop)
     }
 }

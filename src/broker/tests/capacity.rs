@@ -147,3 +147,27 @@ fn a_full_subscribing_queue_holds_back_its_topic() {
     );
     assert_eq!(bodies(&sim.empty("q")), ["a", "b"]);
 }
+
+#[test]
+fn nothing_over_http_passes_a_blocked_send_that_would_undo_it() {
+    let (mut sim, _) = limited("block");
+    let sequenced = |draft: Draft, id: i64| {
+        (draft.annotation("x-opt-producer-name", "p")).annotation("x-opt-sequence-id", id)
+    };
+    let (sender, user) = (sim.sender("q"), crate::access::User::unrestricted);
+    for draft in [sequenced(text("first"), 1), sequenced(cancel("id"), 2)] {
+        assert_eq!(sim.offer(sender, draft, None), None);
+    }
+    assert_eq!(
+        condition(sim.call(|broker| broker.cancel_named(user(), "q", "id"))),
+        Condition::ResourceLimitExceeded
+    );
+    for draft in [named("later", DAY, "id"), sequenced(cancel("other"), 3)] {
+        let content = crate::message::Intake::new(DAY).read(&draft.encode(), NOW, false);
+        let sends = vec![content.unwrap()];
+        let answer = sim.call(|broker| Ok(broker.publish_all(user(), "q", sends)?.1?));
+        assert_eq!(condition(answer), Condition::ResourceLimitExceeded);
+    }
+    assert_eq!(bodies(&sim.empty("q")), ["ready", "first"]);
+    assert_eq!(sim.counts("q"), (0, 0));
+}

@@ -225,3 +225,52 @@ fn a_replacement_needs_no_room_on_a_topic_within_a_transaction_either() {
     assert_eq!(sim.discharge(transaction, true), Ok(()));
     assert_eq!(bodies(&sim.empty("t::a")), ["fills it", "new"]);
 }
+
+#[test]
+fn a_commit_does_not_pass_a_blocked_send_of_its_schedule_id() {
+    let mut sim = Simulation::with_queue("max_size = 1\noverflow = 'block'");
+    sim.put("q", [text("fills it")]);
+    let (consumer, sender) = (sim.receiver("q"), sim.sender("q"));
+    assert_eq!(sim.offer(sender, named("older", DAY, "x"), None), None);
+    let transaction = stage(&mut sim, [("q", named("newer", DAY, "x"))]);
+    sim.settle_in(consumer, 0..=0, Outcome::Accepted, Some(transaction));
+    let refusal = sim.discharge(transaction, true).unwrap_err();
+    assert!(refusal.description.contains("still waiting"), "{refusal}");
+
+    sim.settle_in(consumer, 1..=1, Outcome::Accepted, None);
+    let again = stage(&mut sim, [("q", named("newer", DAY, "x"))]);
+    sim.discharge(again, true).unwrap();
+    assert_eq!(sim.query("SELECT body FROM messages"), ["newer"]);
+}
+
+#[test]
+fn a_subscribing_queue_must_have_room_for_the_sends_to_all_its_topics() {
+    let mut sim = Simulation::with_queue("subscribe = ['a', 'b']\nmax_size = 1");
+    let both = ["topic://a", "topic://b"].map(|to| (to, text("copy")));
+    let transaction = stage(&mut sim, both);
+    assert_eq!(
+        condition(sim.discharge(transaction, true)),
+        Condition::TransactionRollback
+    );
+
+    sim.put("topic://a", [text("old")]);
+    let consumer = sim.receiver("q");
+    let transaction = stage(&mut sim, [("topic://b", text("new"))]);
+    sim.settle_in(consumer, 0..=0, Outcome::Accepted, Some(transaction));
+    sim.discharge(transaction, true).unwrap();
+    assert_eq!(sim.bodies(consumer), ["old", "new"]);
+}
+
+#[test]
+fn a_send_on_a_link_that_the_broker_has_ended_dooms_its_transaction() {
+    let mut sim = Simulation::new("");
+    let stolen = sim.try_sender(node("b"), Some("p")).unwrap();
+    let transaction = stage(&mut sim, [("a", text("A"))]);
+    sim.try_sender(node("b"), Some("p")).unwrap();
+    assert_eq!(sim.offer(stolen, text("B"), Some(transaction)), None);
+    assert_eq!(
+        condition(sim.discharge(transaction, true)),
+        Condition::TransactionRollback
+    );
+    assert_eq!(sim.query("SELECT body FROM messages"), NOTHING);
+}
