@@ -31,8 +31,6 @@ class SelectorTest extends JmsTest {
             colour IN ('red', 'green')                  | a b
             colour NOT IN ('red', 'green')              | c
             size NOT IN ('a') OR sale                   | a
-            hyphenated_props:colour = 'red'             | a
-            convert_string_expressions:size = '20'      | b
             colour LIKE '_re%'                          | b
             colour NOT LIKE 'r%'                        | b c
             colour LIKE '%!%' ESCAPE '!'                | c
@@ -52,6 +50,14 @@ class SelectorTest extends JmsTest {
         expectOnly(subscriber, matches.split(" "));
         sendSamples(queue);
         expectOnly(session.createConsumer(queue, selector), matches.split(" "));
+    }
+
+    @ParameterizedTest
+    @ValueSource(strings = {"hyphenated_props:colour = 'green'", "convert_string_expressions:size = '20'"})
+    void takesArtemisPrefixes(String selector) throws Exception {
+        Session unchecked = connect("jms.validateSelector=false").createSession();
+        sendSamples(queue);
+        expectOnly(unchecked.createConsumer(queue, selector), "b");
     }
 
     @ParameterizedTest
