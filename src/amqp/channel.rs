@@ -120,6 +120,8 @@ pub struct Terms {
     pub presettled: bool,
     /// The peer settles first, once it has our outcome.
     pub settle_second: bool,
+    /// Its source does not list the outcome `rejected`.
+    pub lacks_rejected: bool,
     pub transaction: Option<TransactionId>,
 }
 
@@ -156,14 +158,14 @@ impl Port<'_> {
     }
 
     /// Tells the peer the fate of messages that it sent.
-    /// It can hear of a presettled one's refusal only by the end of the link: that is the error.
+    /// A refusal that cannot be a `rejected` outcome must end the link: that is the error.
     pub fn answer(
         &mut self,
         ids: RangeInclusive<u64>,
         terms: Terms,
         result: Result<Outcome, &Fault>,
     ) -> Result<(), Fault> {
-        if terms.presettled {
+        if terms.presettled || terms.lacks_rejected && result.is_err() {
             return result.map(drop).map_err(Fault::clone);
         }
         let outcome = result.unwrap_or_else(|fault| {

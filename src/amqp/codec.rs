@@ -38,6 +38,9 @@ pub mod code {
     pub const REJECTED: u8 = 0x25;
     pub const RELEASED: u8 = 0x26;
     pub const MODIFIED: u8 = 0x27;
+    pub const SOURCE: u8 = 0x28;
+    pub const TARGET: u8 = 0x29;
+    pub const COORDINATOR: u8 = 0x30;
     pub const DECLARE: u8 = 0x31;
     pub const DISCHARGE: u8 = 0x32;
     pub const DECLARED: u8 = 0x33;
@@ -64,6 +67,9 @@ fn code_of_name(name: &[u8]) -> Option<u8> {
         b"rejected" => code::REJECTED,
         b"released" => code::RELEASED,
         b"modified" => code::MODIFIED,
+        b"source" => code::SOURCE,
+        b"target" => code::TARGET,
+        b"coordinator" => code::COORDINATOR,
         b"declare" => code::DECLARE,
         b"discharge" => code::DISCHARGE,
         b"declared" => code::DECLARED,

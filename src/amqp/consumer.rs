@@ -28,14 +28,15 @@ pub struct Wishes {
 /// The part of a message that did not fit its first frame.
 struct Remainder {
     delivery_id: u32,
+    tag: u64,
     bytes: Chain<Bytes, Bytes>,
     weight: usize,
 }
 
 pub struct Consumer {
     wishes: Wishes,
-    /// The broker cannot take deliveries back, so they wait here if their credit goes.
-    pub keeps_deliveries: bool,
+    /// The peer's outcome is not waited for. Until a delivery is written, it can still go back.
+    pub settles_on_write: bool,
     /// Whether the session has this link in its list of those with something to send.
     pub listed: bool,
     delivery_count: u32,
@@ -58,7 +59,7 @@ pub struct Consumer {
 impl Consumer {
     pub fn new(wishes: Wishes) -> Self {
         Self {
-            keeps_deliveries: wishes.presettled,
+            settles_on_write: wishes.presettled,
             wishes,
             listed: false,
             delivery_count: 0,
@@ -177,9 +178,6 @@ impl Consumer {
     /// Gives back what was never sent, so that the link's end does not count against it.
     pub fn abandon(&mut self, port: &mut Port) {
         self.remainder = None;
-        if self.keeps_deliveries {
-            self.waiting.clear();
-        }
         self.return_from(0, port);
     }
 
@@ -220,25 +218,25 @@ impl Consumer {
             };
             port.channel.unsettled.add(run);
         }
-        let mut weight = delivery.weight();
+        let (tag, weight) = (delivery.tag, delivery.weight());
         let mut bytes = Buf::chain(&head[..], tail);
-        self.transfer(
-            id as u32,
-            Some(&delivery.tag.to_be_bytes()),
-            &mut bytes,
-            port,
-        );
+        self.transfer(id as u32, Some(&tag.to_be_bytes()), &mut bytes, port);
         if bytes.has_remaining() {
             let (head, tail) = bytes.into_inner();
             let tail = delivery.record.message.stored().slice_ref(tail);
             self.remainder = Some(Remainder {
                 delivery_id: id as u32,
+                tag,
                 bytes: Bytes::copy_from_slice(head).chain(tail),
-                weight: std::mem::take(&mut weight),
+                weight,
             });
         }
         port.cx.head = head;
         self.waiting.pop_front();
+        if self.is_mid_message() {
+            return Ok(0);
+        }
+        self.finish_message(tag, port);
         Ok(weight)
     }
 
@@ -246,10 +244,18 @@ impl Consumer {
     fn continue_message(&mut self, mut remainder: Remainder, port: &mut Port) -> usize {
         self.transfer(remainder.delivery_id, None, &mut remainder.bytes, port);
         if !remainder.bytes.has_remaining() {
+            self.finish_message(remainder.tag, port);
             return remainder.weight;
         }
         self.remainder = Some(remainder);
         0
+    }
+
+    #[inline]
+    fn finish_message(&self, tag: u64, port: &mut Port) {
+        if self.settles_on_write {
+            (port.cx).settle(port.link, tag..=tag, Outcome::Accepted, None, false);
+        }
     }
 
     /// Writes a frame with as much of `bytes` as it can hold.
@@ -297,7 +303,7 @@ impl Consumer {
     /// Gives back the deliveries whose credit the peer has taken away.
     #[inline]
     fn return_excess(&mut self, port: &mut Port) {
-        if self.waiting.len() > self.credit as usize && !self.keeps_deliveries {
+        if self.waiting.len() > self.credit as usize {
             self.return_from(self.credit as usize, port);
             self.recalling = true;
             self.command_credit(self.next_tag, true, port);

@@ -1,6 +1,7 @@
 //! The errors that end a link, a session or a connection.
 
 use fe2o3_amqp_types::definitions::{Error, ErrorCondition, Fields};
+use serde_amqp::Value;
 
 use super::codec::DecodeError;
 use super::frame::FrameError;
@@ -23,8 +24,61 @@ pub mod condition {
 pub struct Fault {
     pub condition: &'static str,
     pub description: String,
-    /// The host and port of a redirect.
-    elsewhere: Option<Box<(String, u16)>>,
+    info: Option<Box<Info>>,
+}
+
+/// What an error says in its `info` field.
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Info {
+    Redirect { host: String, port: u16 },
+    Delivery(DeliveryTag),
+}
+
+/// What a peer calls one of its deliveries, in the 32 bytes that AMQP allows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct DeliveryTag {
+    bytes: [u8; Self::MAX_LEN],
+    len: u8,
+}
+
+impl DeliveryTag {
+    const MAX_LEN: usize = 32;
+
+    pub fn new(tag: &[u8]) -> Self {
+        let (mut bytes, len) = ([0; Self::MAX_LEN], tag.len().min(Self::MAX_LEN));
+        bytes[..len].copy_from_slice(&tag[..len]);
+        Self {
+            bytes,
+            len: len as u8,
+        }
+    }
+
+    fn as_bytes(&self) -> &[u8] {
+        &self.bytes[..self.len.into()]
+    }
+}
+
+impl Info {
+    /// The bytes of the one value in it that can be long.
+    fn size(&self) -> usize {
+        match self {
+            Self::Redirect { host, .. } => host.len(),
+            Self::Delivery(tag) => tag.as_bytes().len(),
+        }
+    }
+
+    fn to_fields(&self) -> Fields {
+        match self {
+            Self::Redirect { host, port } => Fields::from_iter([
+                ("network-host".into(), host.as_str().into()),
+                ("port".into(), (*port).into()),
+            ]),
+            Self::Delivery(tag) => {
+                let tag = Value::Binary(tag.as_bytes().to_vec().into());
+                Fields::from_iter([("delivery-tag".into(), tag)])
+            }
+        }
+    }
 }
 
 impl Fault {
@@ -32,7 +86,7 @@ impl Fault {
         Self {
             condition,
             description: description.into(),
-            elsewhere: None,
+            info: None,
         }
     }
 
@@ -47,8 +101,19 @@ impl Fault {
 
     pub fn redirect(description: impl Into<String>, host: &str, port: u16) -> Self {
         Self {
-            elsewhere: Some(Box::new((host.into(), port))),
+            info: Some(Box::new(Info::Redirect {
+                host: host.into(),
+                port,
+            })),
             ..Self::new(condition::REDIRECT, description)
+        }
+    }
+
+    /// Names the delivery that caused it.
+    pub(super) fn about(self, tag: Option<DeliveryTag>) -> Self {
+        Self {
+            info: tag.map(|tag| Box::new(Info::Delivery(tag))),
+            ..self
         }
     }
 
@@ -64,8 +129,8 @@ impl Fault {
     /// As much of the description as fits in a frame, beside any performative that carries it.
     pub(super) fn description_within(&self, frame_size: u32) -> &str {
         const PERFORMATIVE_ROOM: usize = 192;
-        let host = self.elsewhere.as_ref().map_or(0, |place| place.0.len());
-        let room = (frame_size as usize).saturating_sub(PERFORMATIVE_ROOM + host);
+        let info = self.info.as_deref().map_or(0, Info::size);
+        let room = (frame_size as usize).saturating_sub(PERFORMATIVE_ROOM + info);
         (0..=room.min(self.description.len()))
             .rev()
             .find_map(|end| self.description.get(..end))
@@ -76,12 +141,7 @@ impl Fault {
         Error {
             condition: ErrorCondition::Custom(self.condition.into()),
             description: Some(self.description_within(frame_size).to_owned()),
-            info: self.elsewhere.as_deref().map(|(host, port)| {
-                Box::new(Fields::from_iter([
-                    ("network-host".into(), host.as_str().into()),
-                    ("port".into(), (*port).into()),
-                ]))
-            }),
+            info: self.info.as_ref().map(|info| Box::new(info.to_fields())),
         }
     }
 }

@@ -2,10 +2,13 @@
 
 use std::borrow::Cow;
 
+use fe2o3_amqp_types::definitions::ReceiverSettleMode;
+
 use super::channel::{Port, Terms};
 use super::context::Context;
-use super::fault::{Fault, condition};
-use super::performative::Transfer;
+use super::fault::{DeliveryTag, Fault, condition};
+use super::performative::{Attach, Transfer};
+use super::terminus::lacks_rejected;
 use crate::message::{Condition, Refusal};
 
 /// A connection may hold this many times the largest message in unfinished messages.
@@ -25,6 +28,8 @@ struct Partial {
     delivery_id: u32,
     terms: Terms,
     refusal: Option<Refusal>,
+    /// It belongs to an earlier link. No delivery outlives its link here, so it is ignored.
+    is_resumed: bool,
     bytes: Vec<u8>,
 }
 
@@ -35,16 +40,24 @@ pub struct Inbound {
     /// Messages that have begun to arrive and have not been answered.
     unanswered: u32,
     settle_second: bool,
+    lacks_rejected: bool,
+    /// Whether an error that ends the link is to name the delivery that caused it.
+    pub names_deliveries: bool,
+    /// That of the latest delivery, if [`Self::names_deliveries`].
+    pub tag: Option<DeliveryTag>,
     partial: Option<Partial>,
 }
 
 impl Inbound {
-    pub fn new(delivery_count: u32, settle_second: bool, cx: &Context) -> Self {
+    pub fn new(attach: &Attach, cx: &Context) -> Self {
         Self {
-            delivery_count,
+            delivery_count: attach.initial_delivery_count.unwrap_or(0),
             credit: cx.limits.producer_credit,
             unanswered: 0,
-            settle_second,
+            settle_second: attach.rcv_settle_mode == ReceiverSettleMode::Second,
+            lacks_rejected: lacks_rejected(attach),
+            names_deliveries: false,
+            tag: None,
             partial: None,
         }
     }
@@ -88,7 +101,11 @@ impl Inbound {
                 return Err(Fault::of(Condition::IllegalState, text));
             }
         };
-        if transfer.aborted {
+        if message.is_resumed && transfer.more && !transfer.aborted {
+            self.partial = Some(message);
+            return Ok(None);
+        }
+        if transfer.aborted || message.is_resumed {
             self.answered(1);
             return Ok(None);
         }
@@ -122,7 +139,7 @@ impl Inbound {
             delivery_id: message.delivery_id,
             terms: message.terms,
             payload,
-            fatal: excess.map(Fault::from),
+            fatal: excess.map(|refusal| Fault::from(refusal).about(self.tag)),
         }))
     }
 
@@ -154,17 +171,22 @@ impl Inbound {
         })?;
         self.delivery_count = self.delivery_count.wrapping_add(1);
         self.unanswered += 1;
+        if self.names_deliveries {
+            self.tag = transfer.tag.map(DeliveryTag::new);
+        }
         let format = transfer.message_format;
         Ok(Partial {
             delivery_id,
             terms: Terms {
                 settle_second: self.settle_second && transfer.settle_second != Some(false),
+                lacks_rejected: self.lacks_rejected,
                 ..Terms::default()
             },
             refusal: (format != 0).then(|| {
                 let text = format!("message format {format:#x} is not supported");
                 Refusal::new(Condition::NotImplemented, text)
             }),
+            is_resumed: transfer.resume,
             bytes: Vec::new(),
         })
     }

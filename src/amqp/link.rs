@@ -3,9 +3,9 @@
 //! The peer may send anything, its `detach` too, before the broker has answered.
 //! Our own `attach` and `detach` wait for the broker, so they tell what really happened.
 
-use fe2o3_amqp_types::definitions::ReceiverSettleMode;
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::answer;
 use super::channel::Port;
 use super::consumer::Consumer;
 use super::context::LinkName;
@@ -14,9 +14,9 @@ use super::fault::Fault;
 use super::inbound::Inbound;
 use super::performative::{Attach, Detach, Flow, Role, Transfer};
 use super::producer::Producer;
-use super::terminus::{self, Purpose};
+use super::terminus::Purpose;
 use crate::broker::api::{Attachment, Command, Ending, LinkId, Output};
-use crate::message::{Condition, Kind};
+use crate::message::Condition;
 
 enum Duty {
     Producer(Producer),
@@ -46,8 +46,6 @@ pub struct Link {
     reply: Option<Box<Attach>>,
     /// The peer asked for our flow state before we could give it.
     owes_echo: bool,
-    /// A consumer that asked for copies.
-    copies: bool,
     /// The `closed` flag of the peer's `detach`, once that has come.
     peer_closed: Option<bool>,
     error: Option<Fault>,
@@ -62,23 +60,18 @@ pub fn name_of(attach: &Attach) -> LinkName {
 
 impl Link {
     pub fn attach(attach: Attach, purpose: Result<Purpose, Fault>, port: &mut Port) -> Self {
-        let inbound = Inbound::new(
-            attach.initial_delivery_count.unwrap_or(0),
-            attach.rcv_settle_mode == ReceiverSettleMode::Second,
-            port.cx,
-        );
+        let inbound = Inbound::new(&attach, port.cx);
         let (link, place) = (port.link, port.place());
         let mut this = Self {
             id: link,
             name: name_of(&attach),
             duty: Duty::None,
             stage: Stage::Live,
-            reply: Some(Box::new(terminus::reply(
+            reply: Some(Box::new(answer::begin(
                 attach,
                 port.cx.limits.max_message_size,
             ))),
             owes_echo: false,
-            copies: false,
             peer_closed: None,
             error: None,
         };
@@ -92,7 +85,6 @@ impl Link {
             }
             Ok(Purpose::Consume(source, wishes)) => {
                 this.duty = Duty::Consumer(Consumer::new(wishes));
-                this.copies = source.copy;
                 let source = Box::new(source);
                 port.cx
                     .commands
@@ -283,11 +275,11 @@ impl Link {
         let Some(mut reply) = self.reply.take() else {
             return;
         };
-        let browses = self.copies && matches!(attachment.address, Some((_, Kind::Queue)));
-        terminus::grant(&mut reply, attachment);
+        let browses = attachment.source.browses;
+        answer::grant(&mut reply, attachment);
         port.cx.perform(port.channel.number, &reply);
         if let Some(consumer) = self.consumer() {
-            consumer.keeps_deliveries |= browses;
+            consumer.settles_on_write |= browses;
         }
         if self.owes_echo || self.inbound().is_some() {
             self.echo(port);
@@ -300,7 +292,7 @@ impl Link {
         self.error = self.error.take().or(error);
         port.cx.places.remove(&self.id);
         if let Some(mut reply) = self.reply.take() {
-            terminus::refuse(&mut reply);
+            answer::refuse(&mut reply);
             port.cx.perform(port.channel.number, &reply);
         }
     }

@@ -1,11 +1,13 @@
 //! AMQP 1.0 without I/O: bytes and the time go in; bytes, commands and a deadline come out.
 
+mod answer;
 mod channel;
 pub mod codec;
 mod connection;
 mod consumer;
 mod context;
 mod coordinator;
+mod extensions;
 mod fault;
 pub mod frame;
 mod handshake;

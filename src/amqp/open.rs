@@ -23,7 +23,7 @@ pub fn channel_max(limits: &Limits) -> u16 {
 }
 
 /// `failing` warns the peer that a `close` with the reason comes next.
-pub fn write_open(failing: bool, cx: &mut Context) {
+pub fn write_open(container_id: &str, failing: bool, cx: &mut Context) {
     let mut properties = Fields::new();
     properties.insert("product".into(), "DueMQ".into());
     properties.insert("version".into(), env!("CARGO_PKG_VERSION").into());
@@ -35,7 +35,7 @@ pub fn write_open(failing: bool, cx: &mut Context) {
     let idle_time_out =
         u32::try_from(limits.idle_timeout.saturating_add(1) / 2).unwrap_or(u32::MAX);
     let open = Open {
-        container_id: "duemq".into(),
+        container_id: container_id.into(),
         hostname: None,
         max_frame_size: limits.max_frame_size.into(),
         channel_max: channel_max(limits).into(),

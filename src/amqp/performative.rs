@@ -5,8 +5,10 @@
 use bytes::BytesMut;
 pub use fe2o3_amqp_types::definitions::Role;
 pub use fe2o3_amqp_types::performatives::{Attach, Begin, Close, Detach, End, Open};
+use serde::de::DeserializeOwned;
 
 use super::codec::{DecodeError, Fields, code, composite, deserialize, optional};
+use super::extensions::without_extensions;
 use super::outcome::State;
 use crate::message::wire::{Reader, Value, encode};
 
@@ -34,15 +36,19 @@ impl<'a> Performative<'a> {
             code::TRANSFER => Self::Transfer(Transfer::decode(fields)?, reader.rest()),
             code::DISPOSITION => Self::Disposition(Disposition::decode(fields)?),
             code::FLOW => Self::Flow(Flow::decode(fields)?),
-            code::OPEN => Self::Open(deserialize(body)?),
-            code::BEGIN => Self::Begin(deserialize(body)?),
-            code::ATTACH => Self::Attach(deserialize(body)?),
-            code::DETACH => Self::Detach(deserialize(body)?),
-            code::END => Self::End(deserialize(body)?),
-            code::CLOSE => Self::Close(deserialize(body)?),
+            code::OPEN => Self::Open(decode_known(body)?),
+            code::BEGIN => Self::Begin(decode_known(body)?),
+            code::ATTACH => Self::Attach(decode_known(body)?),
+            code::DETACH => Self::Detach(decode_known(body)?),
+            code::END => Self::End(decode_known(body)?),
+            code::CLOSE => Self::Close(decode_known(body)?),
             _ => return Err(DecodeError::Expected("a performative")),
         })
     }
+}
+
+fn decode_known<T: DeserializeOwned>(body: &[u8]) -> Result<T, DecodeError> {
+    deserialize(&without_extensions(body)?)
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -102,6 +108,7 @@ pub struct Transfer<'a> {
     /// `rcv-settle-mode`, if it is given: true for `second`.
     pub settle_second: Option<bool>,
     pub state: State<'a>,
+    pub resume: bool,
     pub aborted: bool,
 }
 
@@ -120,17 +127,18 @@ impl<'a> Transfer<'a> {
             more: fields.flag("more")?,
             settle_second: fields.optional("rcv-settle-mode", is_second)?,
             state: State::decode(&mut fields)?,
-            aborted: {
-                fields.flag("resume")?;
-                fields.flag("aborted")?
-            },
+            resume: fields.flag("resume")?,
+            aborted: fields.flag("aborted")?,
         })
     }
 
     /// Writes the performative; its payload goes next.
     #[inline]
     pub fn encode(&self, out: &mut BytesMut) {
-        let plain = self.settle_second.is_none() && self.state == State::default() && !self.aborted;
+        let plain = self.settle_second.is_none()
+            && self.state == State::default()
+            && !self.resume
+            && !self.aborted;
         composite(out, code::TRANSFER, if plain { 6 } else { 10 }, |out| {
             encode::uint(out, self.handle);
             optional(out, self.delivery_id, encode::uint);
@@ -141,7 +149,7 @@ impl<'a> Transfer<'a> {
             if !plain {
                 optional(out, self.settle_second.map(u8::from), encode::ubyte);
                 self.state.encode(out);
-                encode::null(out);
+                encode::boolean(out, self.resume);
                 encode::boolean(out, self.aborted);
             }
         });
@@ -251,6 +259,7 @@ mod tests {
                 tag: Some(b"tag"),
                 more: true,
                 settle_second: unusual.then_some(true),
+                resume: unusual,
                 aborted: unusual,
                 ..Transfer::default()
             };

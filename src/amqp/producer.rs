@@ -1,9 +1,10 @@
 //! A link on which the peer sends messages to the broker.
 
+use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
 use super::channel::{Port, Terms};
-use super::fault::Fault;
+use super::fault::{DeliveryTag, Fault};
 use super::inbound::{Arrival, Inbound};
 use super::options::without_options;
 use super::outcome::Outcome;
@@ -20,16 +21,20 @@ pub struct Producer {
     next_ticket: u64,
     /// From tickets to delivery ids.
     unanswered: Runs<Terms>,
+    /// By rising ticket: the tags of unanswered sends to the relay whose refusal would end it.
+    tags: VecDeque<(u64, DeliveryTag)>,
 }
 
 impl Producer {
-    pub fn new(inbound: Inbound, target: &Target) -> Self {
+    pub fn new(mut inbound: Inbound, target: &Target) -> Self {
+        inbound.names_deliveries = target.node.is_none();
         Self {
             inbound,
             relay: target.node.is_none(),
             carries_replicas: target.is_from_peer(),
             next_ticket: 0,
             unanswered: Runs::default(),
+            tags: VecDeque::new(),
         }
     }
 
@@ -45,6 +50,11 @@ impl Producer {
             && let Some((address, _)) = &mut request.to
         {
             address.truncate(without_options(address).len());
+        }
+        if (arrival.terms.presettled || arrival.terms.lacks_rejected)
+            && let Some(tag) = self.inbound.tag
+        {
+            self.tags.push_back((self.next_ticket, tag));
         }
         self.unanswered.add(Run {
             first: self.next_ticket,
@@ -74,6 +84,15 @@ impl Producer {
             let outcome = result.as_ref().map(|()| Outcome::Accepted);
             told = told.and(port.answer(run.partners(), run.detail, outcome));
         }
-        told
+        let tag = self.take_tags(tickets);
+        told.map_err(|fault| fault.about(tag))
+    }
+
+    /// Gives the first of them.
+    fn take_tags(&mut self, tickets: &RangeInclusive<u64>) -> Option<DeliveryTag> {
+        let from = (self.tags).partition_point(|(ticket, _)| ticket < tickets.start());
+        let end = (self.tags).partition_point(|(ticket, _)| ticket <= tickets.end());
+        let first = self.tags.drain(from..end.max(from)).next();
+        first.map(|(_, tag)| tag)
     }
 }

@@ -1,22 +1,70 @@
-//! Reads what an `attach` asks for, and makes the `attach` that answers it.
+//! Reads what an `attach` asks for.
 
 use fe2o3_amqp_types::definitions::{Fields, SenderSettleMode};
-use fe2o3_amqp_types::messaging::{
-    self, DistributionMode, TargetArchetype, TerminusDurability, TerminusExpiryPolicy,
-};
-use fe2o3_amqp_types::transaction::{Coordinator, TxnCapability};
+use fe2o3_amqp_types::messaging::{self, DistributionMode, TargetArchetype, TerminusDurability};
 use serde_amqp::Value;
+use serde_amqp::described::Described;
 use serde_amqp::descriptor::Descriptor;
 use serde_amqp::primitives::{Array, Symbol};
 
 use super::consumer::Wishes;
+use super::link::name_of;
 use super::options::{Options, without_options};
 use super::performative::{Attach, Role};
-use crate::broker::api::{Attachment, Node, Outcome, Source, SubscriptionName, Target};
+use crate::broker::api::{Node, Outcome, Source, SubscriptionName, Target};
 use crate::message::{Kind, Refusal};
 
-const SELECTOR: (u64, &str) = (0x468c_0000_0004, "apache.org:selector-filter:string");
-const NO_LOCAL: (u64, &str) = (0x468c_0000_0003, "apache.org:no-local-filter:list");
+const REJECTED: &str = "amqp:rejected:list";
+pub const OUTCOMES: [&str; 4] = [
+    "amqp:accepted:list",
+    REJECTED,
+    "amqp:released:list",
+    "amqp:modified:list",
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Filter {
+    Selector,
+    NoLocal,
+}
+
+impl Filter {
+    /// Its usual key, and the two spellings of its descriptor.
+    fn names(self) -> (&'static str, u64, &'static str) {
+        match self {
+            Self::Selector => (
+                "jms-selector",
+                0x468c_0000_0004,
+                "apache.org:selector-filter:string",
+            ),
+            Self::NoLocal => (
+                "no-local",
+                0x468c_0000_0003,
+                "apache.org:no-local-filter:list",
+            ),
+        }
+    }
+
+    pub fn of(filter: &Value) -> Option<Self> {
+        let Value::Described(described) = filter else {
+            return None;
+        };
+        [Self::Selector, Self::NoLocal].into_iter().find(|known| {
+            let (_, code, name) = known.names();
+            match &described.descriptor {
+                Descriptor::Code(theirs) => *theirs == code,
+                Descriptor::Name(theirs) => theirs.as_str() == name,
+            }
+        })
+    }
+
+    pub fn entry(self, value: Value) -> (Symbol, Value) {
+        let (key, code, _) = self.names();
+        let descriptor = Descriptor::Code(code);
+        let filter = Box::new(Described { descriptor, value });
+        (key.into(), Value::Described(filter))
+    }
+}
 
 pub enum Purpose {
     Produce(Target),
@@ -27,6 +75,15 @@ pub enum Purpose {
 pub fn has(capabilities: &Option<Array<Symbol>>, name: &str) -> bool {
     let mut symbols = capabilities.iter().flat_map(|array| &array.0);
     symbols.any(|symbol| symbol.as_str() == name)
+}
+
+/// Whether a sender has listed the outcomes that it takes, and `rejected` is not one.
+/// Most clients list none, and take all.
+pub fn lacks_rejected(attach: &Attach) -> bool {
+    attach.source.as_ref().is_some_and(|source| {
+        let lists_some = source.outcomes.as_ref().is_some_and(|it| !it.0.is_empty());
+        lists_some && !has(&source.outcomes, REJECTED)
+    })
 }
 
 /// Also takes out of `attach` the filters that will not be applied.
@@ -82,6 +139,7 @@ fn consumer(attach: &mut Attach) -> Result<Purpose, Refusal> {
         })
     };
     let mut source = Source {
+        link_name: Some(name_of(attach).0),
         presettled: attach.snd_settle_mode == SenderSettleMode::Settled,
         visibility: options.visibility,
         priority: options.priority,
@@ -133,106 +191,19 @@ fn default_outcome(outcome: &messaging::Outcome) -> Outcome {
 fn apply_filters(filters: Fields, source: &mut Source) -> Result<Fields, Refusal> {
     let mut applied = Fields::new();
     for (key, filter) in filters {
-        let Value::Described(described) = &filter else {
-            continue;
-        };
-        let is = |(code, name): (u64, &str)| match &described.descriptor {
-            Descriptor::Code(theirs) => *theirs == code,
-            Descriptor::Name(theirs) => theirs.as_str() == name,
-        };
-        if is(SELECTOR) {
-            let (Value::String(selector), None) = (&described.value, &source.selector) else {
-                return Err(Refusal::invalid_field(
-                    "a source takes one selector, as a string",
-                ));
-            };
-            source.selector = Some(selector.clone()).filter(|it| !it.trim().is_empty());
-        } else if is(NO_LOCAL) {
-            source.no_local = true;
-        } else {
-            continue;
+        match (Filter::of(&filter), &filter) {
+            (Some(Filter::Selector), Value::Described(described)) => {
+                let (Value::String(selector), None) = (&described.value, &source.selector) else {
+                    return Err(Refusal::invalid_field(
+                        "a source takes one selector, as a string",
+                    ));
+                };
+                source.selector = Some(selector.clone()).filter(|it| !it.trim().is_empty());
+            }
+            (Some(Filter::NoLocal), _) => source.no_local = true,
+            _ => continue,
         }
         applied.insert(key, filter);
     }
     Ok(applied)
-}
-
-/// Our `attach`, to be finished by [`grant`] or [`refuse`].
-pub fn reply(mut attach: Attach, max_message_size: usize) -> Attach {
-    let we_send = attach.role == Role::Receiver;
-    // These can be large once decoded, and the reply may have to wait for the broker.
-    if let Some(source) = &mut attach.source {
-        source.dynamic_node_properties = None;
-        source.filter.take_if(|_| !we_send);
-    }
-    if let Some(TargetArchetype::Target(target)) = attach.target.as_deref_mut() {
-        target.dynamic_node_properties = None;
-    }
-    Attach {
-        role: if we_send {
-            Role::Sender
-        } else {
-            Role::Receiver
-        },
-        unsettled: None,
-        incomplete_unsettled: false,
-        initial_delivery_count: we_send.then_some(0),
-        max_message_size: (!we_send).then_some(max_message_size as u64),
-        offered_capabilities: None,
-        desired_capabilities: None,
-        properties: None,
-        ..attach
-    }
-}
-
-/// A missing terminus is how a peer learns that a `detach` with the reason will follow.
-pub fn refuse(reply: &mut Attach) {
-    match reply.role {
-        Role::Sender => reply.source = None,
-        Role::Receiver => reply.target = None,
-    }
-}
-
-pub fn grant(reply: &mut Attach, attachment: Attachment) {
-    let address = attachment.address.map(|(name, _)| name);
-    if let Some(id) = attachment.last_sequence_id {
-        let name = match reply.role {
-            Role::Sender => "last-sequence-number",
-            Role::Receiver => "last-sequence-id",
-        };
-        // A long where it fits, since that is the only 64-bit type of Java.
-        let id = i64::try_from(id).map_or(Value::Ulong(id), Value::Long);
-        let properties = reply.properties.get_or_insert_default();
-        properties.insert(name.into(), id);
-    }
-    if reply.role == Role::Sender {
-        let source = reply.source.get_or_insert_with(|| {
-            Box::new(messaging::Source {
-                address: address.clone(),
-                durable: TerminusDurability::UnsettledState,
-                expiry_policy: TerminusExpiryPolicy::Never,
-                capabilities: Some(vec![Symbol::from("topic")].into()),
-                ..Default::default()
-            })
-        });
-        if source.dynamic {
-            source.address = address;
-        }
-        return;
-    }
-    let relay = || Box::new(TargetArchetype::Target(Default::default()));
-    match &mut **reply.target.get_or_insert_with(relay) {
-        TargetArchetype::Target(target) => {
-            if target.dynamic {
-                target.address = address;
-            }
-        }
-        TargetArchetype::Coordinator(coordinator) => {
-            *coordinator = Coordinator::new(Array::from(vec![
-                TxnCapability::LocalTransactions,
-                TxnCapability::MultiTxnsPerSsn,
-                TxnCapability::MultiSsnsPerTxn,
-            ]));
-        }
-    }
 }

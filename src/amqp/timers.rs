@@ -13,6 +13,8 @@ pub struct Timers {
     pub give_up_at: Option<Millis>,
     idle_timeout: Option<Millis>,
     heartbeat: Option<Millis>,
+    /// No frame may come before our `open`, not even an empty one.
+    has_sent_open: bool,
     last_heard: Millis,
     last_spoke: Millis,
     trim_at: Option<Millis>,
@@ -24,6 +26,7 @@ impl Timers {
             give_up_at: Some(give_up_at),
             idle_timeout: None,
             heartbeat: None,
+            has_sent_open: false,
             last_heard: 0,
             last_spoke: 0,
             trim_at: None,
@@ -35,6 +38,10 @@ impl Timers {
         self.give_up_at = None;
         self.idle_timeout = (our_timeout > 0).then_some(our_timeout);
         self.heartbeat = (peer_timeout > 0).then(|| (peer_timeout / 2).max(SHORTEST_HEARTBEAT));
+    }
+
+    pub fn sent_open(&mut self) {
+        self.has_sent_open = true;
     }
 
     /// Nothing more will be read.
@@ -89,6 +96,6 @@ impl Timers {
     }
 
     fn heartbeat_at(&self) -> Option<Millis> {
-        Some(self.last_spoke + self.heartbeat?)
+        Some(self.last_spoke + self.heartbeat.filter(|_| self.has_sent_open)?)
     }
 }

@@ -122,6 +122,8 @@ impl Target {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Source {
+    /// A hash of the link's name, by which a client can take its place from an older connection.
+    pub link_name: Option<u128>,
     /// `None` looks up the durable subscription in `subscription`, as JMS does to unsubscribe.
     pub node: Option<Node>,
     /// Set if the source is durable or shared. It matters on topics only.
@@ -130,7 +132,7 @@ pub struct Source {
     pub no_local: bool,
     /// Distribution mode `copy`: on a queue, a browser.
     pub copy: bool,
-    /// Deliveries are sent settled, so they leave as they are given.
+    /// Deliveries are sent settled, so the connection accepts each once it has written it.
     pub presettled: bool,
     pub visibility: Option<Millis>,
     pub priority: i32,
@@ -225,6 +227,24 @@ pub struct Attachment {
     /// For a named producer: the highest sequence id stored, if any.
     /// For a topic's consumer: the sequence number of the topic's latest message.
     pub last_sequence_id: Option<u64>,
+    pub source: SourceTerms,
+}
+
+/// What is in force for a consumer, whatever it asked for.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct SourceTerms {
+    /// It reads a topic's subscription that outlives its consumers.
+    pub durable: bool,
+    /// These two are as in [`SubscriptionName`].
+    pub shared: bool,
+    pub global: bool,
+    /// Its outcomes change nothing. The connection accepts each delivery once it has written it.
+    pub browses: bool,
+    /// What it takes is still there for other links to the same address.
+    pub copies: bool,
+    pub no_local: bool,
+    /// The subscription's own.
+    pub selector: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -2,12 +2,12 @@
 
 use super::Broker;
 use super::address::is_wildcard_topic;
-use super::api::{Attachment, Ending, Node, Source, Start, SubscriptionName};
+use super::api::{Attachment, Ending, Node, Source, SourceTerms, Start, SubscriptionName};
 use super::context::{Attempt, refuse};
 use super::intake::still_there;
 use super::naming::checked;
 use super::outbox::LinkKey;
-use super::subscription::{Consumer, ConsumerId};
+use super::subscription::{Consumer, ConsumerId, Subscription};
 use crate::journal::{AddressId, Result, SubscriptionId, SubscriptionRow};
 use crate::message::{Condition, Kind, Refusal};
 use crate::selector::Selector;
@@ -16,6 +16,7 @@ use crate::selector::Selector;
 pub struct Receiver {
     pub subscription: (AddressId, SubscriptionId),
     pub consumer: ConsumerId,
+    link_name: Option<u128>,
     /// It attached with no source, as JMS does to unsubscribe.
     looked_up: bool,
     /// It attached by the subscription's JMS name, so closing it unsubscribes.
@@ -79,6 +80,12 @@ impl Broker {
         let consumer = ConsumerId(self.next_serial());
         let browses = source.copy
             && (kind == Kind::Queue || named.is_some() && source.subscription.is_none());
+        let is_subscriber = source.subscription.is_some() && named.is_none();
+        let replaced = self
+            .find_subscription((id, subscription))
+            .and_then(|found| found.exclusive_links().next())
+            .filter(|&old| !browses && self.is_same_link(old, link, source));
+        let mut terms = SourceTerms::default();
         if let Some(found) = self.directory.subscription((id, subscription)) {
             if found.row.overrun && source.node.is_some() {
                 found.set_overrun(&mut self.cx.store, false)?;
@@ -86,19 +93,56 @@ impl Broker {
                     return Err(position_lost().into());
                 }
             }
-            found.add_consumer(Consumer::new(consumer, link, source, selector, browses))?;
+            let consumer = Consumer::new(consumer, link, source, selector, browses);
+            found.add_consumer(consumer, replaced)?;
+            let is_topic = kind == Kind::Topic;
+            let is_global = source.subscription.as_ref().is_some_and(|it| it.global);
+            terms = SourceTerms {
+                durable: is_topic && found.row.durable,
+                shared: is_topic && found.row.shared,
+                global: is_topic && is_subscriber && is_global,
+                browses,
+                copies: browses || is_topic && named.is_none(),
+                no_local: found.row.no_local.is_some(),
+                selector: found.row.selector.clone(),
+            };
         }
         let receiver = Receiver {
             subscription: (id, subscription),
             consumer,
+            link_name: source.link_name,
             looked_up: source.node.is_none(),
-            is_subscriber: source.subscription.is_some() && named.is_none(),
+            is_subscriber,
         };
         self.receivers.insert(link, receiver);
+        // Only now, so that the subscription is never without a consumer.
+        replaced.map_or(Ok(()), |old| self.end_link(old, stolen()))?;
         Ok(Attachment {
             address: Some((name, kind)),
             last_sequence_id,
+            source: terms,
         })
+    }
+
+    /// Whether a client is attaching `old` again, as it does after a break in its connection
+    /// that the broker has not noticed. Within one connection, that connection sees to it.
+    fn is_same_link(&self, old: LinkKey, new: LinkKey, source: &Source) -> bool {
+        let client = |link: LinkKey| {
+            let connection = self.connections.get(&link.connection)?;
+            Some((connection.user.name(), &connection.container_id))
+        };
+        let old_name = self.receivers.get(&old).and_then(|it| it.link_name);
+        old.connection != new.connection
+            && old_name.is_some_and(|name| source.link_name == Some(name))
+            && client(old) == client(new)
+    }
+
+    fn find_subscription(
+        &self,
+        (address, id): (AddressId, SubscriptionId),
+    ) -> Option<&Subscription> {
+        let all = self.directory.get(address)?.subscriptions();
+        all.get(all.binary_search_by_key(&id, |it| it.row.id).ok()?)
     }
 
     /// The subscription that `topic::name` means.
@@ -199,7 +243,7 @@ impl Broker {
         let old = self.directory.find_jms(&key);
         old.map_or(Ok(()), |old| self.check_subscription(link.connection, old))?;
         if let Some(old) = old
-            && let Some(existing) = self.directory.subscription(old)
+            && let Some(existing) = self.find_subscription(old)
         {
             if existing.row
                 == (SubscriptionRow {
@@ -221,7 +265,9 @@ impl Broker {
                     format!("{name:?} is the name of {kind} subscription"),
                 );
             }
-            if existing.has_consumers() {
+            let replaced =
+                (existing.links().next()).filter(|&old| self.is_same_link(old, link, source));
+            if existing.links().any(|other| Some(other) != replaced) {
                 return refuse(
                     Condition::IllegalState,
                     format!("{name:?} is in use with another topic or selector"),
@@ -233,6 +279,7 @@ impl Broker {
                 source.start,
                 source.loss_tolerant,
             )?;
+            replaced.map_or(Ok(()), |old| self.end_link(old, stolen()))?;
             self.directory.remove_subscription(&mut self.cx, old)?;
         }
         self.subscribe(source, |id| SubscriptionRow { id, ..new })
@@ -287,6 +334,13 @@ impl Broker {
         }
         Ok(None)
     }
+}
+
+fn stolen() -> Refusal {
+    Refusal::new(
+        Condition::LinkStolen,
+        "the same client has attached a link of this name on another connection",
+    )
 }
 
 pub fn position_lost() -> Refusal {

@@ -64,7 +64,7 @@ impl Broker {
         address.senders += 1;
         let mut attachment = Attachment {
             address: Some((address.row.name.clone(), address.row.kind)),
-            last_sequence_id: None,
+            ..Attachment::default()
         };
         // Each replica names its own producer.
         if let Some(name) = name.filter(|_| !is_from_peer) {

@@ -59,9 +59,10 @@ impl Peer {
     ) -> Self {
         let (id, outputs) = broker.connect(caller.address);
         let started = Instant::now();
-        let limits = settings.borrow().config.limits;
+        let config = settings.borrow().config.clone();
         let admittance = Admittance::new(caller, settings);
-        let mut connection = Connection::new(limits, admittance.mechanisms(), now(started));
+        let mut connection = Connection::new(config.limits, admittance.mechanisms(), now(started))
+            .with_container_id(config.name.clone());
         let patience = Patience::new(broker.stalls.clone());
         if let Some(fault) = refusal.or_else(|| patience.refusal()) {
             connection.refuse(fault);

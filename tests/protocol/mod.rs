@@ -3,3 +3,5 @@
 mod serve;
 mod simulated;
 mod sockets;
+mod stealing;
+mod terms;

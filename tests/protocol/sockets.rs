@@ -3,7 +3,7 @@
 use duemq::amqp::codec::deserialize;
 use duemq::amqp::frame::{AMQP_HEADER, FrameKind, SASL_HEADER};
 use fe2o3_amqp_types::definitions::{ReceiverSettleMode, SenderSettleMode};
-use fe2o3_amqp_types::messaging::{DeliveryState, Properties, Source};
+use fe2o3_amqp_types::messaging::{DeliveryState, DistributionMode, Properties, Source};
 use fe2o3_amqp_types::performatives::{
     Attach, Close, Disposition, End, Flow, Open, Performative, Transfer,
 };
@@ -210,6 +210,139 @@ fn credit_that_is_taken_back_frees_messages_in_order() {
     client.delivery_of(&data("b"));
     client.delivery_of(&data("c"));
     assert_eq!(drain(&broker), b"de");
+}
+
+#[test]
+fn a_presettled_consumer_takes_only_what_was_written_to_it() {
+    for ending in ["detach", "lost", "restart"] {
+        let mut broker = TestBroker::start("");
+        let mut client = producing(&broker);
+        (0..100).for_each(|number| client.publish(0, &data([number])));
+        client.perform(&Attach {
+            snd_settle_mode: SenderSettleMode::Settled,
+            ..receiver(1, "q")
+        });
+        expect!(client, Attach);
+        client.perform(&Flow {
+            incoming_window: 1,
+            ..client.credit(1, 0, 100)
+        });
+        client.delivery_of(&data([0]));
+        match ending {
+            "detach" => client.perform(&detach(1, true)),
+            "lost" => drop(client),
+            _ => broker.restart(),
+        }
+        let mut next = Client::connect(broker.address());
+        next.consumer(0, "q", 100);
+        (1..100).for_each(|number| _ = next.delivery_of(&data([number])));
+    }
+}
+
+#[test]
+fn a_browser_misses_nothing_when_its_credit_is_taken_back() {
+    let broker = TestBroker::start("");
+    let mut client = producing(&broker);
+    (0..5).for_each(|number| client.publish(0, &data([number])));
+    let mut browser = receiver(1, "q");
+    browser.source.as_mut().unwrap().distribution_mode = Some(DistributionMode::Copy);
+    client.perform(&browser);
+    expect!(client, Attach);
+    client.perform(&Flow {
+        incoming_window: 1,
+        ..client.credit(1, 0, 4)
+    });
+    client.delivery_of(&data([0]));
+    client.perform(&client.credit(1, 1, 0));
+    client.perform(&client.credit(1, 1, 9));
+    (1..5).for_each(|number| _ = client.delivery_of(&data([number])));
+    client.perform(&settle(0, 4, accepted()));
+    close(client);
+    assert_eq!(drain(&broker), [0, 1, 2, 3, 4]);
+}
+
+#[test]
+fn a_resumed_delivery_is_ignored() {
+    let broker = TestBroker::start("");
+    let mut client = producing(&broker);
+    for more in [false, true] {
+        let resumed = Transfer {
+            resume: true,
+            more,
+            ..client.transfer(0)
+        };
+        client.perform_with(&resumed, &data("a"));
+    }
+    client.perform_with(&continuation(0), &data("a"));
+    client.send_message(0, &data("b"));
+    let answer = expect!(client, Disposition);
+    assert_eq!((answer.first, answer.state), (2, Some(accepted())));
+    assert_eq!(drain(&broker), b"b");
+}
+
+fn without_rejected(attach: Attach) -> Attach {
+    let source = Source {
+        outcomes: symbols(&["amqp:accepted:list"]),
+        ..Source::default()
+    };
+    Attach {
+        source: Some(Box::new(source)),
+        ..attach
+    }
+}
+
+#[test]
+fn a_link_that_takes_no_rejection_is_ended_instead() {
+    let broker = TestBroker::start("");
+    let unknown = Discharge {
+        txn_id: b"none".to_vec().into(),
+        fail: None,
+    };
+    for (attach, message, expected) in [
+        (sender(0, "q"), b"nonsense".to_vec(), "amqp:decode-error"),
+        (
+            coordinator(0),
+            value(&unknown),
+            "amqp:transaction:unknown-id",
+        ),
+    ] {
+        let mut client = Client::connect(broker.address());
+        client.perform(&without_rejected(attach));
+        expect!(client, Attach);
+        expect!(client, Flow);
+        client.send_message(0, &message);
+        assert_eq!(condition(expect!(client, Detach).error), expected);
+    }
+}
+
+#[test]
+fn the_error_that_ends_a_relay_names_the_delivery() {
+    let broker = TestBroker::start("");
+    let relay = || sender(0, "");
+    for (attach, settled) in [(relay(), true), (without_rejected(relay()), false)] {
+        let mut client = Client::connect(broker.address());
+        client.perform(&attach);
+        for to in ["q", "$temp.gone", "q"] {
+            let transfer = Transfer {
+                settled: Some(settled),
+                delivery_tag: Some(to.as_bytes().to_vec().into()),
+                ..client.transfer(0)
+            };
+            let properties = encode(&Properties::builder().to(to).build());
+            client.perform_with(&transfer, &[properties, data("a")].concat());
+        }
+        let error = loop {
+            match client.next().unwrap() {
+                Performative::Detach(detach) => break detach.error.unwrap(),
+                Performative::Disposition(it) => assert_eq!(it.state, Some(accepted())),
+                _ => {}
+            }
+        };
+        let info: Vec<_> = error.info.clone().unwrap().into_iter().collect();
+        let tag = serde_amqp::Value::Binary(b"$temp.gone".to_vec().into());
+        assert_eq!(info, [("delivery-tag".into(), tag)]);
+        assert_eq!(condition(Some(error)), "amqp:not-found");
+    }
 }
 
 #[test]

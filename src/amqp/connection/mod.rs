@@ -58,6 +58,7 @@ impl Phase {
 pub struct Connection {
     cx: Context,
     phase: Phase,
+    container_id: String,
     mechanisms: Mechanisms,
     /// What the driver has yet to check.
     credentials: Option<Credentials>,
@@ -84,6 +85,7 @@ impl Connection {
     pub fn new(limits: Limits, mechanisms: Mechanisms, now: Now) -> Self {
         Self {
             phase: Phase::Handshake(Handshake::AnyHeader),
+            container_id: env!("CARGO_PKG_NAME").into(),
             mechanisms,
             credentials: None,
             user: None,
@@ -99,6 +101,14 @@ impl Connection {
             turns: VecDeque::new(),
             refusal: None,
             fault: None,
+        }
+    }
+
+    /// What our `open` calls this broker.
+    pub fn with_container_id(self, container_id: String) -> Self {
+        Self {
+            container_id,
+            ..self
         }
     }
 
@@ -278,7 +288,8 @@ impl Connection {
         match result {
             _ if self.phase != Phase::Opening => {}
             Ok(()) => {
-                write_open(false, &mut self.cx);
+                write_open(&self.container_id, false, &mut self.cx);
+                self.timers.sent_open();
                 self.phase = Phase::Open;
             }
             Err(refusal) => {
@@ -355,7 +366,7 @@ impl Connection {
 
     /// A `close` can only follow an `open`.
     fn turn_away(&mut self, fault: Option<Fault>, blame_container_id: bool) {
-        write_open(true, &mut self.cx);
+        write_open(&self.container_id, true, &mut self.cx);
         write_close(fault.as_ref(), blame_container_id, &mut self.cx);
         self.fault = fault;
         self.finish(true);

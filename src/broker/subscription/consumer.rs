@@ -35,6 +35,8 @@ pub struct Flight {
     pub(super) since: Millis,
     /// Its visibility ran out and the message went back, so only `accepted` still matters.
     pub(super) lapsed: bool,
+    /// It is a browser's copy, and has no hold on its message.
+    pub(super) browsed: bool,
 }
 
 pub struct Consumer {
@@ -84,7 +86,11 @@ impl Consumer {
             browses,
             presettled: source.presettled,
             loss_tolerant: source.loss_tolerant,
-            own_visibility: source.visibility,
+            // Visibility is the time to give an outcome, and these give none.
+            own_visibility: match source.presettled || browses {
+                true => Some(0),
+                false => source.visibility,
+            },
             visibility: None,
             priority: source.priority,
             next_tag: 0,

@@ -187,19 +187,15 @@ impl Subscription {
                 .unwrap_or(self.settings.delivery_limit),
             since: cx.now.steady,
             lapsed: false,
+            browsed: browses,
         };
-        self.deliver(cx, flight, record, stored).map(|()| true)
+        self.deliver(cx, flight, record, stored);
+        Ok(true)
     }
 
-    fn deliver(
-        &mut self,
-        cx: &mut Context,
-        flight: Flight,
-        record: Record,
-        stored: Mark,
-    ) -> Result<()> {
+    fn deliver(&mut self, cx: &mut Context, flight: Flight, record: Record, stored: Mark) {
         let Some(consumer) = self.consumers.get_mut(&flight.consumer) else {
-            return Ok(());
+            return;
         };
         let (link, tag) = (consumer.link, consumer.next_tag);
         let delivery = Delivery {
@@ -215,18 +211,14 @@ impl Subscription {
         cx.outbox.deliver(link.connection, delivery, stored);
         consumer.next_tag += 1;
         consumer.last_served = self.servings;
+        consumer.live.push(tag, flight);
         if consumer.browses {
-            return Ok(());
+            return;
         }
         cx.meters.counters.delivered += 1;
         self.in_flight += 1;
         self.taken.insert(flight.place);
         self.delivered.insert(flight.place);
-        if consumer.presettled {
-            return self.accept(cx, &flight);
-        }
-        consumer.live.push(tag, flight);
-        Ok(())
     }
 
     /// Makes a message available to every consumer.

@@ -98,6 +98,7 @@ mod tests {
             delivery_limit: 0,
             since: 0,
             lapsed: false,
+            browsed: false,
         }
     }
 

@@ -48,7 +48,11 @@ impl Subscription {
             },
             address: None,
             credit: Some(if consumer.drained { 0 } else { credit }),
-            unsettled: consumer.live.len() as u64,
+            unsettled: if consumer.browses {
+                0
+            } else {
+                consumer.live.len() as u64
+            },
             delivered: Some(consumer.next_tag),
             selector: selector.map(|selector| selector.text().into()),
         })

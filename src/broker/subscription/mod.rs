@@ -222,9 +222,22 @@ impl Subscription {
             .map(|consumer| consumer.link)
     }
 
-    pub fn add_consumer(&mut self, mut consumer: Consumer) -> Attempt<()> {
+    /// The links that keep out a consumer that does not just browse.
+    pub fn exclusive_links(&self) -> impl Iterator<Item = LinkKey> + '_ {
         let exclusive = !self.row.shared || self.settings.consumers == Consumers::Exclusive;
-        if exclusive && !consumer.browses && self.consumers.values().any(|other| !other.browses) {
+        (self.consumers.values())
+            .take_while(move |_| exclusive)
+            .filter(|consumer| !consumer.browses)
+            .map(|consumer| consumer.link)
+    }
+
+    /// The caller is to end `replaced`, which so keeps nobody out.
+    pub fn add_consumer(
+        &mut self,
+        mut consumer: Consumer,
+        replaced: Option<LinkKey>,
+    ) -> Attempt<()> {
+        if !consumer.browses && self.exclusive_links().any(|link| Some(link) != replaced) {
             let name = &self.queue_name;
             return refuse(
                 Condition::ResourceLocked,

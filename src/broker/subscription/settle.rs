@@ -43,11 +43,20 @@ impl Subscription {
 
     /// Whether the message went to two consumers, and the other has already dealt with it.
     pub fn is_settled_elsewhere(&self, flight: &Flight) -> bool {
-        (flight.lapsed || flight.history.delivery_count > 0) && self.settled.contains(flight.place)
+        !flight.browsed
+            && (flight.lapsed || flight.history.delivery_count > 0)
+            && self.settled.contains(flight.place)
     }
 
     pub fn settle(&mut self, cx: &mut Context, flight: &Flight, outcome: &Outcome) -> Result<()> {
         match *outcome {
+            Outcome::Unsent if flight.browsed => {
+                if let Some(browser) = self.consumers.get_mut(&flight.consumer) {
+                    browser.revisit.insert(flight.place);
+                }
+                Ok(())
+            }
+            _ if flight.browsed => Ok(()),
             Outcome::Accepted => self.accept(cx, flight),
             _ if flight.lapsed => Ok(()),
             Outcome::Unsent => self.put_back(cx, flight, flight.history),
@@ -72,7 +81,7 @@ impl Subscription {
         }
     }
 
-    pub(super) fn accept(&mut self, cx: &mut Context, flight: &Flight) -> Result<()> {
+    fn accept(&mut self, cx: &mut Context, flight: &Flight) -> Result<()> {
         cx.meters.counters.accepted += 1;
         if flight.lapsed {
             return self.remove(&mut cx.store, flight.place, flight.history.order_key);
@@ -187,9 +196,11 @@ impl Subscription {
             .account(consumer.link.connection, &mut consumer.unwritten, 0);
         self.awake = true;
         let oldest = consumer.oldest_message(&self.settled);
-        for flight in consumer.live.iter() {
+        for flight in consumer.live.iter().filter(|flight| !flight.browsed) {
             let history = match ending {
                 Ending::Suspended | Ending::Closed => flight.history,
+                // The connection has accepted all that it wrote.
+                Ending::Failed if consumer.presettled => flight.history,
                 Ending::Interrupted => counted(flight.history, false),
                 Ending::Failed => counted(flight.history, oldest == Some(flight.place)),
             };

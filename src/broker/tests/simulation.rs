@@ -30,6 +30,7 @@ pub struct Inbox {
     pub detached: Option<Option<Refusal>>,
     /// Its connection reports nothing as written.
     pub stalled: bool,
+    is_presettled: bool,
     tickets: u64,
 }
 
@@ -204,11 +205,11 @@ impl Simulation {
                 .map(move |output| (mail.connection, output))
         });
         outputs
-            .filter_map(|(id, output)| Some((id, self.file(id, output)?)))
+            .flat_map(|(id, output)| self.file(id, output).into_iter().map(move |it| (id, it)))
             .collect()
     }
 
-    fn file(&mut self, connection: ConnectionId, output: Output) -> Option<Command> {
+    fn file(&mut self, connection: ConnectionId, output: Output) -> Vec<Command> {
         match output {
             Output::Opened(result)
             | Output::Declared { result, .. }
@@ -249,11 +250,20 @@ impl Simulation {
                     weight: delivery.weight(),
                 };
                 let inbox = self.inbox((connection, delivery.link));
+                let accepted = inbox.is_presettled.then_some(Command::Settle {
+                    link: delivery.link,
+                    tags: delivery.tag..=delivery.tag,
+                    outcome: Outcome::Accepted,
+                    transaction: None,
+                    confirm: false,
+                });
                 inbox.deliveries.push(delivery);
-                return (!inbox.stalled).then_some(written);
+                if !inbox.stalled {
+                    return accepted.into_iter().chain([written]).collect();
+                }
             }
         }
-        None
+        Vec::new()
     }
 
     pub fn inbox(&mut self, link: Link) -> &mut Inbox {
@@ -353,10 +363,12 @@ impl Simulation {
     }
 
     pub fn try_receiver(&mut self, source: Source, credit: u64) -> Result<Link, Refusal> {
+        let is_presettled = source.presettled;
         let link = self.attach(|link| Command::AttachConsumer {
             link,
             source: Box::new(source),
         })?;
+        self.inbox(link).is_presettled = is_presettled;
         self.credit(link, credit, false);
         Ok(link)
     }

@@ -355,3 +355,20 @@ fn an_idle_connection_gives_its_buffers_back() {
     assert!(input.capacity() <= 4096);
     assert!(!output.try_reclaim(4096));
 }
+
+#[test]
+fn no_heartbeat_comes_before_the_open() {
+    let mut sim = Sim::silent(Limits::default());
+    sim.transport.welcomes = false;
+    sim.greet(&Open {
+        idle_time_out: Some(100),
+        ..open("test")
+    });
+    sim.wait(1000);
+    sim.answer([Output::Opened(Ok(()))]);
+    expect!(sim, Open);
+    assert_eq!(sim.heartbeats, 0);
+    sim.wait(50);
+    sim.hears_nothing();
+    assert_eq!(sim.heartbeats, 1);
+}

@@ -101,21 +101,26 @@ fn deliveries_go_back_with_their_credit_and_none_overtakes_them() {
 }
 
 #[test]
-fn presettled_deliveries_wait_for_credit_that_was_taken_back() {
-    let attach = Attach {
+fn a_presettled_delivery_is_accepted_with_its_last_frame() {
+    let small = Open {
+        max_frame_size: 512.into(),
+        ..open("test")
+    };
+    let mut sim = Sim::opened(small, begin());
+    let link = sim.attach(&Attach {
         snd_settle_mode: SenderSettleMode::Settled,
         ..receiver(0, "q")
-    };
-    let mut sim = Sim::new();
-    let link = sim.attach(&attach);
-    sim.perform(&sim.credit(0, 0, 2));
-    sim.perform(&sim.credit(0, 0, 0));
-    sim.answer(deliveries(link, 0..2));
-    sim.hears_nothing();
-    sim.perform(&sim.credit(0, 0, 3));
+    });
+    sim.perform(&Flow {
+        incoming_window: 3,
+        ..sim.credit(0, 0, 3)
+    });
+    sim.answer((0..3).map(|tag| deliver(link, tag, &data([0; 500]))));
     assert_eq!(expect!(sim, Transfer).settled, Some(true));
-    sim.perform(&settle(0, 1, accepted()));
-    assert_eq!(sim.told(), ["credit 2", "credit 0", "credit 3", "written"]);
+    assert_eq!(sim.told(), ["credit 3", "Accepted 0..=0", "written"]);
+    sim.perform(&settle(0, 2, accepted()));
+    sim.perform(&detach(0, true));
+    assert_eq!(sim.told(), ["Unsent 2..=2", "written", "detach Closed"]);
 }
 
 #[test]

@@ -27,7 +27,7 @@ fn consume(attach: &Attach) -> (api::Source, Attach) {
     };
     let node = Box::new(Attachment {
         address: Some(("t".into(), Kind::Topic)),
-        last_sequence_id: None,
+        ..Attachment::default()
     });
     sim.answer([Output::Attached { link, node }]);
     (*source, expect!(sim, Attach))
@@ -46,6 +46,7 @@ fn a_jms_subscription_is_understood() {
         })
     });
     let expected = api::Source {
+        link_name: source.link_name,
         node: Some(Node::Named {
             address: "t".into(),
             kind: Some(Kind::Topic),
@@ -119,7 +120,7 @@ fn only_the_filters_that_are_applied_are_echoed() {
     let echoed = reply.source.unwrap().filter.unwrap();
     assert_eq!(
         echoed.keys().map(|key| key.as_str()).collect::<Vec<_>>(),
-        ["mine", "local"]
+        ["mine"]
     );
 }
 
@@ -160,6 +161,7 @@ fn a_target_is_told_its_address_and_last_sequence_id() {
     let node = Box::new(Attachment {
         address: Some(("t".into(), Kind::Topic)),
         last_sequence_id: Some(41),
+        ..Attachment::default()
     });
     sim.answer([Output::Attached { link, node }]);
     let reply = expect!(sim, Attach);

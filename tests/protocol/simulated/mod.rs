@@ -2,6 +2,7 @@
 
 mod connection;
 mod consuming;
+mod extensions;
 mod fuzz;
 mod links;
 mod producing;
@@ -169,7 +170,7 @@ impl Sim {
     }
 
     /// Sends an attach, and gives the id that the broker is asked about.
-    fn ask(&mut self, attach: &Attach) -> LinkId {
+    fn ask(&mut self, attach: &impl serde::Serialize) -> LinkId {
         self.perform(attach);
         match self.transport.commands.pop() {
             Some(Command::AttachProducer { link, .. } | Command::AttachConsumer { link, .. }) => {

@@ -63,8 +63,6 @@ pub struct Progress {
     pub is_accepted: bool,
     /// It was accepted by a consumer that surely had it alone.
     pub is_gone: bool,
-    /// It was accepted as it was sent, so no client may have seen it.
-    pub was_presettled: bool,
     pub retry_at: Option<(Reader, Millis)>,
 }
 

@@ -220,8 +220,10 @@ impl Run {
                 self.note("late accept");
             }
         }
-        let confirm =
-            transaction.is_none() && outcome == Outcome::Accepted && self.random.u8(..8) == 0;
+        let confirm = !self.consumers[&link].is_presettled
+            && transaction.is_none()
+            && outcome == Outcome::Accepted
+            && self.random.u8(..8) == 0;
         let command = Command::Settle {
             link,
             tags: tag..=tag,
@@ -314,11 +316,11 @@ impl Run {
                 journal_id: Some(delivery.record.id),
             })
         });
-        if consumer.is_presettled {
-            seen.into_iter()
-                .for_each(|seen| self.ledger.acknowledged(seen, None));
-        } else if let Some(open) = self.clients.links.get_mut(&link) {
+        if let Some(open) = self.clients.links.get_mut(&link) {
             open.unsettled.insert(delivery.tag, seen);
+        }
+        if consumer.is_presettled {
+            self.settle(link, delivery.tag, Outcome::Accepted, None);
         }
     }
 

@@ -54,16 +54,6 @@ impl Run {
         if handed.item.stream != LIVE {
             let progress = self.book.items.entry(handed.item).or_default();
             progress.places.entry(handed.place).or_default();
-            if consumer.is_presettled {
-                progress.was_presettled = true;
-                self.enter_outcome(
-                    Handed {
-                        is_sole: true,
-                        ..handed
-                    },
-                    &Outcome::Accepted,
-                );
-            }
         }
     }
 

@@ -276,8 +276,6 @@ impl Run {
     /// of sends that the broker ignored because it had ended their link.
     pub fn explain_to_ledger(&mut self) {
         let book = &self.book;
-        let presettled = book.items.iter().filter(|(_, it)| it.was_presettled);
-        let presettled: Vec<_> = presettled.map(|(item, _)| item.label).collect();
         for Letter {
             label, transaction, ..
         } in &self.letters
@@ -299,7 +297,7 @@ impl Run {
             let Some(stored) = book.stored.get(label) else {
                 continue;
             };
-            if stored.is_optional || presettled.contains(label) {
+            if stored.is_optional {
                 message.streams.clear();
             }
             if stored.is_disturbed && message.due != ledger::Due::Now {
