@@ -25,7 +25,7 @@ fn check(input: &[u8]) {
             .due_at
             .is_none_or(|at| at == 0 || (NOW..=NOW + MAX_DELAY).contains(&at))
     );
-    assert_eq!(message.repeat().map(Box::new), request.repeat);
+    assert_eq!(message.repeat().ok().map(Box::new), request.repeat);
     assert_eq!(message.schedule_id(), request.schedule_id);
 
     let dead = message.dead_letter("a", "q", DeadLetterReason::Expired, Some("e"), None);

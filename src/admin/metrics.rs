@@ -105,6 +105,16 @@ impl Reading {
                 "Stored messages that were found to fail their checksums.",
                 counted.damaged,
             ),
+            (
+                "merged_ticks",
+                "Ticks that were missed, and fired as one with a later tick.",
+                self.meters.merged_ticks,
+            ),
+            (
+                "unreadable_repeats",
+                "Failed attempts to read a stored repeat, which is tried again each minute.",
+                self.meters.unreadable_repeats,
+            ),
         ] {
             out.encode_descriptor(name, help, None, MetricType::Counter)?
                 .encode_counter::<NoLabelSet, _, u64>(&value, None)?;

@@ -69,6 +69,8 @@ pub struct RepeatInfo {
     pub tick: u64,
     /// How many runs are left, the next among them; null if it runs until it is cancelled.
     pub remaining: Option<u64>,
+    /// Why the repeat cannot be read. It is kept, and fires again once it can be.
+    pub error: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]

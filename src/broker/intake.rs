@@ -223,14 +223,10 @@ impl Broker {
     }
 
     pub(super) fn carry_out(&mut self, arrival: Arrival, verdict: Verdict) -> Attempt<Published> {
-        if matches!(verdict, Verdict::Store) {
-            if let Some(envelope) = arrival.request.envelope() {
-                return self.store_replica(arrival, envelope);
-            }
-            self.recall_for(&arrival)?;
+        if let (Verdict::Store, Some(envelope)) = (&verdict, arrival.request.envelope()) {
+            return self.store_replica(arrival, envelope);
         }
         let address = still_there(&mut self.directory, arrival.address)?;
-        let (store, now) = (&mut self.cx.store, self.cx.now.wall);
         match verdict {
             Verdict::Store => {}
             Verdict::Wait(_) => return full(address),
@@ -239,17 +235,39 @@ impl Broker {
                 return Ok(self.send_receipt(&arrival, original, None, true)?);
             }
         }
-        let request = &arrival.request;
-        if let Some(name) = arrival.schedule_id() {
-            address.schedule.cancel(store, name)?;
-        }
-        let id = store.next_id();
+        let (store, now, request) = (&mut self.cx.store, self.cx.now.wall, &arrival.request);
+        let (mut id, lifetime) = (store.next_id(), address.rules.time_to_live);
+        let forget_at = now.saturating_add(address.rules.deduplication_window);
+        let may_replicate = request.replication.is_some() || address.routes.has_peers();
         if let Some((name, sequence)) = &arrival.sequence {
             address.producers.record(name, *sequence);
         }
+        // What a repeat that is declared again has left pending.
+        let mut redeclared = None;
+        if let Some(name) = arrival.schedule_id() {
+            let pending = match request.repeat.is_some() && request.cancel.is_none() {
+                true => address.schedule.pending(store, name)?,
+                false => None,
+            };
+            if let Some(pending) = pending.filter(|pending| pending.repeats) {
+                let new = request.apply_to(
+                    Record {
+                        origin: arrival.origin,
+                        ..Record::new(id, now, arrival.message.clone())
+                    },
+                    lifetime,
+                );
+                let wish = request.replication.as_deref();
+                let (kept, due_at) =
+                    self.redeclare(arrival.address, name.into(), (pending, new), wish)?;
+                (id, redeclared) = (kept, Some(due_at));
+            } else {
+                self.recall_for(&arrival)?;
+                self.unschedule(arrival.address, name)?;
+            }
+        }
         if let Some(seen) = &request.deduplication_id {
-            let forget_at = now.saturating_add(address.rules.deduplication_window);
-            store.write(Change::Seen {
+            self.cx.store.write(Change::Seen {
                 address: arrival.address,
                 id: seen,
                 message: id,
@@ -261,17 +279,12 @@ impl Broker {
             return Ok(Published::default());
         }
         self.cx.meters.counters.published += 1;
+        if let Some(due_at) = redeclared {
+            return Ok(self.send_receipt(&arrival, Some(id), due_at, false)?);
+        }
 
-        let repeats = request.repeat.is_some();
-        // An instant that had passed on arrival means now, and a repeat counts from there.
-        let due_at = request
-            .due_at
-            .filter(|due| *due >= request.arrived_at)
-            .or(repeats.then_some(now));
-        let may_replicate = request.replication.is_some() || address.routes.has_peers();
-        let expires_at = request.expires_at(due_at, now, address.rules.time_to_live);
-        let published =
-            self.send_receipt(&arrival, Some(id), Some(due_at.unwrap_or(now)), false)?;
+        let due_at = request.due_time().unwrap_or(now);
+        let published = self.send_receipt(&arrival, Some(id), Some(due_at), false)?;
         let Arrival {
             address,
             message,
@@ -279,17 +292,13 @@ impl Broker {
             origin,
             ..
         } = arrival;
-        let mut record = Record {
-            due_at,
-            expires_at,
-            repeats,
-            origin,
-            priority: request.priority,
-            order_key: request.order_key,
-            tick: repeats.into(),
-            delivery_limit: request.delivery_limit,
-            ..Record::new(id, now, message)
-        };
+        let mut record = request.apply_to(
+            Record {
+                origin,
+                ..Record::new(id, now, message)
+            },
+            lifetime,
+        );
         if may_replicate {
             let wish = request.replication.as_deref();
             self.replicate(address, &mut record, &mut request.schedule_id, wish)?;

@@ -3,6 +3,7 @@
 use super::Broker;
 use super::context::{Budget, Departure};
 use super::log::ready_time;
+use super::schedule::ticks::{self, Fired};
 use crate::journal::{AddressId, Result};
 use crate::message::{Kind, Record};
 
@@ -80,49 +81,16 @@ impl Broker {
             if record.damaged {
                 continue;
             }
-            self.cx.meters.fired(self.cx.now.wall - ready_time(&record));
             if record.repeats {
-                record = self.tick(id, record, name)?;
+                let Fired { tick, next } = ticks::fire(&mut self.cx, &address.row.name, record);
+                next.map_or(Ok(()), |next| self.enqueue(id, next, name))?;
+                let Some(tick) = tick else { continue };
+                record = tick;
             }
+            self.cx.meters.fired(self.cx.now.wall - ready_time(&record));
             self.publish(id, record)?;
         }
         Ok(cost)
-    }
-
-    /// Schedules a repeat's next tick, if it has one, and gives the copy that fires now.
-    fn tick(&mut self, id: AddressId, record: Record, name: Option<String>) -> Result<Record> {
-        let (now, due) = (
-            self.cx.now.wall,
-            record.due_at.unwrap_or(record.enqueued_at),
-        );
-        let repeat = record.message.repeat();
-        let (tick, next_due) = repeat.map_or((record.tick, None), |repeat| {
-            repeat.next(record.tick, due, now)
-        });
-        if let Some(next_due) = next_due {
-            let moved = with_expiry_moved(record.clone(), next_due.saturating_sub(due));
-            let next = Record {
-                id: self.cx.store.next_id(),
-                first_id: record.accepted_id(),
-                tick: tick.saturating_add(1),
-                due_at: Some(next_due),
-                ..moved
-            };
-            self.enqueue(id, next, name)?;
-        }
-        // Ticks that fire together must not expire by the lifetime of the first of them.
-        let lateness = if tick > record.tick {
-            now.saturating_sub(due)
-        } else {
-            0
-        };
-        Ok(Record {
-            tick,
-            first_id: 0,
-            repeats: false,
-            message: record.message.tick(due),
-            ..with_expiry_moved(record, lateness)
-        })
     }
 
     pub(super) fn carry_out_departures(&mut self) -> Result<()> {
@@ -163,12 +131,5 @@ impl Broker {
             self.relay(destination, record)?;
         }
         Ok(())
-    }
-}
-
-pub(super) fn with_expiry_moved(record: Record, by: i64) -> Record {
-    Record {
-        expires_at: record.expires_at.map(|at| at.saturating_add(by)),
-        ..record
     }
 }

@@ -93,6 +93,7 @@ interface RepeatInfo {
   cron: string | null;
   timezone: string | null;
   remaining: number | null;
+  error: string | null;
 }
 
 interface Timeline {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Block, Position};
-use crate::message::{Message, Millis, Record};
+use crate::message::{Detour, Message, Millis, Record};
 
 /// A record as a JSON array, which the `messages` view reads by position.
 #[derive(Serialize, Deserialize)]
@@ -23,6 +23,8 @@ struct Entry(
     Option<Millis>,
     u8,
     #[serde(default, skip_serializing_if = "Rest::is_empty")] Rest,
+    // Only a repeat has one, so the field before it is then written too.
+    #[serde(default, skip_serializing_if = "Option::is_none")] Option<Box<Detour>>,
 );
 
 /// The fields that most records leave unset.
@@ -70,6 +72,7 @@ impl Entry {
                 r.origin,
                 r.first_id,
             ),
+            r.detour.clone().filter(|_| r.repeats),
         )
     }
 
@@ -90,6 +93,7 @@ impl Entry {
             expires_at,
             priority,
             Rest(order_key, tick, repeats, dead_lettered, named, delivery_limit, origin, first_id),
+            detour,
         ) = self;
         let stored = data.get(start..).and_then(|rest| rest.get(..length));
         let stored = stored.filter(|stored| checksum(stored) == seal.message);
@@ -105,6 +109,7 @@ impl Entry {
             tick,
             first_id,
             repeats: repeats && is_sound,
+            detour,
             dead_lettered,
             named: named && is_sound,
             damaged: !is_sound,
@@ -287,12 +292,18 @@ mod tests {
             repeats: true,
             ..keyed.clone()
         };
-        let block = Block::new(vec![keyed, tick]);
+        let run_early = tick.clone().with_detour(Detour {
+            resumes_at: Some(3),
+            ..Detour::default()
+        });
+        let block = Block::new(vec![keyed, tick, run_early]);
         let (entries, seals) = block.encode().unwrap();
         assert_eq!(
             entries,
             "[[0,6,2,1,0,5,null,null,4,[6,0,false,false,false,7,8]],\
-              [6,6,2,1,0,5,null,null,4,[6,2,true,false,false,7,8,9]]]"
+              [6,6,2,1,0,5,null,null,4,[6,2,true,false,false,7,8,9]],\
+              [12,6,2,1,0,5,null,null,4,[6,2,true,false,false,7,8,9],\
+               {\"resumes_at\":3,\"last_tick\":null,\"unread_since\":null}]]"
         );
         let read = Block::decode(&seals, entries.as_bytes(), block.data());
         assert_eq!(read.records(), block.records());

@@ -8,7 +8,7 @@ use bytes::{BufMut, BytesMut};
 
 use super::description::Description;
 use super::names::{self, Name};
-use super::sections::{Section, Sections, property, write_properties};
+use super::sections::{Section, Sections, encoded_entries, property, write_properties};
 use super::wire::{Reader, Value, encode};
 use super::wishes::Wish;
 use super::{Millis, Record};
@@ -67,8 +67,7 @@ impl Record {
             // An instant is harmless once it has passed, but an operator may have been quicker.
             Some(Name::DeliverAt) => {
                 let value = Reader::new(encoded_value).read().unwrap_or_default();
-                let ready_at = self.due_at.unwrap_or(self.enqueued_at);
-                !Wish { key, value }.instant().is_ok_and(|at| at <= ready_at)
+                !(Wish { key, value }.instant()).is_ok_and(|at| at <= self.due_time())
             }
             // Each tick would be a duplicate of the first.
             Some(name) if name.identifies_a_send() => self.tick > 0,
@@ -84,7 +83,8 @@ impl Record {
         let changes_names = self.tick > 0
             || self.dead_lettered
             || self.may_have_instructions()
-                && application_properties(&sections).any(|it| self.has_spent(it.name, it.value));
+                && encoded_entries(sections.application_properties)
+                    .any(|it| self.has_spent(it.name, it.value));
         match expiry {
             Some(at) => write_properties(out, &sections, property::ABSOLUTE_EXPIRY_TIME, |out| {
                 encode::timestamp(out, at);
@@ -106,7 +106,7 @@ impl Record {
         encode::descriptor(out, Section::ApplicationProperties as u8);
         encode::map(out, |out| {
             let mut count = 0;
-            for sent in application_properties(sections) {
+            for sent in encoded_entries(sections.application_properties) {
                 if !self.has_spent(sent.name, sent.value) && !is_replaced(sent.name) {
                     out.put_slice(sent.key);
                     out.put_slice(sent.value);
@@ -124,25 +124,4 @@ impl Record {
             count
         });
     }
-}
-
-/// An application property, with its key and value as they are encoded.
-struct Property<'a> {
-    name: &'a [u8],
-    key: &'a [u8],
-    value: &'a [u8],
-}
-
-fn application_properties<'a>(sections: &Sections<'a>) -> impl Iterator<Item = Property<'a>> {
-    let mut items = sections.application_properties.items();
-    std::iter::from_fn(move || {
-        let key = (items.remaining() > 0)
-            .then(|| items.encoded_field())?
-            .ok()?;
-        Some(Property {
-            name: Reader::new(key).read().ok()?.as_bytes()?,
-            key,
-            value: items.encoded_field().ok()?,
-        })
-    })
 }

@@ -119,7 +119,7 @@ impl Intake {
             request.due_at = wishes.times().due_at(arrived_at, self.max_delay)?;
             request.replication = Replication::read(&wishes)?;
             if let Some(repeat) = Repeat::read(&wishes)? {
-                start_repeat(&mut request, repeat, self.max_delay)?;
+                start_repeat(&mut request, repeat, wishes.times().instant, self.max_delay)?;
             }
             check_expiry(&request)?;
             // Its id came along with it, and may have passed to a newer message.
@@ -288,7 +288,13 @@ impl<'a> Keys<'a> {
     }
 }
 
-fn start_repeat(request: &mut Request, repeat: Repeat, max_delay: Millis) -> Result<(), Refusal> {
+/// `start` is the instant that the message names, even if that has passed.
+fn start_repeat(
+    request: &mut Request,
+    repeat: Repeat,
+    start: Option<Millis>,
+    max_delay: Millis,
+) -> Result<(), Refusal> {
     if repeat.is_endless() && request.schedule_id.is_none() {
         return Err(Refusal::invalid_field(
             "a repeat without an end needs x-opt-schedule-id, so that it can be cancelled",
@@ -298,7 +304,9 @@ fn start_repeat(request: &mut Request, repeat: Repeat, max_delay: Millis) -> Res
         check_delay("each next delivery", period, max_delay)?;
     }
     let from = request.due_at.unwrap_or(0).max(request.arrived_at);
-    let first = repeat.first(from);
+    let passed = start.filter(|&start| start > 0 && request.due_at == Some(0));
+    let first = passed.and_then(|start| repeat.first_since(start, request.arrived_at));
+    let first = first.or_else(|| repeat.first(from));
     let first = first.ok_or_else(|| Refusal::invalid_field("the cron pattern never fires"))?;
     check_delay(
         "the first delivery",

@@ -1,6 +1,7 @@
 //! An encoded message, and what its annotations and properties ask for.
 
 mod cron;
+mod declaration;
 mod delivery;
 mod description;
 mod head;
@@ -18,6 +19,7 @@ pub(crate) mod sections;
 #[cfg(test)]
 pub(crate) mod tests;
 mod time;
+mod timetable;
 pub mod wire;
 mod wishes;
 
@@ -25,11 +27,12 @@ pub(crate) use delivery::Mark;
 pub use intake::Intake;
 pub use record::{Message, Record};
 pub use refusal::{Condition, Refusal};
-pub use repeat::Repeat;
+pub use repeat::{MAX_LATENESS, Repeat};
 pub use replica::{Action, Envelope, PEER_PREFIX, Replicas, Replication};
 pub use request::{Kind, Request};
 pub use rewrite::{DeadLetterReason, MAX_ERROR_LEN};
 pub use time::{check_delay, parse_instant, retry_time};
+pub use timetable::Detour;
 pub use wishes::MAX_NAME_LEN;
 
 /// Milliseconds: since the Unix epoch for an instant, else a length of time.

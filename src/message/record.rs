@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::description::Description;
 use super::sections::Sections;
 use super::wishes::Wishes;
-use super::{Millis, Repeat};
+use super::{Detour, Millis, Refusal, Repeat};
 
 /// The priority of a message whose header names none.
 pub(crate) const DEFAULT_PRIORITY: u8 = 4;
@@ -49,9 +49,16 @@ impl Message {
         Description::schedule_id(self.split().0)
     }
 
-    /// How the sender asked for this message to be repeated.
-    pub fn repeat(&self) -> Option<Repeat> {
-        Repeat::read(&Wishes::of(&self.sections()).ok()?).ok()?
+    /// How the sender asked for this message to be repeated, or why that cannot be told.
+    pub fn repeat(&self) -> Result<Repeat, Refusal> {
+        let repeat = Repeat::read(&Wishes::of(&self.sections())?)?;
+        repeat.ok_or_else(|| Refusal::invalid_field("the message has no period or cron pattern"))
+    }
+
+    /// The expiry that holds whenever the message is due.
+    pub fn deadline(&self) -> Option<Millis> {
+        let sections = self.sections();
+        (sections.absolute_expiry()).filter(|_| !sections.expiry_restates_ttl())
     }
 
     /// Joins a description and the pieces of the sections, in one allocation.
@@ -95,6 +102,8 @@ pub struct Record {
     pub first_id: u64,
     /// Whether it schedules the next tick when it falls due. A copy that has fired does not.
     pub repeats: bool,
+    /// Only a pending repeat has one, and seldom.
+    pub detour: Option<Box<Detour>>,
     /// Whether the broker wrote its dead-letter annotations, which a sender could write too.
     pub dead_lettered: bool,
     /// Whether the message is pending under a schedule id.
@@ -122,6 +131,7 @@ impl Record {
             tick: 0,
             first_id: 0,
             repeats: false,
+            detour: None,
             dead_lettered: false,
             named: false,
             damaged: false,

@@ -5,6 +5,9 @@ use super::names::Name;
 use super::wishes::{Wish, Wishes};
 use super::{Millis, Refusal};
 
+/// A tick that is later than this is missed. So is a start that had passed by this much.
+pub const MAX_LATENESS: Millis = 60_000;
+
 /// How a message repeats.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Repeat(Rule);
@@ -70,6 +73,28 @@ impl Repeat {
         }
     }
 
+    /// The first tick of a period whose `start` has passed, on that start's grid. It is due at
+    /// once if the start is recent.
+    pub(super) fn first_since(&self, start: Millis, now: Millis) -> Option<Millis> {
+        let (period, age) = (self.period()?, now.checked_sub(start)?);
+        let latest = now - age % period;
+        Some(match age < MAX_LATENESS || latest == now {
+            true => latest,
+            false => latest.saturating_add(period),
+        })
+    }
+
+    /// The first due time later than `now`, going on from the one at `due_at` and whatever the count.
+    pub fn after(&self, due_at: Millis, now: Millis) -> Option<Millis> {
+        let now = now.max(due_at);
+        match &self.0 {
+            &Rule::Every { period, .. } => {
+                now.checked_add(period - (now.abs_diff(due_at) % period.unsigned_abs()) as Millis)
+            }
+            Rule::Cron(calendar) => calendar.after(now),
+        }
+    }
+
     /// Tick number `tick` (from 1), due at `due_at`, fires at `now`, and the ticks missed
     /// up to then fire with it. Gives the number of the last of them, and the due time of
     /// the one after, if there is one.
@@ -81,10 +106,7 @@ impl Repeat {
                 let covered = tick.saturating_add(late / period.unsigned_abs());
                 match last_tick {
                     Some(last) if covered >= last => (last.max(tick), None),
-                    _ => (
-                        covered,
-                        now.checked_add(period - (late % period.unsigned_abs()) as Millis),
-                    ),
+                    _ => (covered, self.after(due_at, now)),
                 }
             }
             Rule::Cron(calendar) => match calendar.after(due_at) {

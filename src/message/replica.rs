@@ -18,7 +18,7 @@ pub const PEER_PREFIX: &str = "$peer.";
 /// The most names in `x-opt-replication-clusters`.
 const MAX_CLUSTERS: usize = 256;
 /// The most bytes that an [`Envelope`] takes.
-const ENVELOPE_SIZE: usize = 96;
+const ENVELOPE_SIZE: usize = 112;
 
 /// How a message departs from its topic's `replicate_to`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -53,6 +53,8 @@ pub struct Envelope {
     pub tick: u64,
     /// Whether the message's own schedule id holds. One that was sent on can have it ignored.
     pub keeps_schedule_id: bool,
+    /// When the tick after the next is due, if the next was run ahead of its time.
+    pub resumes_at: Option<Millis>,
 }
 
 /// Identifies a replicated message that can be cancelled, and says who holds it.
@@ -126,6 +128,7 @@ impl Envelope {
             expires_at: record.expires_at,
             tick: record.tick,
             keeps_schedule_id: can_be_cancelled && message.given_schedule_id().is_some(),
+            resumes_at: record.detour().resumes_at,
         }
     }
 
@@ -147,6 +150,7 @@ impl Envelope {
             // Format 1 has no such field, and ignored the id of every tick.
             keeps_schedule_id: (fields.field().ok()?.as_bool())
                 .unwrap_or_else(|| sections.annotations.get(names::SCHEDULE_TICK).is_none()),
+            resumes_at: fields.field().ok()?.as_i64(),
         })
     }
 
@@ -179,14 +183,15 @@ impl Envelope {
                 for number in [self.action as u64, self.run, self.sequence, self.tick] {
                     encode::ulong(out, number);
                 }
-                for time in [self.due_at, self.expires_at] {
-                    match time {
-                        Some(time) => encode::timestamp(out, time),
-                        None => encode::null(out),
-                    }
-                }
+                let time = |out: &mut BytesMut, time| match time {
+                    Some(time) => encode::timestamp(out, time),
+                    None => encode::null(out),
+                };
+                time(out, self.due_at);
+                time(out, self.expires_at);
                 encode::boolean(out, self.keeps_schedule_id);
-                7
+                time(out, self.resumes_at);
+                8
             });
             1
         });

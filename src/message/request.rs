@@ -1,6 +1,6 @@
 //! What a sender asks of the broker in a message's header, annotations and properties.
 
-use super::{Millis, Repeat, Replication};
+use super::{Millis, Record, Repeat, Replication};
 
 /// The two name spaces of addresses.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -49,6 +49,29 @@ pub struct Request {
 }
 
 impl Request {
+    /// When the message is due, unless that had passed on arrival and so means now.
+    /// A repeat's first tick keeps its time, since the others count from it.
+    #[inline]
+    pub fn due_time(&self) -> Option<Millis> {
+        (self.due_at).filter(|due| *due >= self.arrived_at || self.repeat.is_some())
+    }
+
+    /// Gives a new record all that was asked for. `lifetime` is its address's.
+    #[inline]
+    pub fn apply_to(&self, record: Record, lifetime: Option<Millis>) -> Record {
+        let (due_at, repeats) = (self.due_time(), self.repeat.is_some());
+        Record {
+            due_at,
+            expires_at: self.expires_at(due_at, record.enqueued_at, lifetime),
+            repeats,
+            priority: self.priority,
+            order_key: self.order_key,
+            tick: repeats.into(),
+            delivery_limit: self.delivery_limit,
+            ..record
+        }
+    }
+
     /// The expiry that holds whenever the message is due.
     pub fn deadline(&self) -> Option<Millis> {
         self.absolute_expiry.filter(|_| !self.expiry_restates_ttl)

@@ -124,6 +124,28 @@ pub fn field(mut fields: Items<'_>, position: usize) -> Value<'_> {
     fields.field().unwrap_or_default()
 }
 
+/// An annotation or application property, with its key and value as they are encoded.
+pub struct EncodedEntry<'a> {
+    /// Empty if the key is a number.
+    pub name: &'a [u8],
+    pub key: &'a [u8],
+    pub value: &'a [u8],
+}
+
+pub fn encoded_entries(entries: Entries<'_>) -> impl Iterator<Item = EncodedEntry<'_>> {
+    let mut items = entries.items();
+    std::iter::from_fn(move || {
+        let key = (items.remaining() > 0)
+            .then(|| items.encoded_field())?
+            .ok()?;
+        Some(EncodedEntry {
+            name: Reader::new(key).read().ok()?.as_bytes().unwrap_or_default(),
+            key,
+            value: items.encoded_field().ok()?,
+        })
+    })
+}
+
 /// Writes the properties section as it was sent, but for one field that it has.
 pub fn write_properties(
     out: &mut BytesMut,

@@ -115,11 +115,15 @@ impl Address {
     }
 
     /// Of the oldest ready message and the oldest scheduled one, discards the one that was sent first.
+    /// Repeats stay, and where they alone fill the queue, so does its newest ready message.
     fn discard_from_queue(&mut self, store: &mut Store) -> Result<bool> {
         let Some(subscription) = self.subscriptions.first_mut() else {
             return Ok(false);
         };
         let scheduled = self.schedule.oldest(store)?;
+        if scheduled.is_none() && subscription.backlog(&self.log) <= 1 {
+            return Ok(false);
+        }
         match subscription.oldest(store, &self.log)? {
             Some((place, id))
                 if scheduled

@@ -9,8 +9,12 @@ pub const LATENESS_BUCKETS: usize = 19;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Meters {
-    started_at: Millis,
+    pub started: Now,
     pub counters: Counters,
+    /// Ticks that were missed, and fired as one with a later tick.
+    pub merged_ticks: u64,
+    /// Attempts to read a stored repeat that failed.
+    pub unreadable_repeats: u64,
     /// Bucket `i` counts messages that became ready up to `2^i` ms after their due time,
     /// and later than those of the bucket before. The last has no limit.
     pub lateness: [u64; LATENESS_BUCKETS],
@@ -20,7 +24,7 @@ pub struct Meters {
 impl Meters {
     pub fn new(now: Now) -> Self {
         Self {
-            started_at: now.wall,
+            started: now,
             ..Self::default()
         }
     }
@@ -50,7 +54,7 @@ impl Broker {
         let mut overview = Overview {
             version: env!("CARGO_PKG_VERSION").into(),
             now: Time(self.cx.now.wall),
-            started_at: Time(self.cx.meters.started_at),
+            started_at: Time(self.cx.meters.started.wall),
             connections: self.connections.len() as u64,
             producers: self.senders.len() as u64,
             consumers: self.receivers.len() as u64,

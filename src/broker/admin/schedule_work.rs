@@ -12,7 +12,6 @@ use crate::broker::context::{Budget, refuse};
 use crate::broker::intake::still_there;
 use crate::broker::place_set::{PlaceSet, places_in};
 use crate::broker::room::footprint;
-use crate::broker::routing::with_expiry_moved;
 use crate::broker::schedule::{order, slot_of};
 use crate::broker::store::missing;
 use crate::journal::{AddressId, BlockId, Journal, Result, Slot};
@@ -26,6 +25,8 @@ pub(super) enum NewTime {
     /// A time that has passed means now.
     At(Millis),
     Shift(Millis),
+    /// Unlike the others, this leaves a repeat's later ticks where they are.
+    Now,
 }
 
 impl NewTime {
@@ -52,25 +53,36 @@ impl NewTime {
                 "it fails its checksum",
             ));
         }
-        let (old, _) = order(record);
-        let wanted = match self {
-            Self::At(at) => at,
-            Self::Shift(by) => old.saturating_add(by),
+        let (old, now, mut detour) = (record.due_time(), broker.cx.now.wall, record.detour());
+        if detour.unread_since.is_some() {
+            let cause = "its repeat cannot be read";
+            return Err(Refusal::new(Condition::IllegalState, cause));
+        }
+        let due = match self {
+            Self::At(at) => at.max(now),
+            Self::Shift(by) => old.saturating_add(by).max(now),
+            Self::Now if record.repeats => old.min(now),
+            Self::Now => now,
         };
-        let due = within_max_delay(broker, wanted.max(broker.cx.now.wall))?;
+        detour.resumes_at = match self {
+            Self::Now if record.repeats => detour.resumes_at.or((old > now).then_some(old)),
+            _ => None,
+        };
+        let due = within_max_delay(broker, due)?;
         let record = Record {
-            due_at: Some(due),
             named: false,
-            ..record.clone()
+            ..record.clone().with_detour(detour)
         };
         // A lifetime counts from the due time, and so does each tick's. A deadline stays.
-        let sections = record.message.sections();
-        match (sections.absolute_expiry()).filter(|_| !sections.expiry_restates_ttl()) {
-            Some(expiry) if !record.repeats && expiry < due => Err(Refusal::invalid_field(
+        match record.message.deadline().filter(|_| !record.repeats) {
+            Some(deadline) if deadline < due => Err(Refusal::invalid_field(
                 "its absolute-expiry-time is before the new time",
             )),
-            Some(_) if !record.repeats => Ok(record),
-            _ => Ok(with_expiry_moved(record, due.saturating_sub(old))),
+            Some(_) => Ok(Record {
+                due_at: Some(due),
+                ..record
+            }),
+            None => Ok(record.moved_to(due)),
         }
     }
 }

@@ -77,16 +77,24 @@ pub fn dead_letter(message: &Message) -> Option<DeadLetterInfo> {
 }
 
 fn repeat(record: &Record) -> Option<RepeatInfo> {
-    let repeat = record.repeats.then(|| record.message.repeat())??;
+    let repeat = match record.repeats.then(|| record.message.repeat())? {
+        Ok(repeat) => repeat,
+        Err(cause) => {
+            return Some(RepeatInfo {
+                tick: record.tick,
+                error: Some(cause.to_string()),
+                ..RepeatInfo::default()
+            });
+        }
+    };
     let (cron, timezone) = repeat.cron().unzip();
     Some(RepeatInfo {
         period: repeat.period().map(Span),
         cron: cron.map(String::from),
         timezone: timezone.map(String::from),
         tick: record.tick,
-        remaining: repeat
-            .last_tick()
-            .map(|last| last.saturating_sub(record.tick) + 1),
+        remaining: (record.last_tick(&repeat)).map(|last| last.saturating_sub(record.tick) + 1),
+        error: None,
     })
 }
 

@@ -121,7 +121,7 @@ impl Work {
                 self.plan_ready(broker.locate(&address)?, filter, ReadyAction::Redrive)
             }
             Order::Cancel(filter) => self.plan_selection(broker, filter, None),
-            Order::Run(filter) => self.plan_selection(broker, filter, Some(NewTime::At(0))),
+            Order::Run(filter) => self.plan_selection(broker, filter, Some(NewTime::Now)),
             Order::Reschedule(request) => {
                 let time = NewTime::of(broker, &request)?;
                 self.plan_selection(broker, request.filter, Some(time))

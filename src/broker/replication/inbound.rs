@@ -8,8 +8,9 @@ use crate::broker::Broker;
 use crate::broker::api::ConnectionId;
 use crate::broker::context::{Attempt, refuse};
 use crate::broker::intake::{Arrival, still_there};
+use crate::broker::schedule::succession::{after_twin, owed};
 use crate::journal::{AddressId, Change, Journal as _};
-use crate::message::{Action, Condition, Envelope, Millis, PEER_PREFIX, Record, Replicas};
+use crate::message::{Action, Condition, Detour, Envelope, Millis, PEER_PREFIX, Record, Replicas};
 
 /// How long a cancel that found nothing waits for its message, which a third broker may still hold.
 const EARLY_CANCEL_MEMORY: Millis = 7 * 24 * 3_600_000;
@@ -62,6 +63,10 @@ impl Broker {
             delivery_limit: request.delivery_limit,
             ..Record::new(self.cx.store.next_id(), self.cx.now.wall, message)
         };
+        let record = record.with_detour(Detour {
+            resumes_at: envelope.resumes_at,
+            ..Detour::default()
+        });
         match replicas {
             None => self.take_replica(topic, record, None)?,
             Some(replicas) => {
@@ -103,9 +108,19 @@ impl Broker {
                 message: record.id,
                 forget_at: now.saturating_add(EARLY_CANCEL_MEMORY),
             })?,
-            // A tick that has fired here does not fire again.
-            (Action::Reschedule, Some(pending), Some(ours)) if pending.tick <= record.tick => {
+            (Action::Reschedule, Some(pending), Some(ours)) => {
                 schedule.cancel(store, &name)?;
+                // Each tick fires once here, whichever broker is ahead.
+                if pending.tick > record.tick {
+                    record = record.in_place_of(&pending);
+                } else if pending.tick < record.tick {
+                    let owed = Record {
+                        id: record.id,
+                        first_id: pending.accepted_id(),
+                        ..pending.clone().ending_with(record.tick - 1)
+                    };
+                    self.enqueue(topic, owed, None)?;
+                }
                 (record.id, record.first_id) = (pending.id, pending.first_id);
                 self.retime(topic, &mut record, ours, None)?;
                 self.enqueue(topic, record, Some(name))?;
@@ -130,14 +145,9 @@ impl Broker {
         next_tick: u64,
     ) -> Attempt<()> {
         self.cx.meters.counters.cancelled += 1;
-        // Ticks that fired there and not here come as one, as after any delay.
+        // The ticks that fired there are to fire here too.
         if cancelled.tick < next_tick {
-            let missed = Record {
-                repeats: false,
-                tick: next_tick - 1,
-                ..unnamed(cancelled)
-            };
-            return Ok(self.enqueue(topic, missed, None)?);
+            return Ok(self.enqueue(topic, cancelled.ending_with(next_tick - 1), None)?);
         }
         for (peer, place) in holders {
             self.take_back(topic, peer, *place, &cancelled, id)?;
@@ -169,8 +179,14 @@ impl Broker {
         schedule.cancel(&mut self.cx.store, &name)?;
         if is_rival_over {
             self.enqueue(topic, unnamed(rival), None)?;
+            return self.take_replica(topic, record, Some(name));
         }
-        self.take_replica(topic, record, Some(name))
+        if record.repeats
+            && let Some(owed) = owed(&rival, self.cx.now.wall.min(record.due_time() - 1))
+        {
+            self.enqueue(topic, owed, None)?;
+        }
+        after_twin(&rival, record).map_or(Ok(()), |it| self.take_replica(topic, it, Some(name)))
     }
 
     fn take_replica(
@@ -187,8 +203,8 @@ impl Broker {
 /// Whether a message is due by then, and so is its last tick if it repeats.
 fn is_over(record: &Record, at: Millis) -> bool {
     let due = record.due_at.unwrap_or(0);
-    let repeat = record.repeats.then(|| record.message.repeat()).flatten();
-    due <= at && repeat.is_none_or(|repeat| repeat.next(record.tick, due, at).1.is_none())
+    let ends = |repeat| record.pass_ticks(&repeat, at).1.is_none();
+    due <= at && (!record.repeats || record.message.repeat().is_ok_and(ends))
 }
 
 fn unnamed(record: Record) -> Record {

@@ -7,7 +7,10 @@
 
 mod arrivals;
 mod merge;
+mod oldest;
 mod pick;
+pub mod succession;
+pub mod ticks;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -54,10 +57,11 @@ pub struct Schedule {
     pinned: BTreeSet<BlockId>,
     pinned_weight: usize,
     merge: merge::Merge,
+    search: oldest::Search,
 }
 
 pub fn order(record: &Record) -> (Millis, u64) {
-    (record.due_at.unwrap_or(record.enqueued_at), record.id)
+    (record.due_time(), record.id)
 }
 
 fn name_of(record: &Record) -> Option<String> {
@@ -106,6 +110,7 @@ impl Schedule {
             pinned: BTreeSet::new(),
             pinned_weight: 0,
             merge: merge::Merge::default(),
+            search: oldest::Search::default(),
         };
         for row in unmerged {
             let id = row.head.block;
@@ -178,52 +183,18 @@ impl Schedule {
             .map(|()| true)
     }
 
-    /// The message that was sent first. Merged ones are older than the rest, but their order
-    /// of sending is lost, so the next due stands for them.
-    pub fn oldest(&mut self, store: &mut Store) -> Result<Option<(Slot, Record)>> {
-        self.seal(store)?;
-        if let Some(horizon) = self.horizon {
-            store
-                .journal
-                .merged_blocks(self.address, horizon, 1)?
-                .into_iter()
-                .for_each(|row| {
-                    self.admit(row);
-                });
-        }
-        if self.blocks.len() > self.pinned.len()
-            && let Some(head) = self
-                .heads
-                .iter()
-                .find(|head| !self.pinned.contains(&head.block))
-        {
-            return self.first_of(store, head.block).map(Some);
-        }
-        let Some(&id) = self.pinned.first() else {
-            return Ok(None);
-        };
-        let (pending, block) = (self.row(store, id)?.pending, self.block(store, id)?);
-        let records = (0..)
-            .zip(block.records())
-            .filter(|(index, _)| pending >> index & 1 == 1);
-        let oldest = records.min_by_key(|(_, record)| record.id);
-        Ok(oldest.map(|(index, record)| (slot_of(id, index, record), record.clone())))
-    }
-
     /// Takes the next message, with its name, if it is due by `time`.
     pub fn pop(
         &mut self,
         store: &mut Store,
         time: Millis,
     ) -> Result<Option<(Record, Option<String>)>> {
-        if self
-            .arrivals
-            .as_ref()
-            .is_some_and(|arrivals| arrivals.first_due <= time)
-        {
+        self.read_heads(store)?;
+        // Not before they are next, or each tick that is late would have a block to itself.
+        let next = self.heads.first().map_or(time, |head| head.due.min(time));
+        if (self.arrivals.as_ref()).is_some_and(|arrivals| arrivals.first_due <= next) {
             self.seal(store)?;
         }
-        self.read_heads(store)?;
         let Some(&head) = self.heads.first().filter(|head| head.due <= time) else {
             return Ok(None);
         };
@@ -323,6 +294,9 @@ impl Schedule {
         let pending = u64::MAX >> (u64::BITS - size);
         let block = store.add_block(id, records)?;
         let head = head_of(id, &block, pending)?;
+        if merged {
+            self.search.note_merged(head);
+        }
         self.admit(ScheduledBlock {
             address: self.address,
             head,
@@ -376,12 +350,15 @@ impl Schedule {
     }
 
     fn row(&mut self, store: &mut Store, id: BlockId) -> Result<ScheduledBlock> {
+        let row = self.stored_row(store, id)?.ok_or_else(|| missing(id))?;
+        Ok(self.admit(row).row)
+    }
+
+    /// A block's row, without taking it into memory. `None` if the block has emptied.
+    fn stored_row(&self, store: &mut Store, id: BlockId) -> Result<Option<ScheduledBlock>> {
         match self.blocks.get(&id) {
-            Some(resident) => Ok(resident.row),
-            None => {
-                let row = store.journal.scheduled_block(id)?;
-                Ok(self.admit(row.ok_or_else(|| missing(id))?).row)
-            }
+            Some(resident) => Ok(Some(resident.row)),
+            None => store.journal.scheduled_block(id),
         }
     }
 
@@ -389,6 +366,7 @@ impl Schedule {
         if let Some(resident) = self.blocks.get_mut(&id)
             && self.pinned.insert(id)
         {
+            self.search.note_pinned(id);
             self.pinned_weight += block.weight();
             resident.pinned = Some(block);
         }

@@ -63,10 +63,7 @@ impl Schedule {
         let Some(slot) = store.journal.schedule_id(self.address, name)? else {
             return Ok(None);
         };
-        let row = match self.blocks.get(&slot.block) {
-            Some(resident) => Some(resident.row),
-            None => store.journal.scheduled_block(slot.block)?,
-        };
+        let row = self.stored_row(store, slot.block)?;
         let row = row.filter(|row| row.pending.unbounded_shr(slot.index) & 1 == 1);
         Ok(row.map(|row| (slot, row)))
     }

@@ -10,7 +10,7 @@ use crate::broker::admin::{Buckets, Order, ScheduleSearch};
 
 impl Simulation {
     /// Every page.
-    fn scheduled(&mut self, mut query: ScheduledQuery) -> Vec<MessageInfo> {
+    pub(super) fn scheduled(&mut self, mut query: ScheduledQuery) -> Vec<MessageInfo> {
         let mut all = Vec::new();
         loop {
             let search = self
@@ -290,7 +290,7 @@ fn running_now_delivers_in_due_order_and_a_repeat_goes_on() {
     });
     assert_eq!(
         (positions(&left)[0].0, left[0].repeat.as_ref().unwrap().tick),
-        (10_001, 2)
+        (10_000, 2)
     );
 }
 

@@ -10,6 +10,8 @@ mod lag;
 mod model;
 mod names;
 mod queues;
+mod redeclaring;
+mod repeats;
 mod replicated_schedules;
 mod replication;
 mod retries;

@@ -114,6 +114,7 @@ fn repeat(repeat: &RepeatInfo) -> String {
         repeat.timezone.clone(),
         (repeat.period).map(|period| format!("every {}", length(period.0))),
         repeat.remaining.map(|runs| format!("{runs} left")),
+        (repeat.error.as_ref()).map(|cause| format!("cannot be read: {cause}")),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }

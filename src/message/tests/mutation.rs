@@ -65,7 +65,7 @@ fn a_damaged_message_is_refused_or_fully_usable() {
         );
         assert!(json.len() <= 6 * payload.len(), "seed {seed}");
         assert_eq!(
-            message.repeat().map(Box::new),
+            message.repeat().ok().map(Box::new),
             request.repeat,
             "seed {seed}"
         );

@@ -16,7 +16,8 @@ export const preview = ({ body }) =>
   body.text ? h("code", {}, body.text) : muted(body.size ? `${size(body.size)} of binary data` : "empty");
 
 /** @param {RepeatInfo} repeat */
-export function repeatRule({ cron, timezone, period, remaining }) {
+export function repeatRule({ cron, timezone, period, remaining, error }) {
+  if (error) return `cannot be read: ${error}`;
   const rule = cron ? `${cron} (${timezone ?? "UTC"})` : `every ${duration(period ?? 0)}`;
   return remaining === null ? rule : `${rule}, ${plural(remaining, "run")} left`;
 }

@@ -1,0 +1,154 @@
+//! How one repeat takes over from another under the same schedule id, so that each tick fires once.
+
+use std::collections::BTreeSet;
+
+use crate::broker::Broker;
+use crate::journal::{AddressId, Result};
+use crate::message::{Millis, Record, Replication};
+
+/// What a repeat that is sent again changes.
+enum Succession {
+    /// The new message, at the place that the pending one had reached.
+    Content(Record),
+    Timetable {
+        /// The old repeat, cut down to the ticks that are due and have not fired.
+        owed: Option<Record>,
+        /// The new one, unless the old one has fired its only tick.
+        new: Option<Record>,
+    },
+}
+
+impl Succession {
+    fn of(pending: &Record, new: Record, now: Millis) -> Self {
+        if new.message.has_timetable_of(&pending.message) {
+            return Self::Content(new.in_place_of(pending));
+        }
+        match without_shared_ticks(pending, new, now) {
+            Some(new) if goes_on_alike(pending, &new) => Self::Content(new.in_place_of(pending)),
+            new => Self::Timetable {
+                owed: owed(pending, now),
+                new,
+            },
+        }
+    }
+}
+
+impl Broker {
+    /// Takes in a repeat whose schedule id, `name`, a repeat is pending under.
+    /// Gives the id and the next due time of the one that is pending afterwards.
+    pub(in crate::broker) fn redeclare(
+        &mut self,
+        at: AddressId,
+        name: String,
+        (pending, new): (Record, Record),
+        wish: Option<&Replication>,
+    ) -> Result<(u64, Option<Millis>)> {
+        let (id, has_same_holders) = (new.id, self.has_same_holders(at, &pending, wish));
+        let (owed, new) = match Succession::of(&pending, new, self.cx.now.wall) {
+            Succession::Content(new) if has_same_holders => {
+                return self.replace_content(at, name, (pending, new));
+            }
+            Succession::Content(new) => (None, Some(new)),
+            Succession::Timetable { owed, new } => (owed, new),
+        };
+        self.recall(at, &pending, &name, None)?;
+        self.unschedule(at, &name)?;
+        owed.map_or(Ok(()), |owed| self.enqueue(at, owed, None))?;
+        let Some(mut new) = new else {
+            return Ok((id, None));
+        };
+        let (due_at, mut name) = (new.due_at, Some(name));
+        self.replicate(at, &mut new, &mut name, wish)?;
+        self.enqueue(at, new, name).map(|()| (id, due_at))
+    }
+
+    fn replace_content(
+        &mut self,
+        at: AddressId,
+        name: String,
+        (pending, mut new): (Record, Record),
+    ) -> Result<(u64, Option<Millis>)> {
+        if new.message.has_content_of(&pending.message)
+            && new.message.has_timetable_of(&pending.message)
+        {
+            return Ok((pending.accepted_id(), pending.due_at));
+        }
+        // To the peers it stays one message, so each can go on from the tick that it has reached.
+        if let Some(replicas) = pending.message.replicas() {
+            new.message = new.message.with_replicas(&replicas);
+            self.replicate_new_time(at, &mut new)?;
+        }
+        let stored = (new.id, new.due_at);
+        self.unschedule(at, &name)?;
+        self.enqueue(at, new, Some(name)).map(|()| stored)
+    }
+
+    /// Whether a send with this wish would go to the very peers that hold the pending message.
+    fn has_same_holders(
+        &self,
+        at: AddressId,
+        pending: &Record,
+        wish: Option<&Replication>,
+    ) -> bool {
+        let peers = self
+            .directory
+            .get(at)
+            .and_then(|it| self.peers_for(it, wish));
+        let peers: BTreeSet<_> = peers.iter().flat_map(|peers| peers.iter()).collect();
+        let holders = pending.message.replicas().map(|it| it.holders);
+        let holders = holders.iter().flatten().map(|(name, _)| name);
+        peers == holders.filter(|name| **name != self.config.name).collect()
+    }
+
+    /// Takes out what is pending under a schedule id, if anything is.
+    pub(in crate::broker) fn unschedule(&mut self, at: AddressId, name: &str) -> Result<()> {
+        match self.directory.touch(at) {
+            Some(address) => address.schedule.cancel(&mut self.cx.store, name).map(drop),
+            None => Ok(()),
+        }
+    }
+}
+
+/// What is left of a repeat that ends with the ticks that are due by `until`.
+pub fn owed(record: &Record, until: Millis) -> Option<Record> {
+    if !record.repeats || record.due_time() > until || record.detour().unread_since.is_some() {
+        return None;
+    }
+    let repeat = record.message.repeat();
+    let last = repeat.map_or(record.tick, |repeat| record.pass_ticks(&repeat, until).0);
+    Some(record.clone().ending_with(last))
+}
+
+/// A peer's repeat, past the ticks that its twin has fired here. `None` if it has no others.
+pub fn after_twin(twin: &Record, record: Record) -> Option<Record> {
+    let is_behind = twin.tick > 1 && record.due_time() < twin.due_time();
+    match record.message.repeat() {
+        Ok(repeat) if is_behind && record.message.has_timetable_of(&twin.message) => {
+            let (passed, next) = record.pass_ticks(&repeat, twin.due_time() - 1);
+            Some(record.after_tick(passed, next?))
+        }
+        _ => Some(record),
+    }
+}
+
+/// Moves the first tick past `now` if the pending repeat has that very tick, and so fires it.
+fn without_shared_ticks(pending: &Record, new: Record, now: Millis) -> Option<Record> {
+    let (Ok(old), Ok(repeat)) = (pending.message.repeat(), new.message.repeat()) else {
+        return Some(new);
+    };
+    let first = new.due_time();
+    let is_fixed = repeat.cron().is_some() || new.message.starts_at_an_instant();
+    if is_fixed && first <= now && pending.has_tick_at(&old, first) {
+        return Some(new.moved_to(repeat.after(first, now)?));
+    }
+    Some(new)
+}
+
+/// Whether only the start differs, and leads to the same ticks, as "the next 02:00" does.
+fn goes_on_alike(pending: &Record, new: &Record) -> bool {
+    let is_alike =
+        |repeat| Ok(&repeat) == pending.message.repeat().as_ref() && repeat.last_tick().is_none();
+    new.due_time() == pending.due_time()
+        && pending.detour.is_none()
+        && new.message.repeat().is_ok_and(is_alike)
+}
