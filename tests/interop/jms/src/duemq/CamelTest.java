@@ -105,8 +105,7 @@ class CamelTest extends JmsTest {
                 .process(exchange -> {
                     ticks.add(exchange.getIn().getHeader("x_opt_schedule_tick", Long.class));
                     // The work is done, but the message comes again.
-                    exchange.setRollbackOnly(true);
-                    throw new IllegalStateException("the commit fails");
+                    throw new RuntimeException("the commit fails");
                 }));
         send(queue, "tick", Map.of("AMQ_SCHEDULED_PERIOD", 200L, "AMQ_SCHEDULED_REPEAT", 2));
         for (long tick = 1; tick <= 3; tick++) {
