@@ -1,1 +1,23 @@
 -- Format 2. ../0002_additions.sql explains what both back ends have.
+
+-- One row for each scope: the number of its last commit, and the token of the lease's holder.
+-- While a snapshot is open, as that of pg_dump is, every version of a row is kept. The number is in
+-- the key so that a commit finds the latest version without passing all the others.
+CREATE TABLE last_commits (
+    scope  bigint,
+    number bigint,
+    token  bigint NOT NULL,
+    PRIMARY KEY (scope, number)
+) WITH (autovacuum_vacuum_cost_delay = 0);
+INSERT INTO last_commits SELECT scope, commits, token FROM leases;
+ALTER TABLE leases DROP commits;
+
+-- The last statement of every commit. It fails, so that the COMMIT behind it rolls back.
+DROP FUNCTION count_commit;
+CREATE FUNCTION count_commit(bigint, bigint, bigint) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE last_commits SET number = $3 WHERE scope = $1 AND token = $2 AND number = $3 - 1;
+    IF NOT FOUND THEN
+        RAISE 'the lease has passed to another node' USING ERRCODE = 'DQ001';
+    END IF;
+END $$;

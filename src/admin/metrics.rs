@@ -8,6 +8,7 @@ use axum::response::IntoResponse;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::{Registry, Unit};
 
 use super::{ApiError, Shared};
@@ -234,6 +235,11 @@ pub async fn scrape(State(admin): Shared) -> Result<impl IntoResponse, ApiError>
         Unit::Seconds,
         admin.engine.commit_latency.clone(),
     );
+    if let Some(has_one) = admin.engine.has_synchronous_standby() {
+        let help = "1 while PostgreSQL's commits wait for a standby";
+        let gauge = ConstGauge::new(i64::from(has_one));
+        registry.register("synchronous_standby", help, gauge);
+    }
     let mut body = String::new();
     text::encode(&mut body, &registry).map_err(ApiError::internal)?;
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], body))

@@ -21,7 +21,7 @@ mod queue;
 mod queue_config;
 mod received;
 pub(crate) mod schema;
-mod tls;
+pub(crate) mod tls;
 mod topic;
 mod wire;
 

@@ -60,7 +60,7 @@ impl Tls {
     }
 }
 
-fn certificates(pem: &[u8], what: &str) -> Result<Vec<CertificateDer<'static>>> {
+pub(crate) fn certificates(pem: &[u8], what: &str) -> Result<Vec<CertificateDer<'static>>> {
     let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
     (parsed.ok().filter(|found| !found.is_empty()))
         .ok_or_else(|| Error::Invalid(format!("{what} is not a certificate in PEM")))

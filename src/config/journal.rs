@@ -58,7 +58,7 @@ impl Journal {
         journal.min_free = table.take("min_free", value::size(MIB..=PIB))?;
         let longest_wal = value::size(MIB..=PIB);
         table.set("max_wal_size", &mut journal.max_wal_size, longest_wal)?;
-        journal.url = table.take("url", url)?;
+        journal.url = table.take("url", url)?.map(|url| url.relative_to(folder));
         table.set("lease", &mut journal.lease, lease)?;
         journal.advertise = table.take("advertise", host)?;
         table.finish()?;

@@ -7,6 +7,8 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
+use crate::support::process::wait_for;
+
 pub const PASSWORD: &str = "throwaway-secret";
 
 pub struct Database(TempDir);
@@ -67,6 +69,12 @@ impl Database {
     #[track_caller]
     pub fn sql(&self, sql: &str) -> String {
         self.run("sql", &["-c", "\\connect duemq", "-c", sql])
+    }
+
+    /// Until a row of `pg_stat_activity` meets the condition.
+    pub fn wait_for_session(&self, condition: &str) {
+        let sql = format!("SELECT pid FROM pg_stat_activity WHERE {condition}");
+        wait_for(|| (!self.sql(&sql).is_empty()).then_some(()));
     }
 }
 

@@ -46,8 +46,13 @@ fn nothing_is_written_behind_a_begin_that_fails() {
     client.producer(0, "jobs");
     client.publish(0, &data("first"));
     wait_for(|| (database.sql("SELECT count(*) FROM duemq.messages") == "1").then_some(()));
-    let written = "SELECT commits, (SELECT count(*) FROM duemq.redo) FROM duemq.leases";
-    let before = database.sql(written);
+    let written = "SELECT number, (SELECT count(*) FROM duemq.redo) FROM duemq.last_commits";
+    // Counts are written a little after the start.
+    let before = wait_for(|| {
+        let earlier = database.sql(written);
+        std::thread::sleep(Duration::from_secs(1));
+        (database.sql(written) == earlier).then_some(earlier)
+    });
 
     // The broker hears nothing until the COMMIT has run, and then cannot try again.
     link.refuse_connections();

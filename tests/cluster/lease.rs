@@ -178,7 +178,7 @@ fn every_commit_checks_the_lease() {
     let first = Node::start(&database.url(), LONG);
     let mut client = first.connect();
     client.producer(0, "jobs");
-    database.sql("UPDATE duemq.leases SET epoch = epoch + 1");
+    database.sql("UPDATE duemq.last_commits SET token = -1");
     client.send_message(0, &data("fenced"));
     assert_eq!(client.next_but_flows(), None);
     first.wait_for_log("another node has taken it");

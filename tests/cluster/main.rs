@@ -4,8 +4,11 @@ mod database;
 mod durability;
 mod failover;
 mod lease;
+mod login;
 mod migration;
+mod neighbours;
 mod node;
+mod promotion;
 mod proxy;
 mod storage;
 #[path = "../support/mod.rs"]

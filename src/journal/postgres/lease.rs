@@ -1,20 +1,21 @@
 //! Takes, keeps and gives up the right to write.
 
+use std::convert::Infallible;
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use data_encoding::HEXLOWER;
 use tokio::time::sleep;
-use tokio_postgres::SimpleQueryRow;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::cell::row;
 use super::location::authority;
-use super::session::{Driver, Query, Session, within};
+use super::servers::{GRACE, IS_SYNCHRONOUS};
+use super::session::{Driver, Query, Session, field, within};
 use super::tenure::{self, Tenure};
 use super::writer::{self, CommitWaiter};
-use super::{LEASE_PASSED, PostgresError, PostgresJournal, Result, Url, schema};
+use super::{LEASE_PASSED, PostgresError, PostgresJournal, Result, Servers, Url, schema};
 
 /// The one scope so far, which has every address.
 const SCOPE: u64 = 0;
@@ -25,7 +26,8 @@ pub(super) const TAKEN: PostgresError = PostgresError::Lost("another node has ta
 /// Where a node serves AMQP.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Node {
-    /// If a candidate's is empty, the address from which it reaches the database stands in.
+    /// If a candidate's is empty, the address from which it reaches the database stands in, or else
+    /// the machine's name.
     pub host: String,
     pub port: u16,
     pub tls_port: Option<u16>,
@@ -35,10 +37,6 @@ impl fmt::Display for Node {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&authority(&self.host, self.port))
     }
-}
-
-fn field<T: std::str::FromStr>(row: &SimpleQueryRow, column: usize) -> Option<T> {
-    row.get(column)?.parse().ok()
 }
 
 /// How the labels of all writers of one journal begin.
@@ -51,21 +49,27 @@ fn expiry(duration: Duration) -> String {
     format!("expires_at = clock_timestamp() + interval '{millis} ms'")
 }
 
+/// Picks the row of `last_commits`, even if a commit is changing it, and none of its old versions.
+fn is_last_commit() -> String {
+    let latest = format!("SELECT max(number) FROM last_commits WHERE scope = {SCOPE}");
+    format!("scope = {SCOPE} AND number >= ({latest})")
+}
+
 /// A node that wants the lease.
 pub struct Candidate {
-    url: Url,
+    servers: Servers,
     /// Where the journal would be without the URL.
     file: PathBuf,
     node: Node,
     duration: Duration,
-    /// Kept from one try to the next.
+    /// Kept from one try to the next, while another node holds the lease.
     link: Option<(Session, Driver)>,
 }
 
 impl Candidate {
-    pub fn new(url: Url, file: PathBuf, node: Node, duration: Duration) -> Self {
+    pub fn new(servers: Servers, file: PathBuf, node: Node, duration: Duration) -> Self {
         Self {
-            url,
+            servers,
             file,
             node,
             duration,
@@ -79,13 +83,16 @@ impl Candidate {
         &mut self,
         on_failure: impl FnOnce() + Send + 'static,
     ) -> Result<(PostgresJournal, CommitWaiter, Tenure)> {
-        let (mut session, driver) = match self.link.take() {
-            Some(link) => link,
-            None => {
-                let driver = Driver::new()?;
-                (driver.block_on(self.connect())?, driver)
-            }
-        };
+        if let Some((mut session, driver)) = self.link.take()
+            && let Err(error) =
+                driver.block_on(within(self.duration, self.free_epoch(&mut session)))
+        {
+            self.link = matches!(error, PostgresError::Held(_)).then_some((session, driver));
+            return Err(error);
+        }
+        // The lease may be free only because its holder has left for a promoted standby.
+        let driver = Driver::new()?;
+        let mut session = driver.block_on(self.connect())?;
         let lease = match driver.block_on(self.take(&mut session)) {
             Err(held @ PostgresError::Held(_)) => {
                 self.link = Some((session, driver));
@@ -99,11 +106,11 @@ impl Candidate {
     }
 
     async fn connect(&self) -> Result<Session> {
-        let session = Session::open(&self.url, "duemq lease").await?;
-        let ensuring = schema::ensure(&session, &self.url, &self.file);
+        let mut session = self.servers.open("duemq lease", GRACE).await?;
+        let ensuring = schema::ensure(&mut session, &self.servers.url, &self.file);
         within(Duration::from_secs(20), ensuring).await?;
         // Without this, each try that is given up would leave a session waiting.
-        session.script("SET lock_timeout = '2s'").await?;
+        session.set(&["lock_timeout = '2s'"]).await?;
         Ok(session)
     }
 
@@ -118,12 +125,12 @@ impl Candidate {
     }
 
     /// Gives the epoch of a lease that has run out, and the journal's format.
-    async fn clear_the_way(&self, session: &Session) -> Result<(u64, usize)> {
+    async fn clear_the_way(&self, session: &mut Session) -> Result<(u64, usize)> {
         let epoch = self.free_epoch(session).await?;
         // A newer node may have upgraded the journal while this one stood by.
-        let format = schema::format(session, &self.url).await?;
+        let format = schema::format(session, &self.servers.url).await?;
         // A holder that was paused or cut off can have a transaction open, and the row locked.
-        let writers = writers_of(&self.url);
+        let writers = writers_of(&self.servers.url);
         session.end_others(&format!("{writers}{epoch}")).await?;
         Ok((epoch, format))
     }
@@ -131,24 +138,29 @@ impl Candidate {
     async fn claim(&self, session: &mut Session, epoch: u64) -> Result<Lease> {
         let token = fastrand::i64(0..);
         let (expiry, port) = (expiry(self.duration), self.node.port);
-        let host = HEXLOWER.encode(self.node.host.as_bytes());
+        let host = self.host(session);
         let tls_port = (self.node.tls_port).map_or("NULL".into(), |port| port.to_string());
+        let is_last_commit = is_last_commit();
         let claim = format!(
-            "UPDATE leases SET epoch = epoch + 1, token = {token}, {expiry}, port = {port},
-                 tls_port = {tls_port}, host = coalesce(
-                     nullif(convert_from(decode('{host}', 'hex'), 'UTF8'), ''), host(inet_client_addr()))
-             WHERE scope = {SCOPE} AND epoch = {epoch} AND expires_at <= clock_timestamp()
-             RETURNING commits"
+            "WITH taken AS (
+                 UPDATE leases SET epoch = epoch + 1, token = {token}, {expiry}, port = {port},
+                     tls_port = {tls_port}, host = {host}
+                 WHERE scope = {SCOPE} AND epoch = {epoch} AND expires_at <= clock_timestamp()
+                 RETURNING token)
+             UPDATE last_commits SET token = taken.token FROM taken WHERE {is_last_commit}
+             RETURNING number, {IS_SYNCHRONOUS}"
         );
         let asked_at = tenure::now();
         let claimed = session.confirmed(async |session| session.script(&claim).await);
-        let Some(commits) = claimed.await?.first().and_then(|row| field(row, 0)) else {
+        let rows = claimed.await?;
+        let Some(commits) = rows.first().and_then(|row| field(row, 0)) else {
             return Err(self.free_epoch(session).await.err().unwrap_or(TAKEN));
         };
-        let writers = writers_of(&self.url);
+        self.servers.note_synchronous(rows[0].get(1) == Some("t"));
+        let writers = writers_of(&self.servers.url);
         session.end_others(&format!("{writers}%")).await?;
         Ok(Lease {
-            url: self.url.clone(),
+            servers: self.servers.clone(),
             epoch: epoch + 1,
             token,
             commits_at_start: commits,
@@ -157,13 +169,30 @@ impl Candidate {
         })
     }
 
+    /// An expression for the host that standbys send clients to.
+    fn host(&self, session: &Session) -> String {
+        let text = |text: &str| {
+            let hex = HEXLOWER.encode(text.as_bytes());
+            format!("convert_from(decode('{hex}', 'hex'), 'UTF8')")
+        };
+        if !self.node.host.is_empty() {
+            return text(&self.node.host);
+        }
+        // The server sees a pooler's address, and none on a Unix socket.
+        let machine = text(&whoami::hostname().unwrap_or_default());
+        match session.is_pooled() {
+            true => machine,
+            false => format!("coalesce(host(inet_client_addr()), {machine})"),
+        }
+    }
+
     /// The epoch of a lease that has run out.
-    async fn free_epoch(&self, session: &Session) -> Result<u64> {
+    async fn free_epoch(&self, session: &mut Session) -> Result<u64> {
         let sql = format!(
             "SELECT epoch, expires_at > clock_timestamp(), host, port, tls_port
              FROM leases WHERE scope = {SCOPE}"
         );
-        let foreign = || PostgresError::Foreign(self.url.schema.clone());
+        let foreign = || PostgresError::Foreign(self.servers.url.schema.clone());
         let rows = session.script(&sql).await?;
         let row = rows.first().ok_or_else(foreign)?;
         if row.get(1) == Some("t") {
@@ -179,7 +208,7 @@ impl Candidate {
 
 /// Takes an epoch of its own, so that a node of an earlier release neither keeps the lease nor gets
 /// it on the strength of the format that it saw before.
-async fn upgrade(session: &Session, epoch: u64, statements: &str) -> Result<()> {
+async fn upgrade(session: &mut Session, epoch: u64, statements: &str) -> Result<()> {
     let sql = format!(
         "DO $$ BEGIN
              UPDATE leases SET epoch = epoch + 1
@@ -192,7 +221,7 @@ async fn upgrade(session: &Session, epoch: u64, statements: &str) -> Result<()> 
 }
 
 pub(super) struct Lease {
-    pub url: Url,
+    pub servers: Servers,
     epoch: u64,
     token: i64,
     pub commits_at_start: u64,
@@ -203,33 +232,58 @@ pub(super) struct Lease {
 impl Lease {
     /// What the writer's session is known by, so that a successor can end it.
     pub fn writer_label(&self) -> String {
-        format!("{}{}", writers_of(&self.url), self.epoch)
+        format!("{}{}", writers_of(&self.servers.url), self.epoch)
     }
 
     /// Fails its transaction unless the lease is still this one, and this is its next commit.
     pub fn count_commit(&self, number: u64) -> Query {
-        let parameters = row![SCOPE, self.epoch, self.token, number];
-        Query::new("SELECT count_commit($1, $2, $3, $4)", parameters)
+        let parameters = row![SCOPE, self.token, number];
+        Query::new("SELECT count_commit($1, $2, $3)", parameters)
     }
 
-    /// Gives the number of the last commit. That is then as durable as this renewal, which waits
-    /// for any commit that is under way.
-    pub async fn renew(&self, session: &mut Session) -> Result<u64> {
+    /// A host that is silent must leave time to renew the lease.
+    pub async fn connect(&self, label: &str) -> Result<Session> {
+        self.servers
+            .open(label, GRACE.min(self.duration / 10))
+            .await
+    }
+
+    pub async fn watch_servers(&self) -> Infallible {
+        self.servers.watch(GRACE).await
+    }
+
+    /// Gives the number of the last commit. Writing to its row waits for any commit that is under
+    /// way, and has the standby confirm it.
+    pub async fn last_commit(&self, session: &mut Session) -> Result<u64> {
+        let (token, is_last_commit) = (self.token, is_last_commit());
+        let sql = format!(
+            "UPDATE last_commits SET token = token WHERE {is_last_commit} AND token = {token}
+             RETURNING number"
+        );
+        let rows = session.confirmed(async |session| session.script(&sql).await);
+        let number = rows.await?.first().and_then(|row| field(row, 0));
+        number.ok_or(TAKEN)
+    }
+
+    pub async fn renew(&self, session: &mut Session) -> Result<()> {
         let asked_at = tenure::now();
-        let commits = self.update(session, &expiry(self.duration)).await?;
+        self.update(session, &expiry(self.duration)).await?;
         self.tenure.extend(asked_at, self.duration);
-        Ok(commits)
+        Ok(())
     }
 
-    async fn update(&self, session: &mut Session, assignment: &str) -> Result<u64> {
+    async fn update(&self, session: &mut Session, assignment: &str) -> Result<()> {
+        self.servers.check(session)?;
         let Self { epoch, token, .. } = self;
         let sql = format!(
             "UPDATE leases SET {assignment}
-             WHERE scope = {SCOPE} AND epoch = {epoch} AND token = {token} RETURNING commits"
+             WHERE scope = {SCOPE} AND epoch = {epoch} AND token = {token}
+             RETURNING {IS_SYNCHRONOUS}"
         );
         let rows = session.confirmed(async |session| session.script(&sql).await);
-        let commits = rows.await?.first().and_then(|row| field(row, 0));
-        commits.ok_or(TAKEN)
+        let is_synchronous = rows.await?.first().ok_or(TAKEN)?.get(0) == Some("t");
+        self.servers.note_synchronous(is_synchronous);
+        Ok(())
     }
 
     /// Renews the lease for as long as it can, and says why it cannot.
@@ -240,9 +294,9 @@ impl Lease {
             let renewal = async {
                 let mut own = match session.take() {
                     Some(own) => own,
-                    None => Session::open(&self.url, "duemq lease").await?,
+                    None => self.connect("duemq lease").await?,
                 };
-                self.renew(&mut own).await.map(|_| own)
+                self.renew(&mut own).await.map(|()| own)
             };
             match within(self.duration * 2 / 5, renewal).await {
                 Ok(own) => (*session, pause) = (Some(own), self.duration / 5),
@@ -268,7 +322,7 @@ impl Lease {
         let release = async {
             let mut session = match session {
                 Some(session) => session,
-                None => Session::open(&self.url, "duemq lease").await?,
+                None => self.connect("duemq lease").await?,
             };
             self.update(&mut session, "expires_at = '-infinity'").await
         };

@@ -11,6 +11,7 @@ mod location;
 mod rows;
 mod schema;
 mod search;
+mod servers;
 mod session;
 mod store;
 mod tables;
@@ -18,6 +19,7 @@ mod tenure;
 #[cfg(test)]
 pub(crate) mod testing;
 mod tidy;
+mod tls;
 pub mod transfer;
 mod writer;
 
@@ -29,6 +31,7 @@ pub use lease::{Candidate, Node};
 pub use location::{Url, UrlError};
 pub use schema::holds_journal;
 pub use search::PostgresSnapshot;
+pub use servers::Servers;
 pub use store::PostgresJournal;
 pub use tenure::Tenure;
 pub use writer::CommitWaiter;
@@ -53,6 +56,12 @@ pub enum PostgresError {
          or rename it to start with an empty one"
     )]
     NotMoved(PathBuf),
+    #[error(
+        "the URL has several hosts, and the primary has no synchronous standby, so a failover \
+         would lose accepted messages; set synchronous_standby_names in PostgreSQL, or accept \
+         that loss with synchronous_standby=optional in the URL"
+    )]
+    Asynchronous,
     #[error("cannot use PostgreSQL: {0}")]
     Refused(String),
 }

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use super::session::{Driver, Session};
-use super::{PostgresError, Result, Url};
+use super::servers::{GRACE, IS_SYNCHRONOUS};
+use super::session::{Driver, Session, WRITING};
+use super::{PostgresError, Result, Servers, Url};
 
 /// A journal's format is how many of these it has had. A released one is never edited.
 const MIGRATIONS: &[&str] = &[
@@ -13,20 +14,24 @@ const MIGRATIONS: &[&str] = &[
 /// "DuMQ", the first half of the advisory lock under which a schema is created.
 const LOCK_SPACE: i32 = 0x4475_4d51;
 
-/// Logs in and looks, and changes nothing.
+/// Logs in and looks, and changes nothing. Fails if there is no journal and none may be created.
 pub fn holds_journal(url: &Url) -> Result<bool> {
     Driver::new()?.block_on(async {
-        let session = Session::open(url, "duemq check").await?;
-        Ok(!is_blank(&session, url).await?)
+        let mut session = Servers::new(url.clone()).open("duemq check", GRACE).await?;
+        let is_blank = is_blank(&mut session, url).await?;
+        if is_blank {
+            check_standby(&mut session, url).await?;
+        }
+        Ok(!is_blank)
     })
 }
 
-async fn is_blank(session: &Session, url: &Url) -> Result<bool> {
+async fn is_blank(session: &mut Session, url: &Url) -> Result<bool> {
     Ok(format(session, url).await? == 0)
 }
 
 /// 0 if the schema is absent or empty. Fails unless it is that, or a journal that this version can read.
-pub(super) async fn format(session: &Session, url: &Url) -> Result<usize> {
+pub(super) async fn format(session: &mut Session, url: &Url) -> Result<usize> {
     let name = &url.schema;
     let relations = session
         .script(&format!(
@@ -54,14 +59,25 @@ pub(super) fn upgrade_from(format: usize) -> Option<String> {
 }
 
 /// Opens a transaction that keeps other creators waiting, and says whether the schema is blank.
-pub(super) async fn begin_creating(session: &Session, url: &Url) -> Result<bool> {
+pub(super) async fn begin_creating(session: &mut Session, url: &Url) -> Result<bool> {
     let name = &url.schema;
-    let lock = format!("BEGIN; SELECT pg_advisory_xact_lock({LOCK_SPACE}, hashtext('{name}'))");
+    let lock = format!("SELECT pg_advisory_xact_lock({LOCK_SPACE}, hashtext('{name}'))");
+    session.begin(WRITING);
     session.script(&lock).await?;
     is_blank(session, url).await
 }
 
-pub(super) async fn create(session: &Session, url: &Url) -> Result<()> {
+/// A journal that exists is served without one, since a promotion can leave no standby.
+async fn check_standby(session: &mut Session, url: &Url) -> Result<()> {
+    let sql = format!("SELECT 1 WHERE {IS_SYNCHRONOUS}");
+    if url.hosts.len() > 1 && !url.allows_asynchronous && session.script(&sql).await?.is_empty() {
+        return Err(PostgresError::Asynchronous);
+    }
+    Ok(())
+}
+
+pub(super) async fn create(session: &mut Session, url: &Url) -> Result<()> {
+    check_standby(session, url).await?;
     let name = &url.schema;
     // IF NOT EXISTS would need the right to create schemas even if this one is there.
     let find = format!("SELECT 1 FROM pg_namespace WHERE nspname = '{name}'");
@@ -73,7 +89,7 @@ pub(super) async fn create(session: &Session, url: &Url) -> Result<()> {
 }
 
 /// An empty journal would hide what is in `file`, and `duemq migrate` could not move it any more.
-pub(super) async fn ensure(session: &Session, url: &Url, file: &Path) -> Result<()> {
+pub(super) async fn ensure(session: &mut Session, url: &Url, file: &Path) -> Result<()> {
     if is_blank(session, url).await? {
         if file.is_file() {
             return Err(PostgresError::NotMoved(file.into()));
@@ -81,7 +97,7 @@ pub(super) async fn ensure(session: &Session, url: &Url, file: &Path) -> Result<
         if begin_creating(session, url).await? {
             create(session, url).await?;
         }
-        session.script("COMMIT").await?;
+        session.commit(&[]).await?;
     }
     Ok(())
 }

@@ -3,10 +3,10 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use super::Url;
+use super::Servers;
 use super::cell::{Cell, Row, row};
 use super::rows::{self, missing};
-use super::session::{Driver, Query, Session, within};
+use super::session::{Driver, Query, READING, Session, within};
 use super::tables::Table;
 use crate::journal::*;
 use crate::message::Kind;
@@ -34,14 +34,13 @@ pub struct PostgresSnapshot {
 }
 
 impl PostgresSnapshot {
-    pub fn open(url: &Url) -> Result<Self> {
+    pub fn open(servers: &Servers) -> Result<Self> {
         let driver = Driver::new()?;
-        let session = RefCell::new(driver.block_on(Session::open(url, "duemq reader"))?);
-        let snapshot = Self { session, driver };
-        snapshot.read(Query::plain(
-            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
-        ))?;
-        Ok(snapshot)
+        // The lease's holder has found the highest timeline already.
+        let mut session = driver.block_on(servers.open("duemq reader", Duration::ZERO))?;
+        session.begin(READING);
+        let session = RefCell::new(session);
+        Ok(Self { session, driver })
     }
 
     fn read(&self, query: Query) -> Result<Vec<Row>> {

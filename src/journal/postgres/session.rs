@@ -1,41 +1,53 @@
-//! A connection to whichever of the URL's hosts is the primary.
+//! A connection to one server, made directly or through a pooler.
+//!
+//! A pooler lends the server's session to other clients between two transactions. So behind one,
+//! nothing is left in the session: settings are made for each transaction, and no statement stays
+//! prepared.
 
 use std::collections::HashMap;
 use std::future::poll_fn;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use futures_util::{FutureExt, TryStreamExt};
 use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;
-use tokio_postgres::config::{SslMode, TargetSessionAttrs};
-use tokio_postgres::{AsyncMessage, Client, SimpleQueryMessage, SimpleQueryRow, Statement};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_postgres::config::TargetSessionAttrs;
+use tokio_postgres::types::Type;
+use tokio_postgres::{
+    AsyncMessage, Client, RowStream, SimpleQueryMessage, SimpleQueryRow, Statement,
+};
 
-use super::cell::Row;
+use super::cell::{Cell, Row};
 use super::location::Host;
-use super::{PostgresError, Result, Url};
-use crate::client::Tls;
-
-const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
-/// How long the network may be silent before a connection counts as dead.
-const SILENCE: Duration = Duration::from_secs(5);
+use super::servers::Timeline;
+use super::{PostgresError, Result, Url, tls};
 
 /// These hold whatever the defaults of the server, the database and the role are.
-const SETTINGS: &str = "
-    SET synchronous_commit = on;
-    SET client_min_messages = warning;
-    SET default_transaction_isolation = 'read committed';
-    SET standard_conforming_strings = on;
-    SET statement_timeout = 0;
-    SET lock_timeout = 0;
-    SET idle_session_timeout = 0;
-    SET idle_in_transaction_session_timeout = '1min';
-    SET tcp_keepalives_idle = 30;
-    SET jit = off;";
+const SETTINGS: [&str; 10] = [
+    "synchronous_commit = on",
+    "client_min_messages = warning",
+    "default_transaction_isolation = 'read committed'",
+    "standard_conforming_strings = on",
+    "statement_timeout = 0",
+    "lock_timeout = 0",
+    "idle_session_timeout = 0",
+    "idle_in_transaction_session_timeout = '1min'",
+    "tcp_keepalives_idle = 30",
+    "jit = off",
+];
+
+/// A pooler logs in to the server by itself, and passes the client's name on with a `SET`.
+const LOGIN_NAME: &str = "duemq login";
+const NAME_AT_LOGIN: &str =
+    "SELECT setting FROM pg_settings WHERE name = 'application_name' AND source = 'client'";
+/// PostgreSQL cuts an `application_name` to this length.
+const LONGEST_NAME: usize = 63;
+
+/// The kinds of transaction, as the statements that begin them.
+pub(super) const WRITING: &str = "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE";
+pub(super) const READING: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 
 #[derive(Clone)]
 pub(super) struct Query {
@@ -44,6 +56,7 @@ pub(super) struct Query {
 }
 
 impl Query {
+    /// The statement must cast a parameter that is a list to `bigint[]` or `bytea[]`.
     pub fn new(sql: impl Into<String>, parameters: Row) -> Self {
         let sql = sql.into();
         Self { sql, parameters }
@@ -52,68 +65,65 @@ impl Query {
     pub fn plain(sql: impl Into<String>) -> Self {
         Self::new(sql, Row::new())
     }
+
+    fn typed_parameters(&self) -> impl Iterator<Item = (&Cell, Type)> {
+        (1..)
+            .zip(&self.parameters)
+            .map(|(number, cell)| match cell {
+                Cell::Null | Cell::Int(_) => (cell, Type::INT8),
+                Cell::Bytes(_) => (cell, Type::BYTEA),
+                // A list can have nothing but nulls.
+                Cell::List(_) if self.sql.contains(&format!("${number}::bytea[]")) => {
+                    (cell, Type::BYTEA_ARRAY)
+                }
+                Cell::List(_) => (cell, Type::INT8_ARRAY),
+            })
+    }
+}
+
+enum Route {
+    Direct {
+        prepared: HashMap<String, Statement>,
+    },
+    Pooled {
+        /// `SET LOCAL` statements, for the start of each transaction.
+        settings: String,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Transaction {
+    None,
+    /// This statement goes ahead of the next.
+    Unsent(&'static str),
+    Open,
 }
 
 pub(super) struct Session {
     /// How long [`Self::run`] waits for each query. Many together can take any time.
     pub patience: Duration,
+    pub timeline: Timeline,
     client: Client,
-    statements: HashMap<String, Statement>,
+    route: Route,
+    transaction: Transaction,
     was_warned: Arc<AtomicBool>,
     reader: JoinHandle<()>,
 }
 
 impl Session {
-    /// Tries all hosts at once, so that one that is down delays nothing.
-    pub async fn open(url: &Url, label: &str) -> Result<Self> {
-        let attempt = |host| async move {
-            let opening = within(CONNECT_PATIENCE, Self::open_at(url, host, label));
-            opening.await.map_err(|error| (host, error))
-        };
-        let mut attempts: FuturesUnordered<_> = url.hosts.iter().map(attempt).collect();
-        let (mut causes, mut may_pass) = (Vec::new(), false);
-        while let Some(outcome) = attempts.next().await {
-            match outcome {
-                Ok(session) => return Ok(session),
-                Err((host, error)) => {
-                    may_pass |= error.is_passing();
-                    causes.push(match error {
-                        PostgresError::Away(cause) | PostgresError::Refused(cause) => {
-                            format!("{host}: {cause}")
-                        }
-                        other => other.to_string(),
-                    });
-                }
-            }
-        }
-        causes.sort();
-        Err(match may_pass {
-            true => PostgresError::Away(causes.join("; ")),
-            false => PostgresError::Refused(causes.join("; ")),
-        })
-    }
-
-    async fn open_at(url: &Url, host: &Host, label: &str) -> Result<Self> {
-        let uses_tls = url.uses_tls(host);
-        let mut config = tokio_postgres::Config::new();
+    /// `label` ends the session's `application_name`.
+    pub async fn open(
+        url: &Url,
+        host: &Host,
+        label: &str,
+        target: TargetSessionAttrs,
+    ) -> Result<Self> {
+        let mut config = url.config(host);
         config
-            .host(&host.name)
-            .port(host.port)
-            .user(&url.user)
-            .dbname(&url.database)
-            .application_name(label)
-            .target_session_attrs(TargetSessionAttrs::ReadWrite)
-            .tcp_user_timeout(SILENCE)
-            .keepalives_idle(Duration::from_secs(1))
-            .keepalives_interval(Duration::from_secs(1))
-            .ssl_mode(match uses_tls {
-                true => SslMode::Require,
-                false => SslMode::Disable,
-            });
-        if let Some(password) = &url.password {
-            config.password(password);
-        }
-        let (client, mut connection) = config.connect(connector(url, uses_tls)?).await?;
+            .application_name(LOGIN_NAME)
+            .target_session_attrs(target);
+        let connector = tls::connector(url, url.ssl_mode(host))?;
+        let (client, mut connection) = config.connect(connector).await?;
         let was_warned = Arc::new(AtomicBool::new(false));
         let warned = was_warned.clone();
         // A notice is given here before anything that follows it reaches its query.
@@ -125,28 +135,72 @@ impl Session {
                 }
             }
         });
-        let session = Self {
+        let mut session = Self {
             patience: Duration::MAX,
+            timeline: Timeline::default(),
             client,
-            statements: HashMap::new(),
+            route: Route::Pooled {
+                settings: String::new(),
+            },
+            transaction: Transaction::None,
             was_warned,
             reader,
         };
-        let schema = &url.schema;
-        let setup = format!("{SETTINGS} SET search_path = \"{schema}\"; SHOW fsync");
-        let fsync = session.script(&setup).await?;
-        if fsync.first().and_then(|row| row.get(0)) != Some("on") {
-            let cause = "it runs with fsync = off, so nothing in it is durable";
-            return Err(PostgresError::Refused(cause.into()));
+        let name = session.script(NAME_AT_LOGIN).await?;
+        if name.first().and_then(|row| row.get(0)) == Some(LOGIN_NAME) {
+            let prepared = HashMap::new();
+            session.route = Route::Direct { prepared };
         }
+        let name = format!("application_name = '{}'", application_name(url, label));
+        let path = format!("search_path = \"{}\"", url.schema);
+        let settings = [&SETTINGS[..], &[&name, &path]].concat();
+        session.set(&settings).await?;
         Ok(session)
+    }
+
+    pub fn is_pooled(&self) -> bool {
+        matches!(self.route, Route::Pooled { .. })
+    }
+
+    /// Each of `assignments` holds from the next transaction on.
+    pub async fn set(&mut self, assignments: &[&str]) -> Result<()> {
+        let statements = |scope: &str| -> String {
+            let each = assignments.iter();
+            each.map(|it| format!("SET {scope} {it};")).collect()
+        };
+        match &mut self.route {
+            Route::Direct { .. } => drop(self.script(&statements("SESSION")).await?),
+            Route::Pooled { settings } => *settings += &statements("LOCAL"),
+        }
+        Ok(())
+    }
+
+    /// Has what follows run in a transaction of this kind, unless one is open.
+    pub fn begin(&mut self, kind: &'static str) {
+        if self.transaction == Transaction::None {
+            self.transaction = Transaction::Unsent(kind);
+        }
+    }
+
+    /// Runs the queries and commits the transaction, in one round trip.
+    pub async fn commit(&mut self, queries: &[&Query]) -> Result<()> {
+        self.confirmed(async |session| session.run_and_end(queries).await.map(drop))
+            .await
     }
 
     /// Runs statements that travel as one message, so a link that is cut cannot leave them half
     /// done and holding a lock.
-    pub async fn script(&self, sql: &str) -> Result<Vec<SimpleQueryRow>> {
-        let messages = self.client.simple_query(sql).await?.into_iter();
-        let rows = messages.filter_map(|message| match message {
+    pub async fn script(&mut self, sql: &str) -> Result<Vec<SimpleQueryRow>> {
+        let opening = match (self.take_begin(), &self.route) {
+            (Some(begin), Route::Direct { .. }) => format!("{begin};"),
+            (Some(begin), Route::Pooled { settings }) => format!("{begin}; {settings}"),
+            (None, Route::Pooled { settings }) if self.transaction == Transaction::None => {
+                format!("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {settings}")
+            }
+            (None, _) => String::new(),
+        };
+        let messages = self.client.simple_query(&(opening + sql)).await?;
+        let rows = messages.into_iter().filter_map(|message| match message {
             SimpleQueryMessage::Row(row) => Some(row),
             _ => None,
         });
@@ -154,17 +208,54 @@ impl Session {
     }
 
     /// Runs the queries in order, in one round trip once they are prepared. Gives each one's rows.
+    /// Outside a transaction they may only read.
     pub async fn run(&mut self, queries: &[&Query]) -> Result<Vec<Vec<Row>>> {
-        for Query { sql, .. } in queries {
-            if !self.statements.contains_key(sql) {
-                let preparing = async { Ok(self.client.prepare(sql).await?) };
-                let statement = within(self.patience, preparing).await?;
-                self.statements.insert(sql.clone(), statement);
+        if self.is_pooled() && self.transaction == Transaction::None {
+            self.begin(READING);
+            return self.run_and_end(queries).await;
+        }
+        self.pipeline(queries).await
+    }
+
+    pub async fn rows(&mut self, query: &Query) -> Result<Vec<Row>> {
+        Ok(self.run(&[query]).await?.pop().unwrap_or_default())
+    }
+
+    async fn run_and_end(&mut self, queries: &[&Query]) -> Result<Vec<Vec<Row>>> {
+        let commit = Query::plain("COMMIT");
+        let mut results = self.pipeline(&[queries, &[&commit]].concat()).await?;
+        self.transaction = Transaction::None;
+        results.pop();
+        Ok(results)
+    }
+
+    fn take_begin(&mut self) -> Option<&'static str> {
+        let Transaction::Unsent(begin) = self.transaction else {
+            return None;
+        };
+        self.transaction = Transaction::Open;
+        Some(begin)
+    }
+
+    async fn pipeline(&mut self, queries: &[&Query]) -> Result<Vec<Vec<Row>>> {
+        // Behind a BEGIN that fails, statements would commit one by one. A direct session can be
+        // made read-only by default against that, and a pooled one has to wait for the answer.
+        if self.is_pooled() && self.transaction != Transaction::Open {
+            within(self.patience, self.script("")).await?;
+        }
+        let begin = self.take_begin().map(Query::plain);
+        let all = || begin.iter().chain(queries.iter().copied());
+        if let Route::Direct { prepared } = &mut self.route {
+            for Query { sql, .. } in all() {
+                if !prepared.contains_key(sql) {
+                    let preparing = async { Ok(self.client.prepare(sql).await?) };
+                    prepared.insert(sql.clone(), within(self.patience, preparing).await?);
+                }
             }
         }
         let mut sent = Vec::new();
-        for Query { sql, parameters } in queries {
-            let mut answer = Box::pin(self.client.query_raw(&self.statements[sql], parameters));
+        for query in all() {
+            let mut answer = Box::pin(self.ask(query));
             // The first poll sends it. If that fails, no COMMIT must follow.
             let early = (&mut answer).now_or_never().transpose()?;
             sent.push((early, answer));
@@ -183,11 +274,15 @@ impl Session {
             };
             results.push(within(self.patience, reading).await?);
         }
-        Ok(results)
+        Ok(results.split_off(results.len() - queries.len()))
     }
 
-    pub async fn rows(&mut self, query: &Query) -> Result<Vec<Row>> {
-        Ok(self.run(&[query]).await?.pop().unwrap_or_default())
+    async fn ask(&self, query: &Query) -> Result<RowStream> {
+        let (client, Query { sql, parameters }) = (&self.client, query);
+        Ok(match &self.route {
+            Route::Direct { prepared } => client.query_raw(&prepared[sql], parameters).await?,
+            Route::Pooled { .. } => (client.query_typed_raw(sql, query.typed_parameters())).await?,
+        })
     }
 
     /// Runs work that commits. A wait for a standby that is cancelled ends in success, with only
@@ -205,11 +300,11 @@ impl Session {
     }
 
     /// Rolls back the other sessions whose label is `LIKE` the pattern.
-    pub async fn end_others(&self, pattern: &str) -> Result<()> {
+    pub async fn end_others(&mut self, pattern: &str) -> Result<()> {
         let sql = format!(
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
              WHERE datname = current_database() AND usename = current_user
-               AND pid <> pg_backend_pid() AND application_name LIKE '{pattern}'"
+               AND pid <> pg_backend_pid() AND application_name LIKE '%{pattern}'"
         );
         self.script(&sql).await.map(drop)
     }
@@ -221,21 +316,22 @@ impl Drop for Session {
     }
 }
 
-fn connector(url: &Url, uses_tls: bool) -> Result<MakeRustlsConnect> {
-    let read = |path: &Path| {
-        std::fs::read(path)
-            .map_err(|cause| PostgresError::Refused(format!("cannot read {path:?}: {cause}")))
+/// The label, after as much of the URL's name as fits. It is safe to put between quotes.
+fn application_name(url: &Url, label: &str) -> String {
+    let Some(name) = &url.application_name else {
+        return label.into();
     };
-    let mut tls = Tls::default();
-    if let Some(path) = &url.root_certificate {
-        tls = tls.ca(read(path)?);
-    }
-    if let Some((certificate, key)) = &url.identity {
-        tls = tls.identity(read(certificate)?, read(key)?);
-    }
-    let config = tls.config(uses_tls);
-    let config = config.map_err(|cause| PostgresError::Refused(cause.to_string()))?;
-    Ok(MakeRustlsConnect::new(config))
+    let plain = name.chars().map(|character| match character {
+        '\'' | '\\' => '?',
+        ' '..='~' => character,
+        _ => '?',
+    });
+    let name: String = plain.take(LONGEST_NAME - 1 - label.len()).collect();
+    format!("{name} {label}")
+}
+
+pub(super) fn field<T: std::str::FromStr>(row: &SimpleQueryRow, column: usize) -> Option<T> {
+    row.get(column)?.parse().ok()
 }
 
 pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {

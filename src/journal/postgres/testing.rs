@@ -1,18 +1,19 @@
 //! A journal for a unit test, on the server that `tests/cluster/run` names in `TEST_POSTGRES`.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 use super::session::{Driver, Session};
-use super::{Candidate, CommitWaiter, Node, PostgresJournal, Url};
+use super::{Candidate, CommitWaiter, Node, PostgresJournal, Servers, Url};
 use crate::journal::Flusher;
 
 /// Long enough for a machine that is very busy.
 const LEASE: Duration = Duration::from_secs(120);
 
 pub struct TestDatabase {
-    pub url: Url,
+    pub url: Servers,
     waiter: Option<CommitWaiter>,
-    reader: Session,
+    reader: RefCell<Session>,
     driver: Driver,
 }
 
@@ -22,9 +23,11 @@ impl TestDatabase {
         let mut url: Url = std::env::var("TEST_POSTGRES").ok()?.parse().unwrap();
         url.schema = format!("test_{}", uuid::Uuid::new_v4().simple());
         let driver = Driver::new().unwrap();
+        let servers = Servers::new(url);
+        let reader = driver.block_on(servers.open("test", Duration::ZERO));
         Some(Self {
-            reader: driver.block_on(Session::open(&url, "test")).unwrap(),
-            url,
+            reader: reader.unwrap().into(),
+            url: servers,
             waiter: None,
             driver,
         })
@@ -45,7 +48,8 @@ impl TestDatabase {
     /// Each row as the `sqlite3` shell would print it.
     pub fn query(&self, sql: &str) -> Vec<String> {
         self.sync();
-        let rows = self.driver.block_on(self.reader.script(sql)).unwrap();
+        let mut reader = self.reader.borrow_mut();
+        let rows = self.driver.block_on(reader.script(sql)).unwrap();
         let line = |row: &tokio_postgres::SimpleQueryRow| {
             let cells = (0..row.len()).map(|column| row.get(column).unwrap_or_default());
             cells.collect::<Vec<_>>().join("|")

@@ -7,9 +7,10 @@ use rusqlite::types::ValueRef;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::cell::{Cell, Row, weight};
+use super::servers::GRACE;
 use super::session::{Driver, Query, Session};
 use super::tables::Table;
-use super::{PostgresError, Url, schema};
+use super::{PostgresError, Servers, Url, schema};
 use crate::journal::sqlite::check::{self, Report};
 use crate::journal::sqlite::departure::Departure;
 use crate::journal::{JournalError, name_hash};
@@ -56,9 +57,9 @@ impl Digest {
 pub fn transfer(path: &Path, url: &Url, progress: &dyn Fn(u64, u64)) -> Result<Report> {
     let driver = Driver::new()?;
     driver.block_on(async {
-        let mut session = Session::open(url, "duemq move").await?;
-        (session.script("SET idle_in_transaction_session_timeout = 0")).await?;
-        if !schema::begin_creating(&session, url).await? {
+        let mut session = Servers::new(url.clone()).open("duemq move", GRACE).await?;
+        (session.set(&["idle_in_transaction_session_timeout = 0"])).await?;
+        if !schema::begin_creating(&mut session, url).await? {
             return Err(TransferError::NotEmpty(url.clone().into()));
         }
         let departure = Departure::prepare(path)?;
@@ -66,7 +67,7 @@ pub fn transfer(path: &Path, url: &Url, progress: &dyn Fn(u64, u64)) -> Result<R
         if !report.findings.is_empty() {
             return Err(TransferError::Damaged(path.into()));
         }
-        schema::create(&session, url).await?;
+        schema::create(&mut session, url).await?;
         for table in Table::ALL {
             let advance = |done| progress(done, report.blocks);
             let original = copy(&departure, &mut session, table, advance).await?;
@@ -76,8 +77,10 @@ pub fn transfer(path: &Path, url: &Url, progress: &dyn Fn(u64, u64)) -> Result<R
         }
         // In this order, no crash leaves two journals that can both be served.
         departure.mark_as_moved()?;
-        let commit = session.confirmed(async |session| session.script("COMMIT").await);
-        commit.await.map_err(TransferError::Unconfirmed)?;
+        session
+            .commit(&[])
+            .await
+            .map_err(TransferError::Unconfirmed)?;
         Ok(report)
     })
 }

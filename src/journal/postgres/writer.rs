@@ -9,7 +9,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use super::batch::Batch;
 use super::cell::Row;
 use super::lease::{Lease, RETRY_PAUSE};
-use super::session::{Driver, Query, Session, within};
+use super::session::{Driver, Query, Session, WRITING, within};
 use super::{PostgresError, Result};
 use crate::journal::{self, Flusher};
 
@@ -18,13 +18,14 @@ const MAX_AHEAD: u64 = 32;
 /// If one statement takes longer, its transaction is tried again on a new connection.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Every query has an index made for it, whatever the statistics say of tables that change so fast.
-const PLANNING: &str = "
-    SET plan_cache_mode = force_generic_plan;
-    SET enable_seqscan = off;
-    SET enable_bitmapscan = off;
-    SET enable_sort = off;
-    SET enable_hashjoin = off;
-    SET enable_mergejoin = off;";
+const PLANNING: [&str; 6] = [
+    "plan_cache_mode = force_generic_plan",
+    "enable_seqscan = off",
+    "enable_bitmapscan = off",
+    "enable_sort = off",
+    "enable_hashjoin = off",
+    "enable_mergejoin = off",
+];
 const ENDED: PostgresError = PostgresError::Lost("it was given up");
 
 enum Request {
@@ -117,6 +118,7 @@ pub(super) fn start(
                     error = lease.run_out() => Err(error),
                     error = lease.keep(&mut renewing) => Err(error),
                     outcome = Transaction::new(&lease).serve(inbox, shared) => outcome,
+                    never = lease.watch_servers() => match never {},
                 };
                 lease.tenure.give_up();
                 let is_lost = outcome.as_ref().is_err_and(PostgresError::is_passing);
@@ -196,7 +198,7 @@ impl<'a> Transaction<'a> {
         while let Some(request) = next.take() {
             match request {
                 Request::Read(written, queries, reply) => {
-                    self.add(written.queries());
+                    self.statements.extend(written.queries());
                     let _ = reply.send(self.persist(&queries, false).await?);
                 }
                 Request::Commit(mut batch) => {
@@ -219,17 +221,10 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
-    fn add(&mut self, statements: Vec<Query>) {
-        if self.statements.is_empty() && !statements.is_empty() {
-            self.statements.push(Query::plain("BEGIN READ WRITE"));
-        }
-        self.statements.extend(statements);
-    }
-
     async fn commit(&mut self, batch: Batch) -> Result<()> {
-        self.add(batch.queries());
-        self.add(vec![self.lease.count_commit(self.commits + 1)]);
-        self.persist(&[Query::plain("COMMIT")], true).await?;
+        self.statements.extend(batch.queries());
+        (self.statements).push(self.lease.count_commit(self.commits + 1));
+        self.persist(&[], true).await?;
         self.statements.clear();
         (self.commits, self.sent) = (self.commits + 1, 0);
         Ok(())
@@ -277,10 +272,15 @@ impl<'a> Transaction<'a> {
             }
         };
         let queries: Vec<_> = self.statements[self.sent..].iter().chain(last).collect();
+        if !self.statements.is_empty() {
+            session.begin(WRITING);
+        }
         let mut results = match commits {
-            true => (session.confirmed(async |session| session.run(&queries).await)).await?,
+            true => session.commit(&queries).await.map(|()| Vec::new())?,
             false => session.run(&queries).await?,
         };
+        // A server that has been replaced confirms nothing.
+        self.lease.servers.check(&session)?;
         (self.session, self.sent) = (Some(session), self.statements.len());
         Ok(results.split_off(results.len() - last.len()))
     }
@@ -288,14 +288,15 @@ impl<'a> Transaction<'a> {
     /// Gives a new session, and the number of the last commit that the database has.
     async fn reconnect(&self) -> Result<(Session, u64)> {
         let label = self.lease.writer_label();
-        let mut session = Session::open(&self.lease.url, &label).await?;
+        let mut session = self.lease.connect(&label).await?;
         session.patience = PATIENCE;
-        session.script(PLANNING).await?;
+        session.set(&PLANNING).await?;
         // The server may not know that the last session is dead, and keep its locks.
         session.end_others(&label).await?;
-        let stored = self.lease.renew(&mut session).await?;
+        self.lease.renew(&mut session).await?;
+        let stored = self.lease.last_commit(&mut session).await?;
         // If a BEGIN is cancelled, the statements behind it must not commit one by one.
-        (session.script("SET default_transaction_read_only = on")).await?;
+        session.set(&["default_transaction_read_only = on"]).await?;
         Ok((session, stored))
     }
 }

@@ -13,7 +13,7 @@ use super::{Driver, Event, Handle, Stopped};
 use crate::broker::api::Command;
 use crate::config::Config;
 use crate::journal::postgres::{
-    Candidate, CommitWaiter, Node, PostgresError, PostgresSnapshot, Tenure,
+    Candidate, CommitWaiter, Node, PostgresError, PostgresSnapshot, Servers, Tenure,
 };
 use crate::journal::sqlite::{self, SqliteSnapshot};
 use crate::journal::{Flusher, Journal, JournalError, Result, Snapshot};
@@ -42,6 +42,7 @@ pub struct Standby {
 pub(super) struct Standing {
     role: Role,
     config: Arc<Config>,
+    servers: Option<Servers>,
     /// Of the latest term in a cluster.
     commits: Option<CommitWaiter>,
 }
@@ -51,6 +52,7 @@ impl Standing {
         let role = Role::Standby(Standby::default());
         Arc::new(Mutex::new(Self {
             role,
+            servers: config.journal.url.clone().map(Servers::new),
             config,
             commits: None,
         }))
@@ -60,6 +62,11 @@ impl Standing {
 impl Handle {
     pub fn role(&self) -> Role {
         self.standing().role.clone()
+    }
+
+    /// `None` unless the journal is in PostgreSQL.
+    pub fn has_synchronous_standby(&self) -> Option<bool> {
+        self.standing().servers.as_ref()?.is_synchronous()
     }
 
     /// A standby keeps the settings for its next term.
@@ -75,13 +82,14 @@ impl Handle {
     pub fn snapshot(&self) -> Result<Box<dyn Snapshot>> {
         let standing = self.standing();
         let (config, commits) = (standing.config.clone(), standing.commits.clone());
+        let servers = standing.servers.clone();
         drop(standing);
-        let Some(url) = &config.journal.url else {
+        let Some(servers) = servers else {
             return Ok(Box::new(SqliteSnapshot::open(&config.journal.path)?));
         };
         // A turn that needs no sync is answered while its commit is on its way.
         commits.map(|mut commits| commits.sync()).transpose()?;
-        Ok(Box::new(PostgresSnapshot::open(url)?))
+        Ok(Box::new(PostgresSnapshot::open(&servers)?))
     }
 
     fn standing(&self) -> MutexGuard<'_, Standing> {
@@ -102,9 +110,10 @@ impl Terms {
     pub fn new(handle: Handle, node: Node, inbox: Receiver<Event>) -> Self {
         let settings = handle.standing().config.journal.clone();
         let lease = Duration::from_millis(settings.lease.unsigned_abs());
+        let servers = handle.standing().servers.clone();
         Self {
-            candidate: (settings.url)
-                .map(|url| Candidate::new(url, settings.path, node.clone(), lease)),
+            candidate: servers
+                .map(|servers| Candidate::new(servers, settings.path, node.clone(), lease)),
             handle,
             inbox: Rc::new(inbox),
             node,
