@@ -100,6 +100,7 @@ class CamelTest extends JmsTest {
     void anIdempotentConsumerTakesEveryTickOnce() throws Exception {
         BlockingQueue<Long> ticks = new LinkedBlockingQueue<>();
         start(routes -> routes.from(uri(queue))
+                .errorHandler(routes.noErrorHandler())
                 .idempotentConsumer(routes.header("JMSMessageID"), new MemoryIdempotentRepository())
                 .removeOnFailure(false)
                 .process(exchange -> {

@@ -90,11 +90,14 @@ class SchedulingTest extends JmsTest {
 
     @Test
     @DiffersFromArtemis
-    void aMessageThatWouldExpireBeforeItIsDueFailsTheSend() throws Exception {
+    void aTimeToLiveThatIsShorterThanTheDelayCountsFromTheDueTime() throws Exception {
+        MessageConsumer consumer = session.createConsumer(queue);
         MessageProducer producer = session.createProducer(queue);
-        producer.setDeliveryDelay(2 * HOUR);
-        producer.setTimeToLive(HOUR);
-        assertThrows(JMSException.class, () -> producer.send(session.createMessage()));
+        producer.setDeliveryDelay(4000);
+        producer.setTimeToLive(3900);
+        producer.send(session.createTextMessage("a"));
+        Message message = expect(consumer, "a");
+        assertEquals(message.getJMSDeliveryTime() + 3900, message.getJMSExpiration());
     }
 
     @Test

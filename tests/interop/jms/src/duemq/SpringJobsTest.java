@@ -66,7 +66,7 @@ class SpringJobsTest extends JmsTest {
         startInstances(10, template(), "report", every(HOUR, -1));
         eventually("report", () -> pending("body"));
         long next = expect(session.createConsumer(queue), "report").getJMSDeliveryTime() + HOUR;
-        String due = "CAST(round(unixepoch(due_at, 'subsec') * 1000) AS INTEGER)";
+        String due = "CAST(round((julianday(due_at) - julianday('1970-01-01')) * 86400000) AS INTEGER)";
         eventually(Long.toString(next), () -> pending(due));
         String id = pending("id");
         // A send is synced, and the acknowledgement before it with it.
