@@ -39,6 +39,10 @@ pub mod selector;
 #[doc(hidden)]
 pub mod server;
 
+// Unit tests include files from `tests/support`, which name the crate.
+#[cfg(test)]
+extern crate self as duemq;
+
 #[cfg(feature = "server")]
 mod admin;
 #[cfg(feature = "cli")]

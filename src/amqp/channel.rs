@@ -2,11 +2,13 @@
 
 use std::ops::RangeInclusive;
 
-use super::context::{Context, Place, transaction_name};
+use super::context::{Context, Place};
+use super::detached::Detached;
 use super::fault::Fault;
 use super::outcome::{Outcome, Rejection, State};
 use super::performative::{Begin, Disposition, Flow, Role};
 use super::runs::Runs;
+use super::transactions::transaction_name;
 use crate::broker::api::{LinkId, TransactionId};
 
 /// Both of our windows. Link credit and the socket limit a peer, so these never need to.
@@ -23,6 +25,7 @@ pub struct Channel {
     pub next_delivery_id: u64,
     /// From delivery ids to the broker's tags, with the link's handle.
     pub unsettled: Runs<u32>,
+    pub detached: Detached,
 }
 
 /// What is left of an allowance that the peer granted when it had counted `theirs` of `ours`.
@@ -53,6 +56,7 @@ impl Channel {
             peer_window: begin.incoming_window,
             next_delivery_id: 0,
             unsettled: Runs::default(),
+            detached: Detached::default(),
         }
     }
 
@@ -207,6 +211,7 @@ mod tests {
                 peer_window: 0,
                 next_delivery_id,
                 unsettled: Runs::default(),
+                detached: Detached::default(),
             };
             channel.delivery_ids(first, last)
         };

@@ -6,12 +6,13 @@ use std::ops::RangeInclusive;
 use bytes::{Buf, BufMut, Bytes, buf::Chain};
 
 use super::channel::{Port, remaining};
-use super::context::{OUTPUT_TARGET, transaction_name};
+use super::context::OUTPUT_TARGET;
 use super::fault::Fault;
 use super::outcome::{self, State};
 use super::performative::{Flow, Role, Transfer};
 use super::runs::{Run, Runs};
 use super::settlement::Settlement;
+use super::transactions::transaction_name;
 use crate::broker::api::{Command, Delivery, Outcome, TransactionId};
 use crate::message::Condition;
 
@@ -79,7 +80,12 @@ impl Consumer {
         port.flow(self.delivery_count, self.credit, self.drain);
     }
 
-    pub fn on_flow(&mut self, flow: &Flow, port: &mut Port) {
+    pub fn on_flow(&mut self, flow: &Flow, port: &mut Port) -> Result<(), Fault> {
+        if flow.names_transaction {
+            let text =
+                "a flow with a txn-id is not supported; name the transaction in each outcome";
+            return Err(Fault::of(Condition::NotImplemented, text));
+        }
         if let Some(credit) = flow.link_credit {
             let counted = flow.delivery_count.unwrap_or(0);
             self.credit = remaining(credit, counted, self.delivery_count);
@@ -89,6 +95,7 @@ impl Consumer {
         if !self.recalling {
             self.ask(port);
         }
+        Ok(())
     }
 
     #[inline]

@@ -9,9 +9,10 @@ use serde::Serialize;
 use super::codec::serialize;
 use super::fault::{Fault, condition};
 use super::frame::{self, FrameKind, MIN_MAX_FRAME_SIZE};
+use super::transactions::Transactions;
 use crate::broker::api::{Command, LinkId, Outcome, TransactionId};
 use crate::config::Limits;
-use crate::message::{Condition, Intake, Millis, Refusal};
+use crate::message::{Condition, Intake, Millis};
 
 /// Deliveries are encoded only while less than this waits for the socket.
 pub const OUTPUT_TARGET: usize = 256 * 1024;
@@ -38,12 +39,6 @@ pub struct Place {
 /// receives on the link: each direction has its own names.
 pub type LinkName = (u128, bool);
 
-pub struct Transaction {
-    pub coordinator: Place,
-    /// False once the broker has been asked to discharge it.
-    pub open: bool,
-}
-
 pub struct Context {
     pub limits: Limits,
     pub now: Now,
@@ -58,7 +53,7 @@ pub struct Context {
     /// The links that the broker knows.
     pub places: FxHashMap<LinkId, Place>,
     pub names: FxHashMap<LinkName, Place>,
-    pub transactions: FxHashMap<TransactionId, Transaction>,
+    pub transactions: Transactions,
     /// Handles in use, with those of refused links that the peer has yet to detach.
     pub handles: usize,
     /// Bytes held for messages whose last frame has not come.
@@ -164,19 +159,6 @@ impl Context {
         });
     }
 
-    /// The open transaction that the peer calls `id`.
-    pub fn transaction(&self, id: &[u8]) -> Result<TransactionId, Refusal> {
-        let id = id.try_into().map(u64::from_be_bytes).map(TransactionId);
-        id.ok()
-            .filter(|id| self.transactions.get(id).is_some_and(|it| it.open))
-            .ok_or_else(|| {
-                Refusal::new(
-                    Condition::UnknownTransaction,
-                    "no open transaction on this connection has that id",
-                )
-            })
-    }
-
     /// Whether every link and transaction has been ended by the broker.
     pub fn is_settled(&self) -> bool {
         self.places.is_empty() && self.transactions.is_empty()
@@ -191,9 +173,4 @@ impl Context {
             self.out = BytesMut::new();
         }
     }
-}
-
-/// What the peer calls a transaction.
-pub fn transaction_name(id: TransactionId) -> [u8; 8] {
-    id.0.to_be_bytes()
 }

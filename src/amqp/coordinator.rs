@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 
 use super::channel::{Port, Terms};
 use super::codec::{DecodeError, Fields, code};
-use super::context::{Transaction, transaction_name};
 use super::fault::Fault;
 use super::inbound::{Arrival, Inbound};
 use super::outcome::Outcome;
+use super::transactions::{Gap, transaction_name};
 use crate::broker::api::{Command, TransactionId};
 use crate::message::wire::{Reader, Value};
 use crate::message::{Condition, Refusal};
@@ -46,6 +46,8 @@ struct Question {
     transaction: TransactionId,
     /// The delivery that asked; `None` for the rollback at the link's end.
     asker: Option<(u64, Terms)>,
+    /// What keeps the commit that it asked for from succeeding.
+    gap: Option<Gap>,
 }
 
 pub struct Coordinator {
@@ -77,9 +79,13 @@ impl Coordinator {
         };
         let asked = (arrival.payload.map_err(Fault::from)).and_then(|payload| ask(&payload, port));
         match asked {
-            Ok(transaction) => {
+            Ok((transaction, gap)) => {
                 let asker = Some((id, terms));
-                self.questions.push_back(Question { transaction, asker });
+                self.questions.push_back(Question {
+                    transaction,
+                    asker,
+                    gap,
+                });
                 Ok(())
             }
             Err(fault) => {
@@ -97,8 +103,8 @@ impl Coordinator {
     ) -> Result<(), Fault> {
         let name = transaction_name(transaction);
         // One that is being discharged is forgotten when that is answered.
-        if result.is_err() && port.cx.transaction(&name).is_ok() {
-            port.cx.transactions.remove(&transaction);
+        if result.is_err() && port.cx.transactions.is_open(transaction) {
+            port.cx.transactions.forget(transaction);
         }
         self.answer(
             transaction,
@@ -113,24 +119,22 @@ impl Coordinator {
         result: Result<(), Refusal>,
         port: &mut Port,
     ) -> Result<(), Fault> {
-        port.cx.transactions.remove(&transaction);
+        port.cx.transactions.forget(transaction);
         self.answer(transaction, result.map(|()| Outcome::Accepted), port)
     }
 
     /// Rolls back the transactions that were declared here and are still open.
     pub fn roll_back(&mut self, port: &mut Port) {
-        let place = port.place();
-        for (&transaction, state) in &mut port.cx.transactions {
-            if state.coordinator == place && std::mem::take(&mut state.open) {
-                port.cx.commands.push(Command::Discharge {
-                    transaction,
-                    commit: false,
-                });
-                self.questions.push_back(Question {
-                    transaction,
-                    asker: None,
-                });
-            }
+        for transaction in port.cx.transactions.close_all(port.place()) {
+            port.cx.commands.push(Command::Discharge {
+                transaction,
+                commit: false,
+            });
+            self.questions.push_back(Question {
+                transaction,
+                asker: None,
+                gap: None,
+            });
         }
     }
 
@@ -144,19 +148,30 @@ impl Coordinator {
             .questions
             .iter()
             .position(|it| it.transaction == transaction);
-        let Some((id, terms)) = index.and_then(|index| self.questions.remove(index)?.asker) else {
+        let Some(Question {
+            asker: Some((id, terms)),
+            gap,
+            ..
+        }) = index.and_then(|index| self.questions.remove(index))
+        else {
             return Ok(());
         };
         self.inbound.answered(1);
-        match result {
-            Ok(outcome) => port.answer(id..=id, terms, Ok(outcome)),
-            Err(refusal) => port.answer(id..=id, terms, Err(&refusal.into())),
+        let fault = match result {
+            Ok(outcome) => return port.answer(id..=id, terms, Ok(outcome)),
+            Err(refusal) => Fault::from(refusal),
+        };
+        port.answer(id..=id, terms, Err(&fault))?;
+        // AMQP has this one error end the link.
+        match gap {
+            Some(Gap::HalfSent) => Err(fault),
+            _ => Ok(()),
         }
     }
 }
 
 /// Passes a control message on to the broker.
-fn ask(message: &[u8], port: &mut Port) -> Result<TransactionId, Fault> {
+fn ask(message: &[u8], port: &mut Port) -> Result<(TransactionId, Option<Gap>), Fault> {
     let coordinator = port.place();
     let cx = &mut *port.cx;
     match Control::decode(message)? {
@@ -173,29 +188,25 @@ fn ask(message: &[u8], port: &mut Port) -> Result<TransactionId, Fault> {
         Control::Declare { .. } => {
             cx.check_crowding(cx.transactions.len())?;
             let transaction = TransactionId(cx.next_id());
-            cx.transactions.insert(
-                transaction,
-                Transaction {
-                    coordinator,
-                    open: true,
-                },
-            );
+            cx.transactions.declare(transaction, coordinator);
             cx.commands.push(Command::Declare { transaction });
-            Ok(transaction)
+            Ok((transaction, None))
         }
         Control::Discharge { name, fail } => {
-            let transaction = cx.transaction(name)?;
-            let state = cx.transactions.get_mut(&transaction);
-            let Some(state) = state.filter(|it| it.coordinator == coordinator) else {
+            let transaction = cx.transactions.find(name)?;
+            if cx.transactions.coordinator(transaction) != Some(&coordinator) {
                 let text = "the transaction was declared on another link";
                 return Err(Fault::of(Condition::UnknownTransaction, text));
-            };
-            state.open = false;
+            }
+            let gap = cx.transactions.close(transaction).filter(|_| !fail);
+            if let Some(cause) = gap.map(Gap::cause) {
+                cx.commands.push(Command::Doom { transaction, cause });
+            }
             cx.commands.push(Command::Discharge {
                 transaction,
                 commit: !fail,
             });
-            Ok(transaction)
+            Ok((transaction, gap))
         }
     }
 }

@@ -9,6 +9,7 @@ use super::context::Context;
 use super::fault::{DeliveryTag, Fault, condition};
 use super::performative::{Attach, Transfer};
 use super::terminus::lacks_rejected;
+use super::transactions::Transactions;
 use crate::message::{Condition, Refusal};
 
 /// A connection may hold this many times the largest message in unfinished messages.
@@ -31,6 +32,23 @@ struct Partial {
     /// It belongs to an earlier link. No delivery outlives its link here, so it is ignored.
     is_resumed: bool,
     bytes: Vec<u8>,
+}
+
+impl Partial {
+    /// Takes a frame that names a transaction.
+    fn join(&mut self, name: &[u8], transactions: &mut Transactions) {
+        let id = match transactions.find(name) {
+            Ok(id) => id,
+            Err(refusal) => return self.refusal = Some(refusal),
+        };
+        transactions.frame_taken(Some(id));
+        let earlier = self.terms.transaction.replace(id);
+        if earlier.is_some_and(|earlier| earlier != id) {
+            transactions.frames_dropped(earlier);
+            let text = "the frames of one message name different transactions";
+            self.refusal = Some(Refusal::invalid_field(text));
+        }
+    }
 }
 
 pub struct Inbound {
@@ -96,7 +114,8 @@ impl Inbound {
             {
                 partial
             }
-            Some(_) => {
+            Some(unfinished) => {
+                cx.transactions.frames_dropped(unfinished.terms.transaction);
                 let text = "a delivery began before the link's previous one was finished";
                 return Err(Fault::of(Condition::IllegalState, text));
             }
@@ -105,17 +124,14 @@ impl Inbound {
             self.partial = Some(message);
             return Ok(None);
         }
+        if let Some(name) = transfer.state.transaction.filter(|_| !message.is_resumed) {
+            message.join(name, &mut cx.transactions);
+        }
         if transfer.aborted || message.is_resumed {
             self.answered(1);
             return Ok(None);
         }
         message.terms.presettled |= transfer.settled;
-        if let Some(name) = transfer.state.transaction {
-            match cx.transaction(name) {
-                Ok(id) => message.terms.transaction = Some(id),
-                Err(refusal) => message.refusal = Some(refusal),
-            }
-        }
 
         let excess = excess(message.bytes.len() + payload.len(), transfer.more, cx);
         let payload = if let Some(refusal) = &excess {
@@ -125,6 +141,8 @@ impl Inbound {
             message.bytes.reserve(2 * payload.len());
             message.bytes.extend_from_slice(payload);
             cx.unfinished += message.bytes.len();
+            cx.transactions
+                .count_unfinished(message.terms.transaction, 1);
             self.partial = Some(message);
             return Ok(None);
         } else if let Some(refusal) = message.refusal {
@@ -145,13 +163,17 @@ impl Inbound {
 
     /// Drops the message that was arriving, if any.
     pub fn abandon(&mut self, cx: &mut Context) {
-        self.take_partial(cx);
+        if let Some(partial) = self.take_partial(cx) {
+            cx.transactions.frames_dropped(partial.terms.transaction);
+        }
     }
 
     #[inline]
     fn take_partial(&mut self, cx: &mut Context) -> Option<Partial> {
         let partial = self.partial.take()?;
         cx.unfinished -= partial.bytes.len();
+        cx.transactions
+            .count_unfinished(partial.terms.transaction, -1);
         Some(partial)
     }
 

@@ -134,13 +134,14 @@ impl Link {
         }
     }
 
-    pub fn on_flow(&mut self, flow: &Flow, port: &mut Port) {
+    pub fn on_flow(&mut self, flow: &Flow, port: &mut Port) -> Result<(), Fault> {
         if let Some(consumer) = self.consumer() {
-            consumer.on_flow(flow, port);
+            consumer.on_flow(flow, port)?;
         }
         if flow.echo {
             self.echo(port);
         }
+        Ok(())
     }
 
     #[inline]
@@ -258,7 +259,8 @@ impl Link {
         }
         self.stage = Stage::Over;
         if !session_ending {
-            port.channel.unsettled.forget(&port.handle);
+            let unsettled = port.channel.unsettled.take_all(port.handle);
+            port.channel.detached.add(self.id, unsettled);
         }
         if !session_ending || self.peer_has_detached() || self.error.is_some() {
             let frame_size = port.cx.peer_max_frame_size;

@@ -7,6 +7,7 @@ mod connection;
 mod consumer;
 mod context;
 mod coordinator;
+mod detached;
 mod extensions;
 mod fault;
 pub mod frame;
@@ -23,6 +24,7 @@ mod session;
 mod settlement;
 mod terminus;
 mod timers;
+mod transactions;
 
 pub use connection::Connection;
 pub use context::Now;

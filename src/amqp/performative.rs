@@ -63,6 +63,16 @@ pub struct Flow {
     pub available: Option<u32>,
     pub drain: bool,
     pub echo: bool,
+    /// Its properties have a `txn-id`. This is only read, and never written.
+    pub names_transaction: bool,
+}
+
+fn has_txn_id(properties: &Value) -> Option<bool> {
+    let Value::Map(entries) = *properties else {
+        return None;
+    };
+    let mut entries = entries.into_iter().map_while(Result::ok);
+    Some(entries.any(|(key, value)| key.as_bytes() == Some(b"txn-id") && !value.is_null()))
 }
 
 impl Flow {
@@ -78,6 +88,7 @@ impl Flow {
             available: fields.optional("available", Value::as_u32)?,
             drain: fields.flag("drain")?,
             echo: fields.flag("echo")?,
+            names_transaction: fields.optional("properties", has_txn_id)? == Some(true),
         })
     }
 
@@ -273,6 +284,7 @@ mod tests {
     #[test]
     fn flows_agree_with_the_library() {
         let ours = Flow {
+            names_transaction: false,
             next_incoming_id: Some(1),
             incoming_window: 2,
             next_outgoing_id: 3,

@@ -14,6 +14,17 @@ pub struct Run<T> {
     pub detail: T,
 }
 
+impl<T> Run<T> {
+    pub fn with<U>(self, detail: U) -> Run<U> {
+        Run {
+            first: self.first,
+            partner: self.partner,
+            len: self.len,
+            detail,
+        }
+    }
+}
+
 impl<T: Clone> Run<T> {
     fn last(&self) -> u64 {
         self.first + (self.len - 1)
@@ -79,6 +90,21 @@ impl<T: Clone + PartialEq> Runs<T> {
             self.insert(run.split_off(last + 1));
         }
         Some(run)
+    }
+
+    /// Removes and gives the runs that have this detail, in order.
+    pub fn take_all(&mut self, detail: T) -> impl Iterator<Item = Run<T>> {
+        let taken = self.0.extract_if(.., move |_, run| run.detail == detail);
+        taken.map(|(_, run)| run)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Above all the numbers that are held.
+    pub fn end(&self) -> u64 {
+        self.0.values().next_back().map_or(0, |run| run.last() + 1)
     }
 
     pub fn forget(&mut self, detail: &T) {

@@ -1,6 +1,7 @@
 //! A session: it hands frames and the broker's answers to its links, and lets them send in turn.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 
 use rustc_hash::FxHashMap;
 
@@ -79,10 +80,7 @@ impl Session {
     pub fn on_flow(&mut self, flow: &Flow, cx: &mut Context) {
         self.channel.on_flow(flow);
         match flow.handle {
-            Some(handle) => self.with_peer_link(handle, cx, |link, port| {
-                link.on_flow(flow, port);
-                Ok(())
-            }),
+            Some(handle) => self.with_peer_link(handle, cx, |link, port| link.on_flow(flow, port)),
             None if flow.echo => self.channel.flow(Flow::default(), cx),
             None => {}
         }
@@ -98,28 +96,46 @@ impl Session {
 
     #[inline]
     pub fn on_disposition(&mut self, disposition: &Disposition, cx: &mut Context) {
+        let name = disposition.state.transaction;
+        let transaction = name.and_then(|name| cx.transactions.find(name).ok());
         // A sender's disposition changes nothing: what it sent is with the broker already.
         let decides = disposition.settled || disposition.state.outcome.is_some();
-        if disposition.role == Role::Receiver
-            && decides
-            && let Some(ids) = self
-                .channel
-                .delivery_ids(disposition.first, disposition.last)
-        {
-            let settlement = Settlement::read(disposition, cx);
-            while let Some(run) = self.channel.unsettled.take(&ids) {
-                self.with_link(run.detail, cx, |link, port| {
-                    if let Some(consumer) = link.consumer() {
-                        consumer.on_settlement(
-                            &run,
-                            settlement.as_ref().map_err(Fault::clone)?,
-                            port,
-                        );
-                    }
-                    Ok(())
-                });
+        let ids = (self.channel)
+            .delivery_ids(disposition.first, disposition.last)
+            .filter(|_| disposition.role == Role::Receiver && decides);
+        if ids.is_none_or(|ids| self.settle(&ids, &Settlement::read(disposition, cx), cx)) {
+            cx.transactions.frame_taken(transaction);
+        }
+    }
+
+    /// Says whether the broker will hear of all the unsettled deliveries among `ids`.
+    #[inline]
+    fn settle(
+        &mut self,
+        ids: &RangeInclusive<u64>,
+        settlement: &Result<Settlement, Fault>,
+        cx: &mut Context,
+    ) -> bool {
+        let mut unknown = ids.end() - ids.start() + 1;
+        while let Some(run) = self.channel.unsettled.take(ids) {
+            unknown -= run.len;
+            self.with_link(run.detail, cx, |link, port| {
+                match (link.consumer(), settlement) {
+                    (Some(consumer), Ok(it)) => consumer.on_settlement(&run, it, port),
+                    (Some(_), Err(fault)) => return Err(fault.clone()),
+                    (None, Ok(it)) => it.pass_on_late(&run.with(port.link), port.cx),
+                    (None, Err(_)) => {}
+                }
+                Ok(())
+            });
+        }
+        while let Some(run) = self.channel.detached.take(ids) {
+            unknown -= run.len;
+            if let Ok(settlement) = settlement {
+                settlement.pass_on_late(&run, cx);
             }
         }
+        settlement.is_ok() && (unknown == 0 || !self.channel.detached.may_have_forgotten(ids))
     }
 
     pub fn on_detach(&mut self, detach: &Detach, cx: &mut Context) {

@@ -5,7 +5,8 @@ use super::context::Context;
 use super::fault::Fault;
 use super::outcome::{Outcome, State};
 use super::performative::Disposition;
-use crate::broker::api::{self, TransactionId};
+use super::runs::Run;
+use crate::broker::api::{self, LinkId, TransactionId};
 use crate::message::wire::{Reader, Value};
 use crate::message::{Condition, MAX_ERROR_LEN, retry_time};
 
@@ -27,9 +28,22 @@ impl Settlement {
         } = &disposition.state;
         Ok(Self {
             outcome: outcome.as_ref().map(|it| meaning(it, cx)).transpose()?,
-            transaction: transaction.map(|name| cx.transaction(name)).transpose()?,
+            transaction: transaction
+                .map(|name| cx.transactions.find(name))
+                .transpose()?,
             confirmation: outcome.as_ref().filter(|_| !disposition.settled).map(bare),
         })
+    }
+
+    /// Passes it on for deliveries whose link has ended, and so has no default outcome and can
+    /// confirm nothing. The broker decides whether it still counts.
+    pub fn pass_on_late(&self, run: &Run<LinkId>, cx: &mut Context) {
+        match self.outcome.clone() {
+            Some(outcome) => {
+                cx.settle(run.detail, run.partners(), outcome, self.transaction, false)
+            }
+            None => cx.transactions.frames_dropped(self.transaction),
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Both directions keep their order for each connection. An [`Output`] leaves
 //! the broker only once all that it depends on is synced. The broker ignores
-//! commands for links and tags that it no longer knows.
+//! commands for links and tags that it no longer knows, but dooms any transaction that they name.
 
 use std::ops::RangeInclusive;
 
@@ -11,6 +11,9 @@ use crate::message::{Kind, Message, Millis, PEER_PREFIX, Record, Refusal, Reques
 
 /// A connection may keep back one [`Command::Written`] of less than this weight.
 pub const UNREPORTED_WEIGHT: usize = 16 << 10;
+
+/// How many of a connection's links can still be given outcomes after a detach that is not closing.
+pub const REMEMBERED_LINKS: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ConnectionId(pub u64);
@@ -72,6 +75,11 @@ pub enum Command {
     },
     /// Answered by [`Output::Declared`].
     Declare { transaction: TransactionId },
+    /// Some of a transaction's work will never reach the broker, so it can only roll back.
+    Doom {
+        transaction: TransactionId,
+        cause: &'static str,
+    },
     /// Answered by [`Output::Discharged`].
     Discharge {
         transaction: TransactionId,

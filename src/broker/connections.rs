@@ -9,6 +9,7 @@ use super::admission::Verdict;
 use super::api::{Attachment, ConnectionId, Ending, LinkId, Output, TransactionId};
 use super::context::{Attempt, answer_to};
 use super::outbox::LinkKey;
+use super::settlement::SuspendedLinks;
 use super::transaction::Transaction;
 use crate::access::User;
 use crate::config::TEMPORARY_PREFIX;
@@ -22,6 +23,7 @@ pub struct Connection {
     pub origin: u64,
     pub opened_at: Millis,
     pub links: BTreeSet<LinkId>,
+    pub suspended: SuspendedLinks,
     temporary: BTreeMap<LinkId, AddressId>,
     pub transactions: BTreeMap<TransactionId, Transaction>,
     pub transaction_bytes: usize,
@@ -36,6 +38,7 @@ impl Connection {
             user,
             opened_at,
             links: BTreeSet::new(),
+            suspended: SuspendedLinks::default(),
             temporary: BTreeMap::new(),
             transactions: BTreeMap::new(),
             transaction_bytes: 0,
@@ -141,6 +144,9 @@ impl Broker {
 
     pub(super) fn detach(&mut self, key: LinkKey, ending: Ending) -> Result<()> {
         if self.has_link(key) {
+            if ending == Ending::Suspended {
+                self.remember_unsettled(key);
+            }
             let error = self.remove_link(key, ending)?;
             self.cx.outbox.push(
                 key.connection,

@@ -27,6 +27,7 @@ mod room;
 mod routing;
 mod schedule;
 mod senders;
+mod settlement;
 mod store;
 mod subscription;
 #[cfg(test)]
@@ -180,6 +181,7 @@ impl Broker {
                     },
                 );
             }
+            Command::Doom { transaction, cause } => self.doom(connection, Some(transaction), cause),
             Command::Discharge {
                 transaction,
                 commit,

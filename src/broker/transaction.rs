@@ -1,7 +1,6 @@
 //! Local transactions: work is held in memory, checked as a whole, and applied within one commit.
 
 use std::collections::BTreeSet;
-use std::ops::RangeInclusive;
 
 use super::Broker;
 use super::admission::{Verdict, Via};
@@ -9,27 +8,15 @@ use super::api::{ConnectionId, LinkId, Outcome, TransactionId};
 use super::context::{Attempt, Failure, refuse};
 use super::intake::{Arrival, Reply};
 use super::outbox::LinkKey;
+use super::settlement::Settlement;
 use super::subscription::Flight;
-use crate::journal::{AddressId, Result, SubscriptionId};
+use crate::journal::{AddressId, Result};
 use crate::message::{Condition, Kind, Refusal};
 
 /// The transactions of all connections may hold this many times `max_transaction_size`.
 const SHARES: usize = 8;
 /// What one connection's transactions may hold however much others do.
 const ASSURED_BYTES: usize = 64 * 1024;
-
-const ROLLED_BACK: Outcome = Outcome::Modified {
-    failed: true,
-    undeliverable_here: false,
-    retry_at: None,
-};
-
-/// Deliveries that a consumer settled together.
-pub struct Settlement {
-    pub subscription: (AddressId, SubscriptionId),
-    pub flights: Vec<Flight>,
-    pub outcome: Outcome,
-}
 
 #[derive(Default)]
 pub struct Transaction {
@@ -150,31 +137,7 @@ impl Broker {
         Ok(())
     }
 
-    pub(super) fn settle_tags(
-        &mut self,
-        link: LinkKey,
-        tags: RangeInclusive<u64>,
-        outcome: Outcome,
-        transaction: Option<TransactionId>,
-    ) -> Result<()> {
-        let Some((subscription, consumer, cx)) = self.consumer(link) else {
-            let cause = "an outcome came for a link that had ended";
-            self.doom(link.connection, transaction, cause);
-            return Ok(());
-        };
-        let flights = subscription.take_flights(cx, consumer, tags, transaction.is_some());
-        let settlement = Settlement {
-            subscription: (subscription.row.address, subscription.row.id),
-            flights,
-            outcome,
-        };
-        match transaction {
-            Some(transaction) => self.stage_settlement(link.connection, transaction, settlement),
-            None => self.settle(settlement),
-        }
-    }
-
-    fn stage_settlement(
+    pub(super) fn stage_settlement(
         &mut self,
         connection: ConnectionId,
         id: TransactionId,
@@ -183,7 +146,7 @@ impl Broker {
         let bytes = size_of::<Settlement>() + settlement.flights.capacity() * size_of::<Flight>();
         match self.enlist(connection, id, Ok(bytes)) {
             Ok(transaction) => transaction.settlements.push(settlement),
-            Err(_) => self.roll_back(settlement)?,
+            Err(_) => self.settle(settlement.rolled_back())?,
         }
         Ok(())
     }
@@ -216,7 +179,7 @@ impl Broker {
         transaction
             .settlements
             .into_iter()
-            .try_for_each(|settlement| self.roll_back(settlement))?;
+            .try_for_each(|settlement| self.settle(settlement.rolled_back()))?;
         let Some(cause) = obstacle else { return Ok(()) };
         let refusal = Refusal::new(
             Condition::TransactionRollback,
@@ -228,58 +191,20 @@ impl Broker {
         Err(refusal.into())
     }
 
-    fn roll_back(&mut self, settlement: Settlement) -> Result<()> {
-        let unseen = matches!(settlement.outcome, Outcome::Released | Outcome::Unsent);
-        self.settle(if unseen {
-            settlement
-        } else {
-            Settlement {
-                outcome: ROLLED_BACK,
-                ..settlement
-            }
-        })
-    }
-
-    pub(super) fn settle(
-        &mut self,
-        Settlement {
-            subscription,
-            flights,
-            outcome,
-        }: Settlement,
-    ) -> Result<()> {
-        let Some(subscription) = self.directory.subscription(subscription) else {
-            return Ok(());
-        };
-        flights
-            .iter()
-            .try_for_each(|flight| subscription.settle(&mut self.cx, flight, &outcome))
-    }
-
     /// Finds anything that would make a part of the transaction fail.
     fn check_transaction(&mut self, transaction: &Transaction) -> Attempt<()> {
         transaction.doom.clone().map_or(Ok(()), Err)?;
         let mut consumed = Vec::new();
-        for Settlement {
-            subscription: (address, id),
-            flights,
-            outcome,
-        } in &transaction.settlements
-        {
-            let Some(address) = self.directory.touch(*address) else {
+        for settlement in &transaction.settlements {
+            let (address, id) = settlement.subscription;
+            let Some(address) = self.directory.touch(address) else {
                 continue;
             };
-            if address.row.kind == Kind::Queue && *outcome == Outcome::Accepted {
-                consumed.push((address.row.id, flights.len() as u64));
+            if address.row.kind == Kind::Queue && settlement.outcome == Outcome::Accepted {
+                consumed.push((address.row.id, settlement.flights.len() as u64));
             }
-            if address
-                .subscription(*id)
-                .is_some_and(|s| flights.iter().any(|flight| s.is_settled_elsewhere(flight)))
-            {
-                return refuse(
-                    Condition::IllegalState,
-                    "a message's visibility ran out, and another consumer has settled it",
-                );
+            if let Some(cause) = (address.subscription(id)).and_then(|it| settlement.obstacle(it)) {
+                return refuse(Condition::IllegalState, cause);
             }
         }
         let consumed = &consumed;

@@ -5,3 +5,4 @@ mod simulated;
 mod sockets;
 mod stealing;
 mod terms;
+mod transactions;

@@ -84,9 +84,13 @@ impl Connection {
                 return Err(Fault::of(Condition::IllegalState, text));
             }
             (Performative::Transfer(transfer, payload), _) => {
+                self.cx.transactions.frame_came(transfer.state.transaction);
                 self.with_live_session(channel, |it, cx| it.on_transfer(&transfer, payload, cx))?;
             }
             (Performative::Disposition(disposition), _) => {
+                self.cx
+                    .transactions
+                    .frame_came(disposition.state.transaction);
                 self.with_live_session(channel, |it, cx| it.on_disposition(&disposition, cx))?;
             }
             (Performative::Flow(flow), _) => {

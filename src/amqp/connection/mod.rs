@@ -156,11 +156,9 @@ impl Connection {
             | Output::Drained { link, .. }
             | Output::Confirmed { link, .. }
             | Output::Detached { link, .. } => self.cx.places.get(link),
-            Output::Declared { transaction, .. } | Output::Discharged { transaction, .. } => self
-                .cx
-                .transactions
-                .get(transaction)
-                .map(|it| &it.coordinator),
+            Output::Declared { transaction, .. } | Output::Discharged { transaction, .. } => {
+                self.cx.transactions.coordinator(*transaction)
+            }
         };
         if let Some(&place) = place {
             self.with_session(place.channel, |session, cx| {

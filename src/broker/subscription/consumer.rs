@@ -33,10 +33,17 @@ pub struct Flight {
     pub(super) delivery_limit: u32,
     /// When its visibility clock started, unless an earlier flight's started later.
     pub(super) since: Millis,
-    /// Its visibility ran out and the message went back, so only `accepted` still matters.
+    /// Its visibility ran out or its link was detached, and the message went back.
+    /// So only `accepted` still matters.
     pub(super) lapsed: bool,
     /// It is a browser's copy, and has no hold on its message.
     pub(super) browsed: bool,
+}
+
+impl Flight {
+    pub fn has_gone_back(&self) -> bool {
+        self.lapsed
+    }
 }
 
 pub struct Consumer {
@@ -214,6 +221,11 @@ impl Consumer {
             }
         }
         flights
+    }
+
+    pub(super) fn flights_by_tag(&self) -> impl Iterator<Item = (u64, Flight)> {
+        let lapsed = self.lapsed.iter().map(|(tag, flight)| (*tag, *flight));
+        lapsed.chain(self.live.by_tag())
     }
 
     /// When the oldest delivery's visibility runs out. No later one's runs out sooner.

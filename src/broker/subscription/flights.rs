@@ -31,6 +31,10 @@ impl Flights {
         self.slots.iter().filter_map(|(_, flight)| flight.as_ref())
     }
 
+    pub fn by_tag(&self) -> impl Iterator<Item = (u64, Flight)> {
+        (self.slots.iter()).filter_map(|&(tag, flight)| Some((tag, flight?)))
+    }
+
     pub fn first(&self) -> Option<&Flight> {
         self.iter().next()
     }

@@ -1,5 +1,6 @@
 //! How messages leave a subscription, or come back from a consumer.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use super::Subscription;
@@ -46,6 +47,27 @@ impl Subscription {
         !flight.browsed
             && (flight.lapsed || flight.history.delivery_count > 0)
             && self.settled.contains(flight.place)
+    }
+
+    /// For a flight whose message has gone back: whether some consumer has that now.
+    pub fn is_held_elsewhere(&self, flight: &Flight) -> bool {
+        !flight.browsed && self.delivered.contains(flight.place)
+    }
+
+    /// A consumer's unsettled deliveries by tag, as they will be when it has been removed.
+    pub fn flights_once_gone_back(&self, id: ConsumerId) -> BTreeMap<u64, Flight> {
+        let consumer = self.consumers.get(&id).into_iter();
+        let flights = consumer.flat_map(|consumer| consumer.flights_by_tag());
+        let gone_back = |(tag, flight)| {
+            (
+                tag,
+                Flight {
+                    lapsed: true,
+                    ..flight
+                },
+            )
+        };
+        flights.map(gone_back).collect()
     }
 
     pub fn settle(&mut self, cx: &mut Context, flight: &Flight, outcome: &Outcome) -> Result<()> {

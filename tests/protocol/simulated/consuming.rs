@@ -152,8 +152,9 @@ fn an_old_links_delivery_is_not_mistaken_for_a_new_ones() {
     sim.answer([detached(link)]);
     expect!(sim, Detach);
     sim.attach(&receiver(0, "q"));
-    sim.perform(&settle(0, 0, accepted()));
     assert_eq!(sim.told(), ["detach Closed"]);
+    sim.perform(&settle(0, 0, accepted()));
+    assert!(matches!(sim.commands()[..], [Command::Settle { link: old, .. }] if old == link));
 }
 
 #[test]

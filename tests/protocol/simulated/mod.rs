@@ -163,6 +163,7 @@ impl Sim {
             Command::Written { .. } => "written".into(),
             Command::AttachProducer { .. } | Command::AttachConsumer { .. } => "attach".into(),
             Command::Declare { .. } => "declare".into(),
+            Command::Doom { .. } => "doom".into(),
             Command::Open { .. } => "open".into(),
             Command::ChangeRights { .. } => "change rights".into(),
         };

@@ -75,6 +75,8 @@ pub struct Book {
     pub items: BTreeMap<Item, Progress>,
     pub order: order::Orders,
     names: BTreeMap<(Stream, u8), Label>,
+    /// The last turn in which a commit set or cancelled each schedule id.
+    pub committed_in: BTreeMap<(Stream, u8), u64>,
     seen_ids: BTreeSet<(Stream, u8)>,
     pub sequences: BTreeMap<Stream, u64>,
 }
@@ -174,6 +176,9 @@ impl Run {
         }
         book.seen_ids.extend(id);
         let name = letter.name.map(|name| (target, name));
+        if letter.transaction.is_some() {
+            book.committed_in.extend(name.map(|name| (name, book.turn)));
+        }
         let earlier = name.and_then(|name| book.names.remove(&name));
         if letter.is_cancel {
             return self.cancel(label, earlier);

@@ -1,12 +1,9 @@
-//! Clients' connections, and what they do as consumers.
+//! What clients do as consumers.
 
 use super::deliveries::Handed;
-use super::producers::Route;
 use super::world::{LIVE, MOVED, RECEIPTS, Reader, TOPIC};
 use super::*;
-use crate::broker::Mail;
 
-pub const CLIENTS: usize = 3;
 const MAX_CONSUMERS: usize = 6;
 
 #[derive(Debug, Clone, Copy)]
@@ -21,57 +18,19 @@ pub struct Consumer {
 
 #[derive(Default)]
 pub struct Open {
-    limit: u64,
     /// By tag.
     unsettled: BTreeMap<u64, Option<ledger::Seen>>,
 }
 
-/// What clients lose when the broker goes away.
-#[derive(Default)]
-pub struct Clients {
-    pub connections: Vec<ConnectionId>,
-    pub routes: BTreeMap<Route, LinkId>,
-    pub links: BTreeMap<LinkId, Open>,
-    pub transaction: Option<TransactionId>,
-    /// The deliveries that have reached them, with the broker's steady time then.
-    heard: BTreeMap<(LinkId, u64), (Handed, Millis)>,
+/// A link that its client has detached, and whose deliveries it may yet accept.
+pub struct Detached {
+    pub link: LinkId,
+    open: Open,
+    /// Then an accept is ignored, and must fail its transaction.
+    with_error: bool,
 }
 
 impl Run {
-    pub fn connect(&mut self, client: usize) {
-        let connection = ConnectionId(self.next_id());
-        match self.clients.connections.get_mut(client) {
-            Some(old) => *old = connection,
-            None => self.clients.connections.push(connection),
-        }
-        let (container_id, user) = (format!("c{client}"), crate::access::User::unrestricted());
-        self.submit(
-            connection,
-            Command::Open {
-                container_id,
-                sole: false,
-                user,
-            },
-        );
-    }
-
-    pub fn reconnect(&mut self, client: usize) {
-        // The broker drops the answers that it has for a connection that ends, and the book needs them.
-        if !self.turn() {
-            return;
-        }
-        let (connection, lost) = (self.clients.connections[client], self.random.bool());
-        self.submit(connection, Command::Disconnect { lost });
-        self.clients
-            .links
-            .retain(|link, _| self.consumers[link].connection != connection);
-        if client == 0 {
-            self.clients.routes.clear();
-            self.clients.transaction = None;
-        }
-        self.connect(client);
-    }
-
     pub fn attach_some(&mut self) {
         if self.clients.links.len() >= MAX_CONSUMERS {
             return self.detach_some();
@@ -100,7 +59,7 @@ impl Run {
         self.attach(client, reader, source, credit);
     }
 
-    pub fn attach(&mut self, client: usize, reader: Reader, source: Source, credit: u64) -> LinkId {
+    pub fn attach(&mut self, client: usize, reader: Reader, source: Source, credit: u32) -> LinkId {
         let (connection, link) = (self.clients.connections[client], LinkId(self.next_id()));
         let consumer = Consumer {
             connection,
@@ -112,12 +71,12 @@ impl Run {
         };
         self.consumers.insert(link, consumer);
         self.clients.links.insert(link, Open::default());
-        let source = Box::new(Source {
-            node: source.node.or(node(&reader.address())),
-            loss_tolerant: true,
-            ..source
-        });
-        self.submit(connection, Command::AttachConsumer { link, source });
+        let address = match &source.node {
+            Some(Node::Named { address, .. }) => address.clone(),
+            _ => reader.address(),
+        };
+        let attach = frames::consumer(&address, &source);
+        self.on_wire(connection, |wire| wire.attach(link, attach));
         self.grant(link, credit, false);
         link
     }
@@ -128,37 +87,54 @@ impl Run {
 
     pub fn grant_some(&mut self) {
         if let Some(link) = self.some_link() {
-            let (more, drain) = (self.random.u64(1..12), self.random.u8(..8) == 0);
+            let (more, drain) = (self.random.u32(1..12), self.random.u8(..8) == 0);
             self.grant(link, more, drain);
         }
     }
 
-    fn grant(&mut self, link: LinkId, more: u64, drain: bool) {
-        let open = self.clients.links.get_mut(&link).unwrap();
-        open.limit += more;
-        let limit = open.limit;
-        self.submit(
-            self.consumers[&link].connection,
-            Command::Credit { link, limit, drain },
-        );
+    fn grant(&mut self, link: LinkId, more: u32, drain: bool) {
+        let connection = self.consumers[&link].connection;
+        self.on_wire(connection, |wire| wire.grant(link, more, drain));
     }
 
     pub fn detach_some(&mut self) {
         if let Some(link) = self.some_link() {
-            let ending = pick(
-                &mut self.random,
-                &[Ending::Suspended, Ending::Interrupted, Ending::Failed],
-            );
-            self.detach(link, ending);
+            let with_error = self.random.u8(..3) == 0;
+            self.detach(link, with_error);
         }
     }
 
-    pub fn detach(&mut self, link: LinkId, ending: Ending) {
-        self.clients.links.remove(&link);
-        self.submit(
-            self.consumers[&link].connection,
-            Command::Detach { link, ending },
-        );
+    pub fn detach(&mut self, link: LinkId, with_error: bool) {
+        let open = self.clients.links.remove(&link).unwrap();
+        self.clients.detached = Some(Detached {
+            link,
+            open,
+            with_error,
+        });
+        let connection = self.consumers[&link].connection;
+        self.on_wire(connection, |wire| wire.detach(link, with_error));
+    }
+
+    /// The transaction that a link's outcomes can be given in.
+    fn transaction_for(&self, link: LinkId) -> Option<TransactionId> {
+        let may_transact = self.consumers[&link].connection == self.clients.connections[0];
+        self.clients.transaction.filter(|_| may_transact)
+    }
+
+    fn accept_after_detach(&mut self) -> Option<()> {
+        let link = self.clients.detached.as_ref()?.link;
+        let transaction = self.transaction_for(link);
+        let detached = self.clients.detached.as_mut();
+        let detached = detached.filter(|it| !it.with_error || transaction.is_some())?;
+        let (tag, seen) = detached.open.unsettled.pop_first()?;
+        // The message has gone back, and can be on its way to another consumer by now.
+        self.clients.heard.get_mut(&(link, tag))?.0.is_sole = false;
+        if let Some(seen) = seen {
+            self.ledger.acknowledged(seen, None);
+        }
+        self.note("accept after a detach");
+        self.give_outcome((link, tag), &Outcome::Accepted, transaction);
+        Some(())
     }
 
     fn unsettled(&self) -> Vec<(LinkId, u64)> {
@@ -169,6 +145,9 @@ impl Run {
     }
 
     pub fn settle_some(&mut self) {
+        if self.random.bool() {
+            self.accept_after_detach();
+        }
         let mut unsettled = self.unsettled();
         self.random.shuffle(&mut unsettled);
         unsettled.truncate(self.random.usize(1..8));
@@ -184,9 +163,7 @@ impl Run {
                     retry_at: sometimes(random, 2, |it| now + it.i64(-500..3000)),
                 },
             };
-            let may_transact = self.consumers[&link].connection == self.clients.connections[0];
-            let transaction = self.clients.transaction.filter(|_| may_transact);
-            self.settle(link, tag, outcome, transaction);
+            self.settle(link, tag, outcome, self.transaction_for(link));
         }
     }
 
@@ -220,64 +197,50 @@ impl Run {
                 self.note("late accept");
             }
         }
-        let confirm = !self.consumers[&link].is_presettled
-            && transaction.is_none()
-            && outcome == Outcome::Accepted
-            && self.random.u8(..8) == 0;
-        let command = Command::Settle {
-            link,
-            tags: tag..=tag,
-            outcome,
-            transaction,
-            confirm,
-        };
-        self.submit(self.consumers[&link].connection, command);
+        self.give_outcome((link, tag), &outcome, transaction);
     }
 
-    /// The outcomes that these commands give at once. Those in transactions are staged.
-    pub fn outcomes_in(&mut self, commands: &[(ConnectionId, Command)]) -> Vec<(Handed, Outcome)> {
+    fn give_outcome(
+        &mut self,
+        delivery: (LinkId, u64),
+        outcome: &Outcome,
+        transaction: Option<TransactionId>,
+    ) {
+        let is_accept = *outcome == Outcome::Accepted;
+        let confirm = transaction.is_none() && is_accept && self.random.u8(..8) == 0;
+        if let Some(transaction) = transaction {
+            let given = (self.clients.heard[&delivery].0, outcome.clone());
+            self.staged
+                .entry(transaction)
+                .or_default()
+                .outcomes
+                .push(given);
+        }
+        let connection = self.consumers[&delivery.0].connection;
+        self.on_wire(connection, |wire| {
+            wire.settle(delivery, outcome, transaction, confirm)
+        });
+    }
+
+    /// The outcomes that these commands give at once.
+    pub fn outcomes_in(&self, commands: &[(ConnectionId, Command)]) -> Vec<(Handed, Outcome)> {
         let mut outcomes = Vec::new();
         for (_, command) in commands {
             if let Command::Settle {
                 link,
                 tags,
                 outcome,
-                transaction,
+                transaction: None,
                 ..
             } = command
+                && *outcome != Outcome::Unsent
+                && !self.consumers[link].browses
             {
-                let list = match transaction {
-                    Some(id) => &mut self.staged.entry(*id).or_default().outcomes,
-                    None => &mut outcomes,
-                };
-                list.push((
-                    self.clients.heard[&(*link, *tags.start())].0,
-                    outcome.clone(),
-                ));
+                let heard = |tag| (self.clients.heard[&(*link, tag)].0, outcome.clone());
+                outcomes.extend(tags.clone().map(heard));
             }
         }
         outcomes
-    }
-
-    /// Outputs reach a client.
-    pub fn hear(&mut self, mail: Mail) {
-        if !self.clients.connections.contains(&mail.connection) {
-            return;
-        }
-        for output in mail.outputs {
-            match output {
-                Output::Deliver(delivery) => self.hear_delivery(&delivery),
-                Output::Refused { link, .. } | Output::Detached { link, .. } => {
-                    self.clients.links.remove(&link);
-                    self.clients.routes.retain(|_, own| *own != link);
-                }
-                Output::Confirmed { link, tags } => {
-                    let (handed, _) = self.clients.heard[&(link, *tags.start())];
-                    self.confirmed.push(handed);
-                }
-                answer => self.hear_answer(&answer),
-            }
-        }
     }
 
     fn was_accepted_at(&self, handed: Handed) -> bool {
@@ -285,13 +248,8 @@ impl Run {
         progress.is_some_and(|it| it.places.get(&handed.place) == Some(&true))
     }
 
-    fn hear_delivery(&mut self, delivery: &Delivery) {
+    pub fn hear_delivery(&mut self, delivery: &Delivery, payload: &[u8]) {
         let (link, consumer) = (delivery.link, self.consumers[&delivery.link]);
-        if !self.clients.links.contains_key(&link) {
-            return;
-        }
-        let weight = delivery.weight();
-        self.submit(consumer.connection, Command::Written { link, weight });
         let handed = self.identify(&consumer, delivery);
         self.clients
             .heard
@@ -300,8 +258,8 @@ impl Run {
         if consumer.browses {
             return;
         }
-        let (stored, item) = (delivery.record.message.stored(), handed.item);
-        let body = stored
+        let item = handed.item;
+        let body = payload
             .len()
             .saturating_sub(self.letters[item.label].body().len());
         let seen = (item.stream != RECEIPTS).then(|| {
@@ -309,18 +267,18 @@ impl Run {
                 stream: world::STREAMS[item.stream].into(),
                 id: item.label as u64,
                 tick: item.tick,
-                digest: ledger::digest(&stored[body..]),
+                digest: ledger::digest(&payload[body..]),
                 at: self.highest_wall as u64,
                 // The book checks priorities.
                 asked_at: 0,
                 journal_id: Some(delivery.record.id),
             })
         });
-        if let Some(open) = self.clients.links.get_mut(&link) {
-            open.unsettled.insert(delivery.tag, seen);
-        }
         if consumer.is_presettled {
-            self.settle(link, delivery.tag, Outcome::Accepted, None);
+            seen.into_iter()
+                .for_each(|seen| self.ledger.acknowledged(seen, None));
+        } else if let Some(open) = self.clients.links.get_mut(&link) {
+            open.unsettled.insert(delivery.tag, seen);
         }
     }
 

@@ -84,7 +84,9 @@ impl Run {
             if !matches!(command, Command::Send { .. }) {
                 self.trace(format_args!("  {connection:?} {command:?}"));
             }
-            self.sim.broker().handle(connection, command)?;
+            if !self.swallows(&command) {
+                self.sim.broker().handle(connection, command)?;
+            }
         }
         let mut turn = self.sim.broker().end_turn()?;
         turn.mail.iter_mut().for_each(|mail| self.tamper_with(mail));

@@ -21,6 +21,10 @@ pub enum Bug {
     ForgetsDeduplicationIds,
     KeepsHistories,
     AltersMessages,
+    /// The AMQP layer does not say that it has dropped some of a transaction's work.
+    HidesDroppedWork,
+    /// The broker does nothing with an accept that comes after its link's detach.
+    IgnoresLateAccepts,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,8 +1,9 @@
-//! The whole broker under random clients, operators, clocks and faults, all decided by a seed.
+//! The AMQP layer and the whole broker under random clients, operators, clocks and faults, all decided by a seed.
 //!
 //! `DUEMQ_SEEDS=10000` runs more seeds. `DUEMQ_SEED=7` runs one, and prints all that happens.
 
 mod book;
+mod clients;
 mod consumers;
 mod coverage;
 mod damage;
@@ -10,15 +11,20 @@ mod deliveries;
 mod ending;
 mod engine;
 mod faults;
+mod frames;
 #[allow(dead_code)]
 #[path = "../../../../tests/support/ledger.rs"]
 mod ledger;
 mod letter;
 mod operator;
 mod order;
+#[allow(dead_code)]
+#[path = "../../../../tests/support/frames.rs"]
+mod plain_frames;
 mod planted;
 mod producers;
 mod shortage;
+mod wire;
 mod world;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -31,7 +37,7 @@ use fastrand::Rng;
 use super::*;
 use crate::journal::Severity;
 use book::Book;
-use consumers::{CLIENTS, Clients};
+use clients::{CLIENTS, Clients};
 use coverage::Coverage;
 use faults::Bug;
 use ledger::Fault;
@@ -136,7 +142,9 @@ impl Run {
         run.subscribe();
         run.has_faults = true;
         // Each run has a few habits, so that rare actions also come thick and fast.
-        let habits = [0, 150, 170, 170, 220, 340, 500, 530, 540, 550, 640];
+        let habits = [
+            0, 150, 162, 170, 170, 220, 340, 480, 500, 530, 540, 550, 640,
+        ];
         let habits = [(); 3].map(|()| pick(&mut run.random, &habits));
         for _ in 0..STEPS {
             let habit = sometimes(&mut run.random, 8, |it| pick(it, &habits));
@@ -169,7 +177,7 @@ impl Run {
         };
         for (stream, source) in [(world::RED, jms), (world::WILDCARD, Source::default())] {
             let link = self.attach(0, reader(stream), source, 0);
-            self.detach(link, Ending::Suspended);
+            self.detach(link, false);
         }
         self.come_to_rest(|_| ());
     }
@@ -177,7 +185,8 @@ impl Run {
     fn act(&mut self, action: u16) {
         match action {
             0..150 => self.send_some(),
-            150..165 => self.send_to_many(),
+            150..162 => self.send_to_many(),
+            162..165 => self.steal_producer_name(),
             165..215 => self.transact(),
             215..270 => self.attach_some(),
             270..330 => self.grant_some(),

@@ -7,6 +7,17 @@ use crate::broker::{Mail, Mark};
 use crate::message::Message;
 
 impl Run {
+    /// Whether a bug keeps this command from the broker.
+    pub fn swallows(&self, command: &Command) -> bool {
+        match (self.bug, command) {
+            (Some(Bug::HidesDroppedWork), Command::Doom { .. }) => true,
+            (Some(Bug::IgnoresLateAccepts), Command::Settle { link, .. }) => {
+                (self.clients.detached.as_ref()).is_some_and(|it| it.link == *link)
+            }
+            _ => false,
+        }
+    }
+
     /// The bugs that are not the journal's or the clock's.
     pub fn tamper_with(&mut self, mail: &mut Mail) {
         let is_delivery = |output: &Output| matches!(output, Output::Deliver(_));
@@ -94,4 +105,20 @@ fn a_stored_duplicate_is_found() {
 #[test]
 fn leftover_rows_are_found() {
     is_found(Bug::KeepsHistories, &[Finding::Leftover]);
+}
+
+#[test]
+fn a_commit_without_some_of_its_work_is_found() {
+    is_found(
+        Bug::HidesDroppedWork,
+        &[Finding::Book(Fault::Torn), Finding::Ledger(Fault::Lost)],
+    );
+}
+
+#[test]
+fn an_ignored_accept_after_a_detach_is_found() {
+    is_found(
+        Bug::IgnoresLateAccepts,
+        &[Finding::Book(Fault::BroughtBack)],
+    );
 }

@@ -4,13 +4,14 @@ use super::deliveries::Handed;
 use super::letter::{FIRST_TRANSACTED_NAME, Letter};
 use super::world::{MANY, Stream, TOPIC};
 use super::*;
-use crate::message::Intake;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Route {
     Anonymous,
     To(Stream),
     Sequenced(Stream),
+    /// A link whose attach the broker refuses.
+    Refused,
 }
 
 pub struct Producer {
@@ -19,10 +20,12 @@ pub struct Producer {
     sends: Vec<(Label, u64)>,
 }
 
-/// What the broker has taken into a transaction.
+/// A transaction's work.
 #[derive(Default)]
 pub struct Staged {
+    /// Those that the broker has taken.
     sends: Vec<Label>,
+    /// All that the client has given.
     pub outcomes: Vec<(Handed, Outcome)>,
     commits: bool,
 }
@@ -57,6 +60,7 @@ impl Run {
         }
         .vary(&mut self.random, &self.world);
         let route = match self.random.u8(..8) {
+            0 if self.random.u8(..12) == 0 => Route::Refused,
             0 => Route::Anonymous,
             1 | 2 if !is_lossy => Route::Sequenced(target),
             _ => Route::To(target),
@@ -74,15 +78,15 @@ impl Run {
         }
         let link = self.producer(route);
         self.trace(format_args!("send on {link:?}: {letter:?}"));
+        let is_half_sent = letter.transaction.is_some() && self.random.u8(..60) == 0;
+        if is_half_sent {
+            self.clients.routes.remove(&route);
+            self.note("half-sent message");
+        }
         let sends = &mut self.producers.get_mut(&link).unwrap().sends;
-        let command = Command::Send {
-            link,
-            ticket: sends.len() as u64,
-            transaction: letter.transaction,
-            content: Intake::new(DAY).read(&letter.draft().encode(), letter.sent_at, true),
-        };
         sends.push((letter.label, self.book.turn + 1));
-        self.submit(self.clients.connections[0], command);
+        let connection = self.clients.connections[0];
+        self.on_wire(connection, |wire| wire.send(link, &letter, is_half_sent));
         self.record_send(&letter);
         self.letters.push(letter);
     }
@@ -91,19 +95,30 @@ impl Run {
         if let Some(&link) = self.clients.routes.get(&route) {
             return link;
         }
-        let link = LinkId(self.next_id());
-        let target = Box::new(match route {
-            Route::Anonymous => Target::default(),
-            Route::To(target) | Route::Sequenced(target) => Target {
-                node: node(world::address(target)),
-                producer_name: (route != Route::To(target)).then(|| "p".into()),
-            },
-        });
-        self.submit(
-            self.clients.connections[0],
-            Command::AttachProducer { link, target },
-        );
+        let link = self.attach_producer(route);
         self.clients.routes.insert(route, link);
+        link
+    }
+
+    /// The client goes on using the link that had the name, until it hears of that link's end.
+    pub fn steal_producer_name(&mut self) {
+        let route = Route::Sequenced(self.target());
+        if self.clients.routes.contains_key(&route) {
+            self.attach_producer(route);
+            self.note("stolen producer name");
+        }
+    }
+
+    fn attach_producer(&mut self, route: Route) -> LinkId {
+        let link = LinkId(self.next_id());
+        let attach = match route {
+            Route::Anonymous => frames::producer(None, None),
+            Route::To(target) => frames::producer(Some(world::address(target)), None),
+            Route::Sequenced(target) => frames::producer(Some(world::address(target)), Some("p")),
+            Route::Refused => frames::producer(Some("topic::subscription"), None),
+        };
+        let connection = self.clients.connections[0];
+        self.on_wire(connection, |wire| wire.attach(link, attach));
         self.producers.insert(
             link,
             Producer {
@@ -140,25 +155,18 @@ impl Run {
 
     /// Begins a transaction, or ends the one that is open.
     pub fn transact(&mut self) {
-        let command = match self.clients.transaction.take() {
-            Some(transaction) => {
-                let commit = self.random.u8(..5) > 0;
-                if commit {
-                    self.ledger.sent_commit(transaction.0);
-                }
-                self.staged.entry(transaction).or_default().commits = commit;
-                Command::Discharge {
-                    transaction,
-                    commit,
-                }
-            }
-            None => {
-                let transaction = TransactionId(self.next_id());
-                self.clients.transaction = Some(transaction);
-                Command::Declare { transaction }
-            }
+        let connection = self.clients.connections[0];
+        let Some(transaction) = self.clients.transaction.take() else {
+            let transaction = TransactionId(self.next_id());
+            self.clients.transaction = Some(transaction);
+            return self.on_wire(connection, |wire| wire.declare(transaction));
         };
-        self.submit(self.clients.connections[0], command);
+        let commit = self.random.u8(..5) > 0;
+        if commit {
+            self.ledger.sent_commit(transaction.0);
+        }
+        self.staged.entry(transaction).or_default().commits = commit;
+        self.on_wire(connection, |wire| wire.discharge(transaction, commit));
     }
 
     /// Enters an output in the book, as soon as the broker gives it.
@@ -180,9 +188,12 @@ impl Run {
                 transaction,
                 result,
             } => {
-                let staged = self.staged.get_mut(transaction).unwrap();
+                let staged = self.staged.entry(*transaction).or_default();
                 match (staged.commits, result) {
                     (true, Ok(())) => self.enter_commit(*transaction),
+                    (true, Err(refusal)) if refusal.description.contains("ended") => {
+                        self.note("commit with a dropped send")
+                    }
                     (true, Err(_)) => self.note("commit refused"),
                     (false, _) => self.note("rolled back"),
                 }
@@ -206,6 +217,11 @@ impl Run {
 
     fn enter_fate(&mut self, (label, turn): (Label, u64), result: &Result<(), Refusal>) {
         let (letter, was_blocked) = (&self.letters[label], turn < self.book.turn);
+        let name = letter.name.map(|name| (letter.target, name));
+        if result.is_ok() && name.is_some_and(|it| self.book.committed_in.get(&it) > Some(&turn)) {
+            let why = "it undid a later commit's use of its schedule id";
+            return self.report(Fault::OutOfOrder, label, why);
+        }
         match (result, letter.transaction) {
             (Ok(()), Some(id)) => self.staged.entry(id).or_default().sends.push(label),
             (Ok(()), None) => self.take_effect(label),
@@ -231,6 +247,11 @@ impl Run {
     fn enter_commit(&mut self, transaction: TransactionId) {
         let staged = self.staged.get_mut(&transaction).unwrap();
         let (sends, outcomes) = (staged.sends.clone(), std::mem::take(&mut staged.outcomes));
+        let mut own = (self.letters.iter()).filter(|it| it.transaction == Some(transaction));
+        if let Some(left_out) = own.find(|letter| !sends.contains(&letter.label)) {
+            let why = "its transaction committed without it";
+            self.report(Fault::Torn, left_out.label, why);
+        }
         for (handed, outcome) in outcomes {
             if outcome == Outcome::Accepted {
                 self.note("accepted in a transaction");
@@ -241,51 +262,11 @@ impl Run {
         self.note("committed");
     }
 
-    /// An answer reaches the client.
-    pub fn hear_answer(&mut self, output: &Output) {
-        let (ids, result): (Vec<_>, _) = match output {
-            Output::Sent {
-                link,
-                tickets,
-                result,
-            } => {
-                let sends = &self.producers[link].sends;
-                (
-                    tickets
-                        .clone()
-                        .map(|it| sends[it as usize].0 as u64)
-                        .collect(),
-                    result,
-                )
-            }
-            Output::Discharged {
-                transaction,
-                result,
-            } if self.staged[transaction].commits => (vec![transaction.0], result),
-            _ => return,
-        };
-        for id in ids {
-            match result {
-                Ok(()) => self.ledger.accepted(id, self.highest_wall as u64),
-                Err(_) => self.ledger.rejected(id),
-            }
-        }
-    }
-
-    /// The ledger knows only what clients do. This tells it of operators and deduplication, and
-    /// of sends that the broker ignored because it had ended their link.
+    /// The ledger knows only what clients do. This tells it of operators and deduplication.
     pub fn explain_to_ledger(&mut self) {
         let book = &self.book;
-        for Letter {
-            label, transaction, ..
-        } in &self.letters
-        {
-            let is_staged = |id| {
-                self.staged
-                    .get(&id)
-                    .is_some_and(|it| it.sends.contains(label))
-            };
-            if book.duplicates.contains(label) || transaction.is_some_and(|id| !is_staged(id)) {
+        for Letter { label, .. } in &self.letters {
+            if book.duplicates.contains(label) {
                 self.ledger.void(*label as u64);
             }
             let Some(message) = self.ledger.message_mut(*label as u64) else {
