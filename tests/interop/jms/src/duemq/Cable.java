@@ -6,17 +6,22 @@ import java.net.ServerSocket;
 import java.net.Socket;
 import java.util.concurrent.CompletableFuture;
 
-/** Carries one connection to the broker, and can lose it without an AMQP close. */
+/** Carries one connection to the broker, and can delay what the broker says or lose it without an AMQP close. */
 final class Cable implements AutoCloseable {
     private final ServerSocket listener = new ServerSocket(0, 1, InetAddress.getByName("127.0.0.1"));
     private final Socket broker = new Socket(Broker.URL.getHost(), Broker.URL.getPort());
+    private volatile CompletableFuture<Void> flowing = CompletableFuture.completedFuture(null);
 
     Cable() throws IOException {
         CompletableFuture<Socket> client = new CompletableFuture<>();
         inBackground(() -> {
             try (Socket socket = listener.accept()) {
                 client.complete(socket);
-                broker.getInputStream().transferTo(socket.getOutputStream());
+                byte[] buffer = new byte[8192];
+                for (int length; (length = broker.getInputStream().read(buffer)) >= 0; ) {
+                    flowing.join();
+                    socket.getOutputStream().write(buffer, 0, length);
+                }
             }
         });
         inBackground(() -> client.join().getInputStream().transferTo(broker.getOutputStream()));
@@ -26,8 +31,15 @@ final class Cable implements AutoCloseable {
         return "amqp://127.0.0.1:" + listener.getLocalPort();
     }
 
+    /** The client hears nothing more until the result is completed. */
+    CompletableFuture<Void> holdReplies() {
+        flowing = new CompletableFuture<>();
+        return flowing;
+    }
+
     @Override
     public void close() throws IOException {
+        flowing.complete(null);
         listener.close();
         broker.close();
     }

@@ -6,6 +6,9 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import jakarta.jms.*;
 import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
+import org.apache.qpid.jms.JmsQueue;
 import org.junit.jupiter.api.Test;
 
 class TransactionTest extends JmsTest {
@@ -24,6 +27,32 @@ class TransactionTest extends JmsTest {
         expectOnly(queue, "a", "b");
         expectOnly(other, "c");
         expectOnly(subscriber, "d");
+    }
+
+    @Test
+    @DiffersFromArtemis
+    void aSendThatCrossesTheEndOfItsLinkFailsTheCommit() throws Exception {
+        Queue named = new JmsQueue(other.getQueueName() + "?producer-name=billing");
+        try (Cable cable = new Cable();
+                Connection connection = connectTo(cable.url())) {
+            Session work = connection.createSession(Session.SESSION_TRANSACTED);
+            MessageProducer stolen = work.createProducer(named);
+            send(work, queue, "debit");
+
+            CompletableFuture<Void> replies = cable.holdReplies();
+            session.createProducer(named);
+            stolen.send(work.createTextMessage("credit"));
+            replies.completeOnTimeout(null, 500, TimeUnit.MILLISECONDS);
+            assertThrows(TransactionRolledBackException.class, work::commit);
+            expectOnly(queue);
+            expectOnly(other);
+
+            send(work, queue, "debit");
+            send(work, named, "credit");
+            work.commit();
+        }
+        expectOnly(queue, "debit");
+        expectOnly(other, "credit");
     }
 
     @Test
