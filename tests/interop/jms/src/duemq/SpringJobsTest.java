@@ -27,7 +27,12 @@ class SpringJobsTest extends JmsTest {
     record Job(JmsTemplate template, Queue queue, String body, Map<String, Object> headers) {
         @EventListener(ContextRefreshedEvent.class)
         void declare() {
-            new JmsMessagingTemplate(template).convertAndSend(queue, body, headers);
+            template.convertAndSend(queue, body, message -> {
+                for (var header : headers.entrySet()) {
+                    message.setObjectProperty(header.getKey(), header.getValue());
+                }
+                return message;
+            });
         }
     }
 
@@ -68,16 +73,20 @@ class SpringJobsTest extends JmsTest {
         long next = expect(session.createConsumer(queue), "report").getJMSDeliveryTime() + HOUR;
         String due = "CAST(round((julianday(due_at) - julianday('1970-01-01')) * 86400000) AS INTEGER)";
         eventually(Long.toString(next), () -> pending(due));
-        String id = pending("id");
+        String before = pending("id, properties");
         // A send is synced, and the acknowledgement before it with it.
         send(queue("other"), "sync");
 
         crash();
         startInstances(10, template(), "report", every(HOUR, -1));
         expectOnly(queue);
-        assertEquals(id, pending("id"));
+        assertEquals(before, pending("id, properties"));
 
-        startInstances(3, template(), "report, version 2", every(HOUR, -1));
+        // This template also adds the time of sending as a property.
+        var messaging = new JmsMessagingTemplate(template());
+        for (int instance = 0; instance < 3; instance++) {
+            messaging.convertAndSend(queue, "report, version 2", every(HOUR, -1));
+        }
         eventually("report, version 2|" + next, () -> pending("body, " + due));
         expectOnly(queue);
     }
