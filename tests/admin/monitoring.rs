@@ -71,6 +71,8 @@ async fn the_overview_and_the_metrics_count_what_happened() {
     for line in [
         "duemq_published_total 2",
         "duemq_delivered_total 1",
+        "duemq_merged_ticks_total 0",
+        "duemq_unreadable_repeats_total 0",
         r#"duemq_address_scheduled{address="queue://a\"b"} 1"#,
         r#"duemq_lateness_seconds_bucket{le="+Inf"} 1"#,
         "# TYPE duemq_commit_latency_seconds histogram",

@@ -59,6 +59,12 @@ impl Run {
             ..Letter::default()
         }
         .vary(&mut self.random, &self.world);
+        // The book counts each letter's ticks from its own send, and a repeat that is declared
+        // again goes on from the earlier one's.
+        let job = |it: &Letter| (it.target, it.name, it.repeat);
+        if letter.name.is_some() && self.letters.iter().any(|it| job(it) == job(&letter)) {
+            letter.repeat = None;
+        }
         let route = match self.random.u8(..8) {
             0 if self.random.u8(..12) == 0 => Route::Refused,
             0 => Route::Anonymous,
