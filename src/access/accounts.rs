@@ -1,9 +1,9 @@
 //! The users of one version of the settings, and how a client proves to be one of them.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
+use super::caller::Caller;
 use super::password::{Attempt, Checker, Secret};
 use super::user::User;
 use crate::config::{ANONYMOUS, Config};
@@ -19,21 +19,6 @@ pub enum Credentials {
     Certificate {
         name: Vec<u8>,
     },
-}
-
-/// What the transport knows of a client.
-#[derive(Debug, Clone)]
-pub struct Caller {
-    pub address: SocketAddr,
-    /// The names in its certificate, which has been verified.
-    pub certified: Arc<[String]>,
-}
-
-impl Caller {
-    pub fn at(address: SocketAddr) -> Self {
-        let certified = Arc::default();
-        Self { address, certified }
-    }
 }
 
 /// A user, and what it was let in by.
@@ -57,6 +42,8 @@ pub struct Accounts {
     by_name: BTreeMap<String, Account>,
     /// Who a client without credentials is, if it is let in.
     anonymous: Option<User>,
+    /// With no users, the broker is as private as its journal's files, unless it is told otherwise.
+    is_private: bool,
     decoy: Option<String>,
     checker: Arc<Checker>,
 }
@@ -82,6 +69,7 @@ impl Accounts {
         Self {
             decoy: secrets.find_map(Secret::hash).map(String::from),
             checker: previous.map_or_else(Arc::default, |previous| previous.checker.clone()),
+            is_private: by_name.is_empty() && !config.allow_anonymous,
             anonymous,
             by_name,
         }
@@ -89,6 +77,11 @@ impl Accounts {
 
     pub fn admits_anonymous(&self) -> bool {
         self.anonymous.is_some()
+    }
+
+    /// Why the caller is kept out, whatever its credentials.
+    pub fn objection(&self, caller: &Caller) -> Option<String> {
+        Some(caller.stranger.filter(|_| self.is_private)?.refusal())
     }
 
     /// Whether the caller's certificate names a user.

@@ -1,13 +1,14 @@
 //! The one connection and session that a client's links share, and its renewal.
 
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use fe2o3_amqp::Session;
 use fe2o3_amqp::connection::{ConnectionHandle, OpenError};
 use fe2o3_amqp::sasl_profile::SaslProfile;
 use fe2o3_amqp::session::SessionHandle;
+use fe2o3_amqp_types::definitions::{self, AmqpError};
 use fe2o3_amqp_types::sasl::SaslCode;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
@@ -26,6 +27,9 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A broker that is silent for this long is gone.
 const IDLE_TIMEOUT_MILLIS: u32 = 30_000;
 const BUFFER_BYTES: usize = 256 << 10;
+
+/// The error that the broker closed a connection with.
+type ClosedWith = Arc<OnceLock<definitions::Error>>;
 
 pub struct Settings {
     pub endpoint: Endpoint,
@@ -203,17 +207,21 @@ impl Settings {
     }
 
     async fn dial(&self) -> Result<Live> {
+        let closed_with = ClosedWith::default();
         let handshake = async {
-            let mut connection = self.handshake().await.map_err(|error| match error {
-                OpenError::SaslError {
-                    code: SaslCode::Auth,
-                    ..
-                } => Error::Login,
-                // The broker does not offer the mechanism: it wants a password.
-                OpenError::NotImplemented(_) => Error::Login,
-                OpenError::Io(error) => self.unreachable(error),
-                other => self.unreachable(other),
-            })?;
+            let mut connection =
+                self.handshake(closed_with.clone())
+                    .await
+                    .map_err(|error| match error {
+                        OpenError::SaslError {
+                            code: SaslCode::Auth,
+                            ..
+                        } => Error::Login,
+                        // The broker does not offer the mechanism: it wants a password.
+                        OpenError::NotImplemented(_) => Error::Login,
+                        OpenError::Io(error) => self.unreachable(error),
+                        other => self.unreachable(other),
+                    })?;
             let session = Session::begin(&mut connection).await;
             Ok(Live {
                 session: session.map_err(|error| self.unreachable(error))?,
@@ -221,21 +229,33 @@ impl Settings {
             })
         };
         let timed = timeout(HANDSHAKE_TIMEOUT, handshake).await;
-        timed.unwrap_or_else(|_| Err(self.unreachable("timed out")))
+        let dialled = timed.unwrap_or_else(|_| Err(self.unreachable("timed out")));
+        dialled.map_err(|error| match closed_with.get() {
+            Some(reason) if reason.condition == AmqpError::UnauthorizedAccess.into() => {
+                Error::from_broker(reason.clone())
+            }
+            // A standby, or a broker at its limit, may take the next try.
+            Some(definitions::Error {
+                description: Some(cause),
+                ..
+            }) => self.unreachable(cause),
+            _ => error,
+        })
     }
 
-    async fn handshake(&self) -> Result<ConnectionHandle<()>, OpenError> {
+    async fn handshake(&self, closed_with: ClosedWith) -> Result<ConnectionHandle<()>, OpenError> {
         let endpoint = &self.endpoint;
         let socket = TcpStream::connect(&endpoint.authority).await?;
         socket.set_nodelay(true)?;
         let mut stream = match &self.tls {
-            None => coalesce(socket),
+            None => coalesce(socket, closed_with),
             Some(config) => {
                 let name = ServerName::try_from(endpoint.host.clone()).map_err(io::Error::other)?;
                 coalesce(
                     TlsConnector::from(config.clone())
                         .connect(name, socket)
                         .await?,
+                    closed_with,
                 )
             }
         };
@@ -257,7 +277,10 @@ impl Settings {
 
 /// The library flushes each frame. With a buffer and a task in between, the frames that are
 /// ready together share a system call.
-fn coalesce(socket: impl AsyncRead + AsyncWrite + Send + 'static) -> DuplexStream {
+fn coalesce(
+    socket: impl AsyncRead + AsyncWrite + Send + 'static,
+    closed_with: ClosedWith,
+) -> DuplexStream {
     let (near, far) = io::duplex(BUFFER_BYTES);
     tokio::spawn(async move {
         let (mut from_broker, mut to_broker) = io::split(socket);
@@ -265,7 +288,7 @@ fn coalesce(socket: impl AsyncRead + AsyncWrite + Send + 'static) -> DuplexStrea
         // The library learns of either end, and of an error, as the end of its stream.
         tokio::select! {
             _ = io::copy(&mut from_client, &mut to_broker) => {}
-            _ = received::copy_wrapped(&mut from_broker, &mut to_client) => {}
+            _ = received::copy_wrapped(&mut from_broker, &mut to_client, &closed_with) => {}
         }
         drop((from_client, to_client));
         let _ = timeout(HANDSHAKE_TIMEOUT, to_broker.shutdown()).await;

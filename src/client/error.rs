@@ -91,7 +91,7 @@ impl Error {
         Self::Unconfirmed(cause.to_string())
     }
 
-    fn from_broker(error: definitions::Error) -> Self {
+    pub(super) fn from_broker(error: definitions::Error) -> Self {
         let condition = match serde_amqp::to_value(&error.condition) {
             Ok(Value::Symbol(symbol)) => symbol.0,
             _ => format!("{:?}", error.condition),

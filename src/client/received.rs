@@ -4,8 +4,12 @@
 //! with a list as a property, and has no way to get at their bytes. So each transfer is wrapped
 //! in a `data` section before the library sees it, and is decoded here by the broker's own reader.
 
+use std::sync::OnceLock;
+
 use bytes::{BufMut, BytesMut};
+use fe2o3_amqp_types::definitions;
 use fe2o3_amqp_types::messaging::{Batch, Data};
+use fe2o3_amqp_types::performatives::Close;
 use serde_amqp::Value;
 use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
@@ -20,14 +24,17 @@ pub const MAX_FRAME_SIZE: u32 = 16 << 20;
 const HEADER_BYTES: usize = 8;
 const READ_BYTES: usize = 64 << 10;
 const TRANSFER: (u64, &str) = (0x14, "amqp:transfer:list");
+const CLOSE: (u64, &str) = (0x18, "amqp:close:list");
 
 /// What the library makes of a wrapped message: a section for each frame.
 pub type Wrapped = Batch<Data>;
 
-/// Passes on what the broker sends, with each transfer wrapped.
+/// Passes on what the broker sends, with each transfer wrapped. `closed_with` gets the error in its
+/// `close`, which the library can lose.
 pub async fn copy_wrapped(
     from: &mut (impl AsyncRead + Unpin),
     to: &mut (impl AsyncWrite + Unpin),
+    closed_with: &OnceLock<definitions::Error>,
 ) -> io::Result<()> {
     // The library tells from the first bytes whether this is a broker at all.
     io::copy(&mut from.take(HEADER_BYTES as u64), to).await?;
@@ -48,16 +55,21 @@ pub async fn copy_wrapped(
             if input.len() < size {
                 break;
             }
-            wrap(&input.split_to(size), &mut output);
+            let frame = input.split_to(size);
+            if let Some(payload) = transfer_payload(&frame) {
+                wrap(&frame, payload, &mut output);
+                continue;
+            }
+            if let Some(error) = closing_error(&frame) {
+                closed_with.get_or_init(|| error);
+            }
+            output.put_slice(&frame);
         }
         to.write_all_buf(&mut output).await?;
     }
 }
 
-fn wrap(frame: &[u8], out: &mut BytesMut) {
-    let Some(payload) = transfer_payload(frame) else {
-        return out.put_slice(frame);
-    };
+fn wrap(frame: &[u8], payload: &[u8], out: &mut BytesMut) {
     let start = out.len();
     out.put_slice(&frame[..frame.len() - payload.len()]);
     encode::descriptor(out, Section::Data as u8);
@@ -66,9 +78,19 @@ fn wrap(frame: &[u8], out: &mut BytesMut) {
     out[start..start + 4].copy_from_slice(&size.to_be_bytes());
 }
 
-fn transfer_payload(frame: &[u8]) -> Option<&[u8]> {
+fn body_of(frame: &[u8]) -> Option<&[u8]> {
     // The fifth byte says where the frame's body starts, in words of four bytes.
-    let mut body = Reader::new(frame.get(usize::from(*frame.get(4)?) * 4..)?);
+    frame.get(usize::from(*frame.get(4)?) * 4..)
+}
+
+fn closing_error(frame: &[u8]) -> Option<definitions::Error> {
+    let body = body_of(frame)?;
+    let is_close = Reader::new(body).descriptor().ok()??.is(CLOSE.0, CLOSE.1);
+    is_close.then(|| serde_amqp::from_slice::<Close>(body).ok()?.error)?
+}
+
+fn transfer_payload(frame: &[u8]) -> Option<&[u8]> {
+    let mut body = Reader::new(body_of(frame)?);
     let is_transfer = body.descriptor().ok()??.is(TRANSFER.0, TRANSFER.1);
     (is_transfer && body.skip().is_ok()).then(|| body.rest())
 }

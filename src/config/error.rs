@@ -26,7 +26,7 @@ pub enum ConfigError {
     Loop { chain: Vec<String> },
     #[error(
         "`{key}` is {address}, where anyone on the network could send and receive; \
-         add a [[user]], use a loopback address, or set allow_anonymous = true"
+         add a [[user]] or set DUEMQ_ADMIN__PASSWORD, use a loopback address, or set allow_anonymous = true"
     )]
     OpenToAnyone {
         key: &'static str,

@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use config::{Environment, File, FileFormat, Map, Source};
+use config::{Environment, File, FileFormat, Source};
 
 use super::entries::Entries;
 use super::queue::{QueueEntry, check_retry_cap};
 use super::table::{Place, Table};
 use super::topic::TopicEntry;
+use super::variables::Variables;
 use super::{
     ANONYMOUS, Amqp, Config, ConfigError, Http, Journal, Limits, Tls, loops, peer, user, value,
 };
@@ -44,7 +45,7 @@ impl Config {
 
     /// Reads settings from text alone.
     pub fn from_toml(text: &str) -> Result<Self, ConfigError> {
-        let top = layer(text, Map::new())?;
+        let top = layer(text, Variables::default())?;
         Self::read(top, Path::new(""), Overrides::default())
     }
 
@@ -53,14 +54,16 @@ impl Config {
         variables: impl Iterator<Item = (String, String)>,
         overrides: Overrides,
     ) -> Result<Self, ConfigError> {
-        let variables = variables.filter(|(name, _)| is_setting(name)).collect();
+        let variables = Variables(variables.collect());
         let Some(path) = file else {
+            variables.check("")?;
             return Self::read(layer("", variables)?, Path::new(""), overrides);
         };
         let text = fs::read_to_string(path).map_err(|cause| ConfigError::Unreadable {
             path: path.into(),
             cause,
         })?;
+        variables.check(&text)?;
         let top = layer(&text, variables).map_err(|error| ConfigError::InFile {
             path: path.into(),
             error: error.into(),
@@ -149,26 +152,19 @@ impl Config {
     }
 }
 
-/// Other `DUEMQ_` variables belong to the other commands, or to a container platform.
-fn is_setting(variable: &str) -> bool {
-    variable.strip_prefix("DUEMQ_").is_some_and(|key| {
-        key.contains("__") || matches!(key, "NAME" | "AUTO_CREATE" | "ALLOW_ANONYMOUS")
-    })
-}
-
-fn layer(text: &str, variables: Map<String, String>) -> Result<Table, ConfigError> {
+fn layer(text: &str, variables: Variables) -> Result<Table, ConfigError> {
     let environment = Environment::with_prefix("DUEMQ")
         .prefix_separator("_")
         .separator("__")
         .ignore_empty(true)
-        .source(Some(variables));
+        .source(Some(variables.settings()));
     let values = config::Config::builder()
         .add_source(File::from_str(text, FileFormat::Toml))
         .add_source(environment)
         .build()
         .and_then(|layered| layered.collect())
         .map_err(|error| ConfigError::Syntax(without_excerpt(&error.to_string())))?;
-    Ok(Table::new(Place::Top, values))
+    Ok(Table::of_file(values, variables))
 }
 
 /// What copying from a web page or a chat leaves in a line, and the parser takes for something else.

@@ -22,6 +22,7 @@ mod tests;
 mod topic;
 mod user;
 mod value;
+mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,9 +1,12 @@
 //! Takes keys out of a table, so that whatever is left over is unknown.
 
+use std::rc::Rc;
+
 use config::{Map, Value, ValueKind};
 
 use super::error::ConfigError;
 use super::value::{Parsed, must_be};
+use super::variables::Variables;
 
 pub(super) enum Place {
     Top,
@@ -41,6 +44,8 @@ pub(super) struct Table {
     pub place: Place,
     values: Map<String, Value>,
     known: Vec<&'static str>,
+    /// Only the file may refer to variables. The admin API must not reveal them.
+    variables: Option<Rc<Variables>>,
 }
 
 impl Table {
@@ -49,6 +54,22 @@ impl Table {
             place,
             values,
             known: Vec::new(),
+            variables: None,
+        }
+    }
+
+    /// The top of the file, in whose values `${NAME}` stands for a variable.
+    pub fn of_file(values: Map<String, Value>, variables: Variables) -> Self {
+        Self {
+            variables: Some(variables.into()),
+            ..Self::new(Place::Top, values)
+        }
+    }
+
+    fn part(&self, place: Place, values: Map<String, Value>) -> Self {
+        Self {
+            variables: self.variables.clone(),
+            ..Self::new(place, values)
         }
     }
 
@@ -58,10 +79,12 @@ impl Table {
         parse: impl FnOnce(&Value) -> Parsed<T>,
     ) -> Result<Option<T>, ConfigError> {
         self.known.push(key);
-        let Some(value) = self.values.remove(key) else {
+        let Some(mut value) = self.values.remove(key) else {
             return Ok(None);
         };
-        parse(&value)
+        (self.variables.as_ref())
+            .map_or(Ok(()), |variables| variables.expand(&mut value))
+            .and_then(|()| parse(&value))
             .map(Some)
             .map_err(|problem| ConfigError::BadValue {
                 key: self.describe(key, &value),
@@ -88,7 +111,7 @@ impl Table {
             let table = value.clone().into_table();
             table.map_err(|_| must_be(format_args!("one [{name}] section"), value))
         })?;
-        Ok(Self::new(Place::Section(name), values.unwrap_or_default()))
+        Ok(self.part(Place::Section(name), values.unwrap_or_default()))
     }
 
     /// Takes every `[[kind]]`.
@@ -101,7 +124,7 @@ impl Table {
             tables.map_err(|_| format!("must be written in the file as [[{kind}]] entries"))
         })?;
         let numbered = |(values, number)| {
-            Self::new(Place::Entry(format!("[[{kind}]] number {number}")), values)
+            self.part(Place::Entry(format!("[[{kind}]] number {number}")), values)
         };
         let tables = tables.into_iter().flatten();
         Ok(tables.zip(1_usize..).map(numbered).collect())

@@ -16,6 +16,9 @@ use super::value::{self, Parsed};
 /// The user whose rights a client has that gives no credentials.
 pub const ANONYMOUS: &str = "anonymous";
 
+/// The user that `[admin]` stands for.
+const ADMIN: &str = "admin";
+
 /// Bounds on what one check of a password costs.
 const MAX_HASH_KIB: u32 = 256 * 1024;
 const MAX_HASH_PASSES: u32 = 16;
@@ -77,6 +80,8 @@ fn split_subscription(name: &str) -> (&str, Option<&str>) {
 
 pub(super) fn read_all(top: &mut Table) -> Result<BTreeMap<String, UserSettings>, ConfigError> {
     let mut users = BTreeMap::new();
+    let admin = read_admin(top.section(ADMIN)?)?;
+    users.extend(admin.map(|user| (ADMIN.into(), user)));
     for mut table in top.entries("user")? {
         let Some(name) = table.take("name", name)? else {
             return Err(table.place.bad_value("name", "is missing"));
@@ -89,16 +94,33 @@ pub(super) fn read_all(top: &mut Table) -> Result<BTreeMap<String, UserSettings>
     Ok(users)
 }
 
-fn read(mut table: Table) -> Result<UserSettings, ConfigError> {
+/// Unlike a `[[user]]`, this section can come from a variable, so a container needs no file.
+fn read_admin(mut table: Table) -> Result<Option<UserSettings>, ConfigError> {
+    let password = take_password(&mut table)?;
+    table.finish()?;
+    Ok(password.is_some().then(|| UserSettings {
+        password,
+        send: Vec::new(),
+        receive: Vec::new(),
+        admin: true,
+        peer: false,
+    }))
+}
+
+fn take_password(table: &mut Table) -> Result<Option<Password>, ConfigError> {
     let plain = table.take("password", secret)?;
     let hashed = table.take("password_hash", hash)?;
     if plain.is_some() && hashed.is_some() {
         let problem = "cannot be given together with `password_hash`";
         return Err(table.place.bad_value("password", problem));
     }
+    Ok(plain.map(Password::Plain).or(hashed.map(Password::Hashed)))
+}
+
+fn read(mut table: Table) -> Result<UserSettings, ConfigError> {
     let rights = |list: &Value| value::list(list, |item| Ok(Right::new(&value::name(item)?)));
     let user = UserSettings {
-        password: plain.map(Password::Plain).or(hashed.map(Password::Hashed)),
+        password: take_password(&mut table)?,
         send: table.take("send", rights)?.unwrap_or_default(),
         receive: table.take("receive", rights)?.unwrap_or_default(),
         admin: table.take("admin", value::boolean)?.unwrap_or(false),

@@ -1,13 +1,18 @@
 //! Keeps an AMQP connection's login, from its check through changes of the settings.
 
 use std::future::pending;
+use std::net::SocketAddr;
+use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
+use super::lobby::Ticket;
 use super::settings::{Current, Settings};
 use crate::access::{Caller, Login};
 use crate::amqp::{Connection, Fault, Mechanisms};
+use crate::config::Config;
+use crate::message::{Condition, Refusal};
 
 /// What the connection has to be told.
 pub enum News {
@@ -18,6 +23,9 @@ pub enum News {
 pub struct Admittance {
     caller: Caller,
     settings: Current,
+    ticket: Ticket,
+    /// Why the peer is turned away, if that is known before it logs in.
+    refusal: Option<Fault>,
     login: Option<Login>,
     checking: Option<BoxFuture<'static, Option<Login>>>,
     /// Kept between turns of the connection's loop, which would else join a waiting list each time.
@@ -25,14 +33,29 @@ pub struct Admittance {
 }
 
 impl Admittance {
-    pub fn new(caller: Caller, settings: Current) -> Self {
+    pub fn new(caller: Caller, ticket: Ticket, settings: Current) -> Self {
         Self {
             caller,
+            ticket,
+            refusal: None,
             changing: next_change(settings.clone()),
             settings,
             login: None,
             checking: None,
         }
+    }
+
+    /// The peer will be told of `fault`, if there is one, and not be served.
+    pub fn refuse(&mut self, fault: Option<Fault>) {
+        self.refusal = self.refusal.take().or(fault);
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.caller.address
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        self.settings.borrow().config.clone()
     }
 
     pub fn mechanisms(&self) -> Mechanisms {
@@ -73,21 +96,41 @@ impl Admittance {
             *kept = login.and_then(|login| accounts.renew(login));
             kept.as_ref().map(|login| login.user.clone())
         };
+        let objection = accounts.objection(&self.caller);
+        let objection =
+            objection.map(|cause| Fault::from(Refusal::new(Condition::UnauthorizedAccess, cause)));
         match news {
             News::Checked(login) => {
                 self.checking = None;
                 // The settings may have changed during the check.
-                connection.on_login(renew(login, &mut self.login));
+                let user = renew(login, &mut self.login);
+                if user.is_some()
+                    && let Some(fault) = objection.or_else(|| self.admit().err())
+                {
+                    connection.refuse(fault);
+                }
+                connection.on_login(user);
             }
             News::Settings(settings) => {
                 self.changing = next_change(settings);
                 if is_stopping {
                     connection.shut_down(Fault::forced("the broker is stopping"));
                 } else if let Some(login) = self.login.take() {
-                    connection.change_user(renew(Some(login), &mut self.login));
+                    match objection {
+                        Some(fault) => connection.shut_down(fault),
+                        None => connection.change_user(renew(Some(login), &mut self.login)),
+                    }
                 }
             }
         }
+    }
+
+    fn admit(&mut self) -> Result<(), Fault> {
+        if let Some(fault) = self.refusal.take() {
+            return Err(fault);
+        }
+        let admitted = self.ticket.admit();
+        admitted.map_err(|limit| Fault::over_limit(limit.to_string()))
     }
 }
 

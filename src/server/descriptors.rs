@@ -2,35 +2,52 @@
 
 use rustix::process::{Resource, getrlimit};
 
-use super::REFUSALS;
 use crate::config::Config;
 
-/// For the journal and its readers, the listeners, and connections that are being refused.
-const RESERVED: usize = 64 + REFUSALS;
+/// How many sockets of each protocol can be logging in, or be told why they are refused,
+/// while its connections are at their limit.
+pub const SPARE_PLACES: usize = 32;
 
-/// How many connections of each kind are served at once.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// For the journal and its readers, the listeners, and the spare places.
+const RESERVED: usize = 64 + 2 * SPARE_PLACES;
+
+/// How many connections of one protocol are served at once. As an error, it tells the next why not.
+#[derive(Debug, Clone, Copy, thiserror::Error)]
+#[error("the broker takes {capacity} connections, which is {source_of_limit}")]
+pub struct Limit {
+    pub capacity: usize,
+    source_of_limit: &'static str,
+}
+
+impl Limit {
+    fn new(setting: &'static str, configured: usize, descriptors: usize) -> Self {
+        Self {
+            capacity: configured.min(descriptors),
+            source_of_limit: match descriptors < configured {
+                true => "all that its limit on open files allows",
+                false => setting,
+            },
+        }
+    }
+}
+
 pub struct Capacity {
-    pub amqp: usize,
-    pub http: usize,
+    pub amqp: Limit,
+    pub http: Limit,
 }
 
 impl Capacity {
     pub fn of(config: &Config) -> Self {
         let limit = getrlimit(Resource::Nofile).current;
         let limit = limit.and_then(|limit| usize::try_from(limit).ok());
-        let spare = limit.unwrap_or(usize::MAX).saturating_sub(RESERVED).max(4);
-        let http = config.http.max_connections.min(spare / 4);
-        let amqp = config.limits.max_connections.min(spare - http);
+        let all = limit.unwrap_or(usize::MAX).saturating_sub(RESERVED).max(4);
+        let http = Limit::new("http.max_connections", config.http.max_connections, all / 4);
+        let rest = all - http.capacity;
+        let amqp = Limit::new(
+            "limits.max_connections",
+            config.limits.max_connections,
+            rest,
+        );
         Self { amqp, http }
     }
-}
-
-/// Why a connection is turned away.
-pub fn cause(capacity: usize, setting: &str, configured: usize) -> String {
-    let limit = match capacity < configured {
-        true => "all that its limit on open files allows",
-        false => setting,
-    };
-    format!("the broker takes {capacity} connections, which is {limit}")
 }

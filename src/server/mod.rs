@@ -6,12 +6,14 @@ pub mod engine;
 mod fence;
 mod http;
 mod listener;
+mod lobby;
 mod patience;
 mod peer;
 pub mod replication;
 mod room;
 mod routes;
 mod settings;
+mod socket_owner;
 pub mod tls;
 
 use std::io;
@@ -19,29 +21,30 @@ use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 
-use axum::Router;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::{JoinError, JoinSet, spawn_blocking};
 use tracing::Instrument;
 
-use crate::access::Caller;
+use crate::access::{Caller, Stranger};
 use crate::amqp::Fault;
 use crate::config::Config;
 use crate::journal::JournalError;
 use crate::journal::postgres::Node;
+use admittance::Admittance;
 use descriptors::Capacity;
 use engine::{Engine, Role, Standby};
 use fence::Fenced;
 use http::WebSocketStream;
 use listener::{Listener, accept};
+use lobby::{Lobby, Ticket};
 use peer::{BACKLOG_BYTES, Peer};
 use room::Room;
 use settings::Settings;
 pub use settings::{ReloadError, Reloader};
-
-/// How many connections over the limit are told why at one time. Further ones are dropped.
-const REFUSALS: usize = 64;
+use socket_owner::SocketOwners;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServerError {
@@ -77,6 +80,7 @@ pub struct Server {
     reloader: Reloader,
     backlog: Arc<Semaphore>,
     room: Arc<Room>,
+    socket_owners: Option<SocketOwners>,
 }
 
 /// What an AMQP connection runs over.
@@ -88,8 +92,8 @@ enum Transport {
 }
 
 enum Arrival {
-    Amqp(Transport, Caller),
-    Http(TcpStream, Caller),
+    Amqp(Caller, Transport),
+    Http(Caller, TcpStream),
 }
 
 impl Transport {
@@ -107,12 +111,10 @@ impl Transport {
     }
 }
 
-/// The tasks of connections, each set with a limit of its own.
 #[derive(Default)]
 struct Tasks {
-    served: JoinSet<()>,
-    refused: JoinSet<()>,
-    http: JoinSet<()>,
+    amqp: Lobby,
+    http: Lobby,
     replication: JoinSet<()>,
 }
 
@@ -120,8 +122,7 @@ impl Tasks {
     /// `None` if there are none left.
     async fn join_next(&mut self) -> Option<()> {
         tokio::select! {
-            Some(_) = self.served.join_next() => Some(()),
-            Some(_) = self.refused.join_next() => Some(()),
+            Some(_) = self.amqp.join_next() => Some(()),
             Some(_) = self.http.join_next() => Some(()),
             Some(_) = self.replication.join_next() => Some(()),
             else => None,
@@ -144,9 +145,19 @@ impl Server {
         let amqps = config.amqp.tls_listen.map(for_amqp).transpose()?;
         let http = config.http.listen.map(for_http).transpose()?;
         let room = Room::new(config.limits);
-        let capacity = Capacity::of(&config).amqp;
+        let capacity = Capacity::of(&config).amqp.capacity;
         if capacity < config.limits.max_connections {
             tracing::warn!("the limit on open files leaves room for {capacity} connections");
+        }
+        let socket_owners = SocketOwners::open(amqp.address);
+        if let Err(cause) = &socket_owners
+            && config.users.is_empty()
+            && !config.allow_anonymous
+        {
+            tracing::warn!(
+                "every account on this machine can use the broker until it has a [[user]], \
+                 since the system does not say who connects: {cause}"
+            );
         }
         let listening = Some(amqp.address.ip()).filter(|ip| !ip.is_unspecified());
         let host = (config.journal.advertise.clone()).or(listening.map(|ip| ip.to_string()));
@@ -168,6 +179,7 @@ impl Server {
             engine,
             backlog: Arc::new(Semaphore::new(BACKLOG_BYTES)),
             room,
+            socket_owners: socket_owners.ok(),
         })
     }
 
@@ -203,24 +215,33 @@ impl Server {
         let replication = replication::run(settings.subscribe(), self.engine.handle());
         tasks.replication.spawn(replication);
         let mut shutdown = pin!(shutdown);
+        let socket_owners = self.socket_owners.take();
+        let caller = |stream: &TcpStream, address| {
+            let is_trusted = (socket_owners.as_ref()).is_none_or(|it| it.is_trusted(stream));
+            Caller {
+                address,
+                certified: Arc::default(),
+                stranger: (!is_trusted).then_some(Stranger::OtherAccount),
+            }
+        };
         loop {
             let arrival = async {
                 tokio::select! {
                     (stream, from) = accept(Some(&self.amqp)) => {
-                        Arrival::Amqp(Transport::Tcp(stream), Caller::at(from))
+                        Arrival::Amqp(caller(&stream, from), Transport::Tcp(stream))
                     }
                     (stream, from) = accept(self.amqps.as_ref()) => {
-                        Arrival::Amqp(Transport::Tls(stream), Caller::at(from))
+                        Arrival::Amqp(caller(&stream, from), Transport::Tls(stream))
                     }
                     (stream, from) = accept(self.http.as_ref()) => {
-                        Arrival::Http(stream, Caller::at(from))
+                        Arrival::Http(caller(&stream, from), stream)
                     }
                     Some((stream, caller)) = upgraded.recv() => {
-                        Arrival::Amqp(Transport::WebSocket(stream), caller)
+                        Arrival::Amqp(caller, Transport::WebSocket(stream))
                     }
                 }
             };
-            // Biased, so that connections that have ended do not count against the limit.
+            // Biased, so that a flood of arrivals holds none of the others up.
             let arrival = tokio::select! {
                 biased;
                 _ = &mut shutdown => break,
@@ -228,10 +249,18 @@ impl Server {
                 Some(()) = tasks.join_next() => continue,
                 arrival = arrival => arrival,
             };
+            let capacity = Capacity::of(&settings.borrow().config);
             match arrival {
-                Arrival::Amqp(transport, caller) => self.serve_amqp(transport, caller, &mut tasks),
-                Arrival::Http(stream, caller) => {
-                    self.serve_http(stream, caller, &router, &mut tasks)
+                Arrival::Amqp(caller, transport) => {
+                    let serve = |ticket| self.serve_amqp(transport, caller, ticket);
+                    tasks.amqp.enter(capacity.amqp, serve).await;
+                }
+                Arrival::Http(caller, stream) => {
+                    let span = tracing::info_span!("http", from = %caller.address);
+                    let (router, settings) = (router.clone(), settings.subscribe());
+                    let serve = |ticket| http::serve(stream, caller, ticket, router, settings);
+                    let serve = |ticket| serve(ticket).instrument(span).boxed();
+                    tasks.http.enter(capacity.http, serve).await;
                 }
             }
         }
@@ -242,56 +271,40 @@ impl Server {
         Ok(spawn_blocking(|| self.engine.stop()).await??)
     }
 
-    fn serve_http(&self, stream: TcpStream, caller: Caller, router: &Router, tasks: &mut Tasks) {
+    fn serve_amqp(
+        &self,
+        transport: Transport,
+        mut caller: Caller,
+        ticket: Ticket,
+    ) -> BoxFuture<'static, ()> {
         let settings = self.reloader.settings.subscribe();
-        let config = settings.borrow().config.clone();
-        let limit = Capacity::of(&config).http;
-        let (tasks, router) = if tasks.http.len() < limit {
-            (&mut tasks.http, router.clone())
-        } else if tasks.refused.len() < REFUSALS {
-            let cause =
-                descriptors::cause(limit, "http.max_connections", config.http.max_connections);
-            (&mut tasks.refused, http::turn_away(cause))
-        } else {
-            return;
-        };
-        let span = tracing::info_span!("http", from = %caller.address);
-        tasks.spawn(http::serve(stream, caller, router, settings).instrument(span));
-    }
-
-    fn serve_amqp(&self, transport: Transport, mut caller: Caller, tasks: &mut Tasks) {
-        let settings = self.reloader.settings.subscribe();
-        let config = settings.borrow().config.clone();
-        let limit = Capacity::of(&config).amqp;
-        let (tasks, refusal) = if tasks.served.len() < limit {
-            (&mut tasks.served, None)
-        } else if tasks.refused.len() < REFUSALS {
-            let cause = descriptors::cause(
-                limit,
-                "limits.max_connections",
-                config.limits.max_connections,
-            );
-            (&mut tasks.refused, Some(Fault::over_limit(cause)))
-        } else {
-            return;
-        };
         let (refusal, tenure) = match self.engine.handle().role() {
-            Role::Active(tenure) => (refusal, tenure),
+            Role::Active(tenure) => (None, tenure),
             Role::Standby(standby) => (Some(transport.redirection(&standby)), None),
         };
         let span = tracing::info_span!("connection", from = %caller.address);
         let (broker, backlog) = (self.engine.handle(), self.backlog.clone());
         let share = self.room.share();
-        let peer = |caller, settings| Peer::new(caller, settings, refusal, broker, backlog, share);
-        // One task for all three would take the memory of the largest.
+        let peer = |caller, settings| {
+            let mut admittance = Admittance::new(caller, ticket, settings);
+            admittance.refuse(refusal);
+            Peer::new(admittance, broker, backlog, share)
+        };
+        // One future for all three would take the memory of the largest.
         match transport {
             Transport::Tcp(stream) => {
                 let stream = Fenced { stream, tenure };
-                tasks.spawn(peer(caller, settings).serve(stream).instrument(span))
+                peer(caller, settings)
+                    .serve(stream)
+                    .instrument(span)
+                    .boxed()
             }
             Transport::WebSocket(stream) => {
                 let stream = Fenced { stream, tenure };
-                tasks.spawn(peer(caller, settings).serve(stream).instrument(span))
+                peer(caller, settings)
+                    .serve(stream)
+                    .instrument(span)
+                    .boxed()
             }
             Transport::Tls(stream) => {
                 let task = async move {
@@ -301,8 +314,8 @@ impl Server {
                             .await;
                     }
                 };
-                tasks.spawn(task.instrument(span))
+                task.instrument(span).boxed()
             }
-        };
+        }
     }
 }

@@ -16,8 +16,6 @@ use super::admittance::Admittance;
 use super::engine::Handle;
 use super::patience::Patience;
 use super::room::Share;
-use super::settings::Current;
-use crate::access::Caller;
 use crate::amqp::{Connection, Fault, Now};
 use crate::broker::api::{ConnectionId, Output};
 use crate::message::Millis;
@@ -48,25 +46,19 @@ pub struct Peer {
 }
 
 impl Peer {
-    /// With a `refusal`, the peer is only told why it is turned away.
     pub fn new(
-        caller: Caller,
-        settings: Current,
-        refusal: Option<Fault>,
+        mut admittance: Admittance,
         broker: Handle,
         backlog: Arc<Semaphore>,
         share: Share,
     ) -> Self {
-        let (id, outputs) = broker.connect(caller.address);
+        let (id, outputs) = broker.connect(admittance.address());
         let started = Instant::now();
-        let config = settings.borrow().config.clone();
-        let admittance = Admittance::new(caller, settings);
-        let mut connection = Connection::new(config.limits, admittance.mechanisms(), now(started))
+        let config = admittance.config();
+        let connection = Connection::new(config.limits, admittance.mechanisms(), now(started))
             .with_container_id(config.name.clone());
         let patience = Patience::new(broker.stalls.clone());
-        if let Some(fault) = refusal.or_else(|| patience.refusal()) {
-            connection.refuse(fault);
-        }
+        admittance.refuse(patience.refusal());
         Self {
             connection,
             admittance,

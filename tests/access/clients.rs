@@ -144,6 +144,8 @@ pub fn get(mut stream: impl Read + Write, path: &str, headers: &[&str]) -> (u16,
         stream.read_exact(&mut byte).unwrap();
         head.push(byte[0].to_ascii_lowercase().into());
     }
+    // The body of the last response on this stream may come first.
+    let head = head.split_off(head.find("http/1.1 ").unwrap());
     (head[9..12].parse().unwrap(), head)
 }
 

@@ -89,6 +89,14 @@ fn pages_of_other_origins_are_kept_out_with_or_without_users() {
 }
 
 #[test]
+fn behind_a_proxy_with_tls_a_page_without_it_is_another_origin() {
+    let broker = TestBroker::start("allow_anonymous = true");
+    let statuses = ["Origin: https://localhost", "Origin: http://localhost"]
+        .map(|origin| status(&broker, NOWHERE, &[origin, "X-Forwarded-Proto: https"]));
+    assert_eq!(statuses, [404, 403]);
+}
+
+#[test]
 fn responses_forbid_inline_code_and_framing() {
     let broker = TestBroker::start("");
     let (_, head) = get(socket(broker.http_address()), "/", &[]);

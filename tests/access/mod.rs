@@ -6,4 +6,6 @@ mod login;
 mod process;
 mod reload;
 mod rights;
+mod silent;
+mod strangers;
 mod tls;

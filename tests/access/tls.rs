@@ -85,6 +85,17 @@ fn exchange(mut stream: Stream) -> io::Result<()> {
 }
 
 #[test]
+fn under_https_a_page_without_tls_is_another_origin() {
+    let authority = Authority::new();
+    let broker = TestBroker::start(&authority.settings(""));
+    for (origin, expected) in [("https://localhost", 404), ("http://localhost", 403)] {
+        let headers = [&*basic("shop", "pohs"), &format!("Origin: {origin}")];
+        let https = authority.dial(broker.http_address(), None);
+        assert_eq!(get(https, NOWHERE, &headers).0, expected, "{origin}");
+    }
+}
+
+#[test]
 fn passwords_work_over_every_transport_at_once() {
     let authority = Authority::new();
     let broker = TestBroker::start(&authority.settings(""));

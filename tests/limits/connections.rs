@@ -8,7 +8,7 @@ use std::time::Duration;
 use duemq::amqp::frame::{AMQP_HEADER, FrameKind};
 use fe2o3_amqp_types::performatives::{Flow, Performative};
 
-use crate::access::clients::{get, socket, websocket};
+use crate::access::clients::{NOWHERE, get, socket, websocket};
 use crate::limits::capped::*;
 use crate::support::process::wait_for;
 use crate::support::raw::*;
@@ -192,11 +192,14 @@ fn connections_never_take_the_last_descriptors() {
     late.greet(&open("late"));
     late.is_told(OVER_LIMIT, "limit on open files");
     let idle: Vec<_> = (0..10).map(|_| socket(broker.http)).collect();
-    assert_eq!(get(socket(broker.http), "/healthz", &[]).0, 429);
+    (idle.iter()).for_each(|stream| assert_eq!(get(stream, NOWHERE, &[]).0, 404));
+    assert_eq!(get(socket(broker.http), NOWHERE, &[]).0, 429);
 
-    // Beyond those that are being told why, they are dropped at once.
-    let flood: Vec<_> = (0..200).map(|_| socket(broker.amqp)).collect();
-    assert_eq!(last_words(socket(broker.amqp)), "");
+    // Beyond the spare places, the oldest are dropped.
+    let oldest = socket(broker.amqp);
+    let flood = [broker.amqp, broker.http].repeat(200).into_iter();
+    let flood: Vec<_> = flood.map(socket).collect();
+    assert_eq!(last_words(oldest), "");
     // This opens the journal again.
     assert_eq!(get(&idle[0], "/api/scheduled?address=good", &[]).0, 200);
     broker.still_serves();

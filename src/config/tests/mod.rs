@@ -3,6 +3,7 @@ mod refusals;
 mod settings;
 mod shipped;
 mod sources;
+mod variables;
 mod words;
 
 use super::Config;

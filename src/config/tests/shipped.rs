@@ -43,6 +43,15 @@ fn its_examples_work_alone_and_together() {
 }
 
 #[test]
+fn the_services_file_is_refused_until_its_user_has_a_password() {
+    let packaged = include_str!("../../../packaging/broker.toml");
+    let error = Config::from_toml(packaged).unwrap_err().to_string();
+    assert!(error.contains("duemq user hash"), "{error}");
+    let hash = crate::access::hash_password(b"a").unwrap();
+    assert!(config(&packaged.replace("paste the hash here", &hash)).users["admin"].admin);
+}
+
+#[test]
 fn its_full_examples_show_the_defaults() {
     let (all, default) = (config(&with_examples()), Config::default());
     assert!(all.declared_queues().any(|name| name == "orders"));
@@ -60,9 +69,17 @@ fn every_key_is_in_the_file_and_the_manual() {
         "[[user]]\nname = 'a'",
         "[[peer]]\nname = 'a'",
     ];
-    for place in ["", "[amqp]", "[http]", "[tls]", "[journal]", "[limits]"]
-        .iter()
-        .chain(&entries)
+    for place in [
+        "",
+        "[admin]",
+        "[amqp]",
+        "[http]",
+        "[tls]",
+        "[journal]",
+        "[limits]",
+    ]
+    .iter()
+    .chain(&entries)
     {
         let error = Config::from_toml(&format!("{place}\nunknown = 1")).unwrap_err();
         let ConfigError::UnknownKey { known, .. } = error else {

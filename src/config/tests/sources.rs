@@ -7,10 +7,10 @@ use tempfile::{TempDir, tempdir};
 
 use crate::config::{Config, Overrides};
 
-struct Folder(TempDir);
+pub(super) struct Folder(TempDir);
 
 impl Folder {
-    fn with_file(content: impl AsRef<[u8]>) -> Self {
+    pub fn with_file(content: impl AsRef<[u8]>) -> Self {
         let folder = tempdir().unwrap();
         fs::write(folder.path().join("my.conf"), content).unwrap();
         Self(folder)
@@ -22,7 +22,7 @@ impl Folder {
         Config::from_sources(Some(&file), variables, flags).map_err(|error| error.to_string())
     }
 
-    fn with_variables(&self, variables: &[(&str, &str)]) -> Result<Config, String> {
+    pub fn with_variables(&self, variables: &[(&str, &str)]) -> Result<Config, String> {
         self.load(variables, Overrides::default())
     }
 }

@@ -15,7 +15,8 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::access::Caller;
+use crate::access::{Caller, Stranger};
+use crate::server::lobby::Ticket;
 use crate::server::peer::FAREWELL;
 use crate::server::settings::{Current, stopping};
 use crate::server::tls;
@@ -23,18 +24,35 @@ use crate::server::tls;
 /// The request line and the headers together.
 const MAX_HEAD: usize = 64 * 1024;
 
-pub async fn serve(stream: TcpStream, mut caller: Caller, router: Router, settings: Current) {
+/// What proxies and tunnels add to a request that they pass on.
+const FORWARDING_HEADERS: [&str; 6] = [
+    "forwarded",
+    "via",
+    "x-forwarded-for",
+    "x-forwarded-host",
+    "x-forwarded-proto",
+    "x-real-ip",
+];
+
+pub async fn serve(
+    stream: TcpStream,
+    mut caller: Caller,
+    ticket: Ticket,
+    router: Router,
+    settings: Current,
+) {
     let uses_tls = settings.borrow().config.http.tls;
     if !uses_tls {
-        exchange(stream, caller, router, settings).await;
+        exchange(stream, caller, ticket, router, settings).await;
     } else if let Some(stream) = tls::accept(stream, &mut caller, &settings).await {
-        exchange(stream, caller, router, settings).await;
+        exchange(stream, caller, ticket, router, settings).await;
     }
 }
 
 async fn exchange(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     caller: Caller,
+    ticket: Ticket,
     router: Router,
     settings: Current,
 ) {
@@ -42,7 +60,12 @@ async fn exchange(
     let (working, is_working) = watch::channel(false);
     let router = TowerToHyperService::new(router);
     let service = service_fn(move |mut request: Request<Incoming>| {
-        request.extensions_mut().insert(caller.clone());
+        let mut caller = caller.clone();
+        if (FORWARDING_HEADERS.iter()).any(|name| request.headers().contains_key(*name)) {
+            caller.stranger = Some(Stranger::Forwarded);
+        }
+        request.extensions_mut().insert(caller);
+        request.extensions_mut().insert(ticket.clone());
         let (response, working) = (router.call(request), working.clone());
         async move {
             working.send_replace(true);

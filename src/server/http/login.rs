@@ -2,7 +2,7 @@
 
 use axum::Extension;
 use axum::extract::{Request, State};
-use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use axum::http::header::{AUTHORIZATION, CONNECTION, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
@@ -11,6 +11,7 @@ use tokio::time::timeout;
 
 use super::refusal;
 use crate::access::{Caller, Credentials};
+use crate::server::lobby::Ticket;
 use crate::server::settings::{Current, Settings};
 
 const OPEN_TO_ALL: &str = "/healthz";
@@ -18,6 +19,7 @@ const OPEN_TO_ALL: &str = "/healthz";
 pub async fn require(
     State(settings): State<Current>,
     Extension(caller): Extension<Caller>,
+    Extension(ticket): Extension<Ticket>,
     mut request: Request,
     next: Next,
 ) -> Response {
@@ -29,6 +31,9 @@ pub async fn require(
     let Settings {
         accounts, config, ..
     } = settings.borrow().clone();
+    if let Some(cause) = accounts.objection(&caller) {
+        return refusal(StatusCode::FORBIDDEN, cause);
+    }
     let credentials = match header.as_ref().map(basic) {
         Some(Some(credentials)) => credentials,
         // A proxy in front may have a login of its own.
@@ -49,6 +54,10 @@ pub async fn require(
             return refusal(StatusCode::TOO_MANY_REQUESTS, cause);
         }
     };
+    if let Err(limit) = ticket.admit() {
+        let refusal = refusal(StatusCode::TOO_MANY_REQUESTS, limit.to_string());
+        return ([(CONNECTION, "close")], refusal).into_response();
+    }
     let could_log_in = is_anonymous && !user.is_admin();
     request.extensions_mut().insert(user);
     match next.run(request).await {

@@ -10,7 +10,6 @@ mod websocket;
 use std::sync::Arc;
 
 use axum::extract::DefaultBodyLimit;
-use axum::http::header::CONNECTION;
 use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
@@ -48,17 +47,6 @@ pub fn guard(routes: Router, settings: Current, upgrades: Upgrades, room: Arc<Ro
         .layer(from_fn_with_state(upgrades, upgrade::divert))
         .layer(from_fn_with_state(settings, origin::check))
         .layer(map_response(add_security_headers))
-}
-
-/// Answers one request, with the reason why its connection is not served.
-pub fn turn_away(cause: String) -> Router {
-    let answer = async move || {
-        (
-            [(CONNECTION, "close")],
-            refusal(StatusCode::TOO_MANY_REQUESTS, cause),
-        )
-    };
-    Router::new().fallback(answer)
 }
 
 async fn add_security_headers(mut response: Response) -> Response {

@@ -32,10 +32,12 @@ fn objection(request: &Request, http: &Http) -> Option<String> {
         ));
     }
     if let Some(origin) = header("origin") {
-        let authority = origin.split_once("://").map(|(_, authority)| authority);
-        let is_own = authority
-            .zip(host)
-            .is_some_and(|(a, b)| a.eq_ignore_ascii_case(b));
+        // Anyone on the network can forge a page that comes without TLS.
+        let needs_tls = http.tls || header("x-forwarded-proto") == Some("https");
+        let own = origin.split_once("://").zip(host);
+        let is_own = own.is_some_and(|((scheme, authority), host)| {
+            authority.eq_ignore_ascii_case(host) && (scheme == "https" || !needs_tls)
+        });
         let is_allowed = http.allowed_origins.iter().any(|allowed| allowed == origin);
         return (!is_own && !is_allowed).then(|| {
             format!("pages from {origin:?} may not use the broker; add it to `allowed_origins` in [http]")
