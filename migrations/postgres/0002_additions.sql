@@ -21,3 +21,7 @@ BEGIN
         RAISE 'the lease has passed to another node' USING ERRCODE = 'DQ001';
     END IF;
 END $$;
+
+-- `written_as` names the table and the transaction that wrote the row. Loading a dump changes both.
+CREATE TABLE numbering (sequence_base bigint NOT NULL, written_as text NOT NULL);
+INSERT INTO numbering VALUES (0, 'numbering'::regclass::oid || '/' || pg_current_xact_id()::xid);

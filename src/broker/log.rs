@@ -125,7 +125,7 @@ impl Log {
         self.length += 1;
         self.bytes += record.message.size() as u64;
         self.next_expiry = earliest(self.next_expiry, expiry);
-        record.sequence = self.length;
+        record.sequence = store.sequence_base + self.length;
         let tail = self.tails.entry(lane).or_default();
         tail.next_expiry = earliest(tail.next_expiry, expiry);
         tail.draft.push(record);

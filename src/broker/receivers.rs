@@ -51,7 +51,8 @@ impl Broker {
         };
         let address = still_there(&mut self.directory, id)?;
         let (name, kind) = (address.row.name.clone(), address.row.kind);
-        let last_sequence_id = (kind == Kind::Topic).then(|| address.log.length());
+        let last_sequence_id =
+            (kind == Kind::Topic).then(|| self.cx.store.sequence_base + address.log.length());
         if address.owner.is_some_and(|owner| owner != link.connection) {
             return refuse(
                 Condition::NotAllowed,

@@ -12,6 +12,7 @@ use crate::message::Kind;
 
 impl Broker {
     pub(super) fn recover(&mut self, recovered: Recovered) -> Result<()> {
+        self.cx.store.sequence_base = recovered.sequence_base;
         let mut unmerged: FxHashMap<AddressId, Vec<_>> = FxHashMap::default();
         for block in recovered.unmerged_blocks {
             unmerged.entry(block.address).or_default().push(block);

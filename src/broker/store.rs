@@ -61,6 +61,8 @@ pub struct Store {
     pub damage: Damage,
     next_id: u64,
     reserved_below: u64,
+    /// What the sequence numbers of each address count from.
+    pub sequence_base: u64,
     /// Whether this turn has written anything that a client will be told is durable.
     pub must_sync: bool,
     cached: BTreeMap<Key, (ReadyBlock, u64)>,
@@ -79,6 +81,7 @@ impl Store {
             damage: Damage::default(),
             next_id,
             reserved_below: next_id,
+            sequence_base: 0,
             must_sync: false,
             cached: BTreeMap::new(),
             by_last_use: BTreeMap::new(),

@@ -36,6 +36,8 @@ pub enum JournalError {
     Locked(PathBuf),
     #[error("the journal {0:?} has been moved to PostgreSQL; set `url` in [journal]")]
     Moved(PathBuf),
+    #[error("{0:?} was deleted, moved or replaced while the broker was using it")]
+    Displaced(PathBuf),
     #[error("the journal is damaged: {0}")]
     Damaged(String),
     #[error("the journal could not be synced: {0}")]

@@ -144,6 +144,8 @@ pub struct InboxBlock {
 #[derive(Debug, Default)]
 pub struct Recovered {
     pub next_id: u64,
+    /// What sequence numbers count from. It is 0 until the journal has been restored from a backup.
+    pub sequence_base: u64,
     pub addresses: Vec<(AddressRow, Totals)>,
     pub subscriptions: Vec<SubscriptionRow>,
     pub unmerged_blocks: Vec<ScheduledBlock>,

@@ -1,17 +1,22 @@
 //! `duemq backup` and `duemq restore`.
 
+use std::collections::BTreeSet;
 use std::fs;
+use std::io::Write;
 use std::ops::ControlFlow;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use duemq::amqp::frame::FrameKind;
 use duemq::journal::sqlite::backup::{BackupError, backup};
 use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
 
 use crate::operations::operator::Operator;
 use crate::operations::terminal::Terminal;
-use crate::support::process::wait_for;
+use crate::support::process::{Process, wait_for};
+use crate::support::raw::{Client, data, encode, framed};
 
 /// More than one step of the copy.
 const BULK: &str = "bench bulk --send-only --count 200 --size 100000";
@@ -59,7 +64,7 @@ fn writes_between_its_steps_neither_restart_a_backup_nor_enter_it() {
     let mut steps = Vec::new();
     let mut write = |done, _| {
         assert!(!operator.path("copy.db").exists());
-        assert!(steps.last().is_none_or(|before| *before < done));
+        assert!(steps.last().is_none_or(|before| *before <= done));
         steps.push(done);
         operator.client("send late text");
         ControlFlow::Continue(())
@@ -85,6 +90,90 @@ fn a_stopped_backup_leaves_the_old_file_and_nothing_else() {
     assert!(matches!(late, Err(BackupError::Exists(_))));
     assert_eq!(fs::read(&target).unwrap(), b"old");
     assert_eq!(operator.files(), ["copy.db"]);
+}
+
+#[test]
+fn a_backup_can_be_stopped_in_its_second_pass_too() {
+    let operator = Operator::on_sqlite("");
+    operator.client(&BULK.replace("200", "600"));
+    let mut stop_late = |done, all| match done >= all / 2 {
+        true => ControlFlow::Break(()),
+        false => ControlFlow::Continue(()),
+    };
+    let (journal, target) = (operator.broker.journal_path(), operator.path("copy.db"));
+    let stopped = backup(&journal, &target, false, &mut stop_late);
+    assert!(matches!(stopped, Err(BackupError::Stopped)), "{stopped:?}");
+    assert!(operator.files().is_empty());
+}
+
+#[test]
+fn a_backup_has_no_trace_of_messages_that_have_left() {
+    let mut operator = Operator::on_sqlite("");
+    let mut client = Client::connect(operator.broker.address());
+    // One write makes one block, of which the last message stays.
+    let mut send_together = |handle, address, bodies: &[&str]| {
+        client.producer(handle, address);
+        let transfers = bodies.iter().map(|body| {
+            let transfer = [encode(&client.transfer(handle)), data(body)].concat();
+            framed(FrameKind::Amqp, 0, &transfer)
+        });
+        let transfers = Vec::from_iter(transfers).concat();
+        client.transport.write_all(&transfers).unwrap();
+        client.outcome();
+    };
+    send_together(0, "jobs", &["LEFT-1", "LEFT-2", "stays-ready"]);
+    let large = "LEFT-3 ".repeat(10_000);
+    operator.client(&format!("send large `{large}`"));
+    operator.client("send deleted LEFT-4");
+    fs::write(operator.path("lines"), "LEFT-5\nstays-scheduled\n").unwrap();
+    let url = operator.broker.url();
+    let mut schedule = operator.command(&format!("send later --lines --after 1d --url {url}"));
+    let lines = fs::File::open(operator.path("lines")).unwrap();
+    Process::spawn(schedule.stdin(lines)).wait().output();
+    operator.broker.wait_for_views();
+    operator.client("receive jobs --count 2");
+    operator.client("receive large --count 1");
+    let first = &operator.column("scheduled list later", "/id")[0];
+    operator.json(&format!("scheduled cancel later --id {first} --yes"));
+    operator.json("queue delete deleted --yes");
+
+    operator.run("backup copy.db").output();
+    let bytes = fs::read(operator.path("copy.db")).unwrap();
+    assert!(!bytes.windows(5).any(|part| part == b"LEFT-"));
+    operator.broker.stop();
+    operator.run("restore copy.db --yes").output();
+    operator.broker.restart();
+    assert_eq!(operator.client("receive jobs --count 1"), "stays-ready\n");
+    assert_eq!(
+        operator.bodies("scheduled list later"),
+        json!(["stays-scheduled"])
+    );
+    operator.run("check").output();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn root_restores_for_the_account_that_owns_the_journal_or_its_folder() {
+    const SERVICE: u32 = 61_001;
+    let operator = Operator::on_sqlite("");
+    operator.run("backup copy.db").output();
+    let owners = |names: &[&str]| {
+        let files = names
+            .iter()
+            .map(|name| operator.path(name).metadata().unwrap());
+        BTreeSet::from_iter(files.map(|file| (file.uid(), file.gid())))
+    };
+    let give = |name| chown(operator.path(name), Some(SERVICE), Some(SERVICE)).unwrap();
+    fs::create_dir(operator.path("home")).unwrap();
+    give("home");
+    operator.json("restore copy.db --journal home/data/j.db");
+    let made = ["home/data", "home/data/j.db", "home/data/j.db-lock"];
+    assert_eq!(owners(&made), [(SERVICE, SERVICE)].into());
+
+    fs::write(operator.path("j.db"), "").unwrap();
+    give("j.db");
+    operator.json("restore copy.db --journal j.db --yes");
+    assert_eq!(owners(&["j.db", "j.db-lock"]), [(SERVICE, SERVICE)].into());
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod check;
 mod jobs;
 mod operator;
 mod recipes;
+mod renumbering;
 mod scheduled;
 mod scripting;
 mod terminal;

@@ -125,6 +125,11 @@ impl TestBroker {
         rows.map(Result::unwrap).collect()
     }
 
+    /// `None` unless the journal is in PostgreSQL.
+    pub fn database(&self) -> Option<Url> {
+        self.config.journal.url.clone()
+    }
+
     /// `None` unless the journal is a file.
     pub fn journal_file(&self) -> Option<PathBuf> {
         let journal = &self.config.journal;

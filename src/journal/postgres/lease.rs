@@ -121,6 +121,7 @@ impl Candidate {
             tracing::info!("upgraded the journal from format {format}");
             epoch += 1;
         }
+        within(self.duration, schema::renumber_if_restored(session)).await?;
         within(self.duration, self.claim(session, epoch)).await
     }
 

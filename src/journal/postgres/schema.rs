@@ -58,6 +58,18 @@ pub(super) fn upgrade_from(format: usize) -> Option<String> {
     (format < latest).then(|| format!("{missing} UPDATE duemq_format SET version = {latest};"))
 }
 
+/// If the journal was loaded from a dump, skips the ids and sequence numbers that may have been
+/// given out since that was taken.
+pub(super) async fn renumber_if_restored(session: &Session) -> Result<()> {
+    let renumber = "WITH restored AS (
+            UPDATE numbering SET written_as = tableoid || '/' || pg_current_xact_id()::xid,
+                sequence_base = greatest((SELECT reserved_below FROM id_counter),
+                    (extract(epoch FROM clock_timestamp()) * 1000000)::bigint)
+            WHERE written_as <> tableoid || '/' || xmin RETURNING sequence_base)
+        UPDATE id_counter SET reserved_below = sequence_base FROM restored";
+    session.script(renumber).await.map(drop)
+}
+
 /// Opens a transaction that keeps other creators waiting, and says whether the schema is blank.
 pub(super) async fn begin_creating(session: &mut Session, url: &Url) -> Result<bool> {
     let name = &url.schema;

@@ -207,6 +207,7 @@ impl Journal for PostgresJournal {
         let addresses = (all(Table::Nodes, "ORDER BY id")?.into_iter().zip(&totals))
             .map(|(node, totals)| Ok((rows::address(&node), rows::totals(totals)?)));
         let counter = all(Table::Counter, "")?;
+        let numbering = all(Table::Numbering, "")?;
         let no_counter = || JournalError::Damaged("the counter of ids is missing".into());
         let subscriptions = all(Table::Cursors, "ORDER BY id")?;
         let unmerged = all(Table::Scheduled, "WHERE merged = 0 ORDER BY block")?;
@@ -217,6 +218,7 @@ impl Journal for PostgresJournal {
         let orphans = all(Table::Orphans, "")?;
         let recovered = Recovered {
             next_id: counter.first().ok_or_else(no_counter)?[0].bits(),
+            sequence_base: numbering.first().ok_or_else(no_counter)?[0].bits(),
             addresses: addresses.collect::<Result<_>>()?,
             subscriptions: subscriptions.iter().map(rows::subscription).collect(),
             unmerged_blocks: unmerged.iter().map(rows::scheduled_block).collect(),

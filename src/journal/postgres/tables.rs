@@ -13,6 +13,7 @@ const STATEMENT_BYTES: usize = 4 << 20;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Table {
     Counter,
+    Numbering,
     Redo,
     Nodes,
     Totals,
@@ -42,17 +43,18 @@ struct Shape {
 
 impl Table {
     #[rustfmt::skip]
-    pub const ALL: [Self; 19] = [
+    pub const ALL: [Self; 20] = [
         Self::Counter, Self::Redo, Self::Nodes, Self::Totals, Self::Cursors, Self::Backlogs,
         Self::Blocks, Self::Damaged, Self::Ready, Self::Expiries, Self::Spans, Self::Histories,
         Self::Scheduled, Self::Inbox, Self::ScheduleIds, Self::Producers, Self::Seen,
-        Self::Controls, Self::Orphans,
+        Self::Controls, Self::Orphans, Self::Numbering,
     ];
 
     #[rustfmt::skip]
     fn shape(self) -> Shape {
         let (name, key, rest) = match self {
             Self::Counter => ("id_counter", "", "reserved_below"),
+            Self::Numbering => ("numbering", "", "sequence_base"),
             Self::Redo => ("redo", "id", "*edits"),
             Self::Nodes => ("nodes", "id", "*name *kind temporary"),
             Self::Totals => ("nodes", "id", "has_producers *lane_lengths ready_bytes ready \
@@ -83,7 +85,7 @@ impl Table {
     fn is_update(self) -> bool {
         matches!(
             self,
-            Self::Counter | Self::Totals | Self::Backlogs | Self::Expiries
+            Self::Counter | Self::Numbering | Self::Totals | Self::Backlogs | Self::Expiries
         )
     }
 

@@ -3,18 +3,26 @@
 use std::fs;
 use std::io;
 use std::ops::ControlFlow;
+use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
 
 use rusqlite::Connection;
 use rusqlite::backup::{Backup, StepResult};
 use tempfile::NamedTempFile;
 
 use super::PAGE_SIZE;
-use super::open::{lock, needs_upgrade, open, private_folder, snapshot, sync_name, with_suffix};
+use super::lock::Lock;
+use super::open::{needs_upgrade, open, private_folder, snapshot, sync_name, with_suffix};
+use super::scrub::scrub;
 use crate::journal::{Journal, JournalError, apply_redo};
 
 /// Each step is synced, so that the broker's own syncs never queue behind a long one.
 const PAGES_PER_STEP: i32 = (8 << 20) / PAGE_SIZE as i32;
+/// The same for the copy that SQLite makes in one go.
+const SYNC_INTERVAL: Duration = Duration::from_millis(20);
 /// The files that make up a journal, as suffixes of its name.
 const PARTS: [&str; 3] = ["-wal", "-shm", ""];
 
@@ -36,7 +44,7 @@ pub enum BackupError {
 }
 
 /// Writes the journal as it is at this instant to the one file `target`, and gives its size.
-/// `target` appears only once it is whole and synced.
+/// Messages that have left are not in it. `target` appears only once it is whole and synced.
 pub fn backup(
     journal: &Path,
     target: &Path,
@@ -47,8 +55,11 @@ pub fn backup(
     if is_part_of_a_journal(target) {
         return Err(BackupError::InUse(target.into()));
     }
-    let copy = copy_beside(&source, target, watcher)?;
+    // The first copy keeps the broker's log from being reused for as short a time as can be.
+    let pages = copy_beside(&source, target, &mut |done, all| watcher(done, 2 * all))?;
     drop(source);
+    let copy = compact_in_steps(&pages, target, watcher)?;
+    drop(pages);
     publish(copy, target, replace)
 }
 
@@ -60,16 +71,26 @@ pub fn restore(
     watcher: Watcher<'_>,
 ) -> Result<Option<PathBuf>, BackupError> {
     let source = snapshot(backup)?;
-    private_folder(folder_of(journal)).map_err(writing(journal))?;
     // The broker follows a link to its journal, and keeps the other files beside the real one.
-    let path = fs::canonicalize(journal).unwrap_or_else(|_| journal.into());
-    let _lock = lock(&path, journal)?;
+    let path = fs::canonicalize(journal).or_else(|_| std::path::absolute(journal));
+    let path = path.map_err(writing(journal))?;
+    let owner = rightful_owner(&path);
+    let hand_over = |made: &Path| match owner {
+        Some((user, group)) => lchown(made, Some(user), Some(group)).map_err(writing(made)),
+        None => Ok(()),
+    };
+    let missing = path.ancestors().skip(1).take_while(|it| !it.exists());
+    let missing = Vec::from_iter(missing);
+    private_folder(folder_of(&path)).map_err(writing(journal))?;
+    missing.into_iter().try_for_each(hand_over)?;
+    let _lock = Lock::take(&path, journal)?;
+    hand_over(&with_suffix(&path, "-lock"))?;
     let copy = copy_beside(&source, &path, watcher)?;
+    hand_over(copy.path())?;
     drop(source);
 
     // A log left under the old name would be replayed into the new file.
-    let now = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ");
-    let aside = with_suffix(&path, &format!(".replaced-{now}"));
+    let aside = dated(&path, ".replaced-");
     for suffix in PARTS {
         let part = with_suffix(&path, suffix);
         if part.exists() {
@@ -80,6 +101,23 @@ pub fn restore(
     Ok(aside.exists().then_some(aside))
 }
 
+/// For root, the account and group of the broker that will open `journal`, unless that is root too:
+/// the owner of the old journal, or else of the nearest folder that exists.
+fn rightful_owner(journal: &Path) -> Option<(u32, u32)> {
+    let folder = journal
+        .ancestors()
+        .skip(1)
+        .find_map(|it| it.metadata().ok());
+    let mut candidates = journal.metadata().into_iter().chain(folder);
+    let owned = candidates.find(|it| it.uid() != 0)?;
+    (rustix::process::geteuid().is_root()).then(|| (owned.uid(), owned.gid()))
+}
+
+pub(super) fn dated(path: &Path, label: &str) -> PathBuf {
+    let now = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ");
+    with_suffix(path, &format!("{label}{now}"))
+}
+
 /// Every broker leaves a lock file beside its journal, and an open database has a log.
 fn is_part_of_a_journal(target: &Path) -> bool {
     let name = target.to_string_lossy();
@@ -88,17 +126,62 @@ fn is_part_of_a_journal(target: &Path) -> bool {
         || with_suffix(target, "-wal").exists()
 }
 
-/// The copy is readable by its owner only, and is deleted if it is dropped.
+/// It is readable by its owner only, and is deleted if it is dropped.
+pub(super) fn file_beside(target: &Path) -> Result<NamedTempFile, BackupError> {
+    let mut builder = tempfile::Builder::new();
+    let file = builder
+        .prefix(".duemq-partial-")
+        .tempfile_in(folder_of(target));
+    file.map_err(writing(target))
+}
+
+/// Writes the rows of `db` to an empty file, and nothing of what its pages held before.
+pub(super) fn compact(db: &Connection, into: &Path) -> rusqlite::Result<()> {
+    // As bytes, since a path need not be UTF-8.
+    let name = into.as_os_str().as_encoded_bytes();
+    db.execute("VACUUM INTO CAST(? AS TEXT)", [name]).map(drop)
+}
+
+fn compact_in_steps(
+    source: &NamedTempFile,
+    target: &Path,
+    watcher: Watcher<'_>,
+) -> Result<NamedTempFile, BackupError> {
+    let failed = |error| writing(target)(io::Error::other(error));
+    let length = |file: &NamedTempFile| file.as_file().metadata().map_or(0, |it| it.len());
+    let (copy, copied) = (file_beside(target)?, length(source));
+    let db = Connection::open(source.path()).map_err(failed)?;
+    let (interrupter, into) = (db.get_interrupt_handle(), copy.path());
+    let (working, is_working) = mpsc::channel::<()>();
+    thread::scope(|scope| {
+        let compacting = scope.spawn(move || {
+            let _working = working;
+            compact(&db, into)
+        });
+        let mut watched = Ok(());
+        while is_working.recv_timeout(SYNC_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            watched = watched.and_then(|()| {
+                copy.as_file().sync_data().map_err(writing(target))?;
+                let goes_on = watcher(copied + length(&copy), 2 * copied).is_continue();
+                goes_on.then_some(()).ok_or(BackupError::Stopped)
+            });
+            if watched.is_err() {
+                interrupter.interrupt();
+            }
+        }
+        let compacted = (compacting.join()).unwrap_or_else(|it| std::panic::resume_unwind(it));
+        watched.and(compacted.map_err(failed))
+    })?;
+    Ok(copy)
+}
+
 fn copy_beside(
     source: &Connection,
     target: &Path,
     watcher: Watcher<'_>,
 ) -> Result<NamedTempFile, BackupError> {
     let failed = |error| writing(target)(io::Error::other(error));
-    let file = tempfile::Builder::new()
-        .prefix(".duemq-partial-")
-        .tempfile_in(folder_of(target))
-        .map_err(writing(target))?;
+    let file = file_beside(target)?;
     let mut copy = Connection::open(file.path()).map_err(failed)?;
     copy.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;")
         .map_err(failed)?;
@@ -120,24 +203,30 @@ fn copy_beside(
     if !needs_upgrade(source)? {
         catch_up(file.path())?;
     }
-    // Out of WAL mode, the copy can be read without files being made beside it.
+    // Out of WAL mode, the copy can be read without files being made beside it,
+    // and the broker that opens it knows it for a backup.
     Connection::open(file.path())
         .and_then(|copy| copy.execute_batch("PRAGMA journal_mode = DELETE"))
         .map_err(failed)?;
     Ok(file)
 }
 
-/// Has a copy's views show all that it holds.
+/// Has a copy's tables hold all of its messages, and no others.
 fn catch_up(copy: &Path) -> Result<(), BackupError> {
     let applied = open(copy).and_then(|(mut journal, _)| {
         apply_redo(&mut journal)?;
+        scrub(&mut journal)?;
         journal.commit()
     });
     fs::remove_file(with_suffix(copy, "-lock")).map_err(writing(copy))?;
     Ok(applied?)
 }
 
-fn publish(copy: NamedTempFile, target: &Path, replace: bool) -> Result<u64, BackupError> {
+pub(super) fn publish(
+    copy: NamedTempFile,
+    target: &Path,
+    replace: bool,
+) -> Result<u64, BackupError> {
     copy.as_file().sync_all().map_err(writing(target))?;
     let renamed = if replace {
         copy.persist(target)
@@ -153,7 +242,7 @@ fn publish(copy: NamedTempFile, target: &Path, replace: bool) -> Result<u64, Bac
         .map_err(writing(target))
 }
 
-fn folder_of(path: &Path) -> &Path {
+pub(super) fn folder_of(path: &Path) -> &Path {
     let folder = path.parent().filter(|folder| *folder != Path::new(""));
     folder.unwrap_or(Path::new("."))
 }

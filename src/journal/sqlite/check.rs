@@ -7,11 +7,10 @@ use rusqlite::{Connection, ErrorCode, OptionalExtension};
 use serde::Serialize;
 
 use super::open::snapshot;
-use super::{address, bits_at, read_block, scheduled_block};
+use super::released::Released;
+use super::{address, read_block, scheduled_block};
 use crate::journal::deferred::redo_blocks;
-use crate::journal::{
-    AddressId, AddressRow, Block, BlockId, JournalError, Place, Result, Span, SpanKind, Totals,
-};
+use crate::journal::{AddressId, AddressRow, Block, BlockId, JournalError, Place, Result, Totals};
 use crate::message::Record;
 
 /// Past this many, more of them tell an operator nothing new.
@@ -216,36 +215,20 @@ impl Checker<'_> {
     }
 
     fn ready_blocks(&mut self, id: AddressId, address: &mut Address) -> Step {
-        let released = self.released(id)?;
-        let is_released = |place: Place| {
-            let span = released.range(..=place / 64).next_back();
-            span.is_some_and(|(_, span)| {
-                span.last_word >= place / 64 && span.bits >> (place % 64) & 1 == 1
-            })
-        };
+        let released = Released::read(self.db, id)?;
         let sql = "SELECT first_place, block FROM ready_blocks WHERE node = ?";
         let mut statement = self.db.prepare_cached(sql)?;
         for row in statement.query_map([id.0], |row| <(Place, u64)>::try_from(row))? {
             let (first, id) = row?;
             let block = self.block(id, address)?.unwrap_or_default();
             for (slot, record) in block.records().iter().enumerate() {
-                if !is_released(first + slot as u64) {
+                if !released.contains(first + slot as u64) {
                     self.checksum(&address.title, id, &block, slot)?;
                     address.ready.add(record);
                 }
             }
         }
         Ok(())
-    }
-
-    fn released(&self, id: AddressId) -> Step<BTreeMap<u64, Span>> {
-        let sql = "SELECT first_word, last_word, bits FROM spans WHERE owner = ? AND kind = ?";
-        let mut statement = self.db.prepare_cached(sql)?;
-        let rows = statement.query_map((id.0, SpanKind::Released as u8), |row| {
-            let (last_word, bits) = (row.get(1)?, bits_at(row, 2)?);
-            Ok((row.get(0)?, Span { last_word, bits }))
-        })?;
-        Ok(rows.collect::<rusqlite::Result<_>>()?)
     }
 
     fn scheduled_blocks(&mut self, addresses: &mut BTreeMap<AddressId, Address>) -> Step {

@@ -1,17 +1,17 @@
 //! Readies a journal to be moved to another back end, and retires it.
 
-use std::fs::File;
 use std::path::Path;
 
 use rusqlite::Connection;
 
-use super::open::{MOVED_APPLICATION_ID, lock, open, real_path, snapshot, upgrade};
+use super::lock::Lock;
+use super::open::{MOVED_APPLICATION_ID, open, real_path, snapshot, upgrade};
 use crate::journal::{Journal, JournalError, Result, apply_redo};
 
 /// A journal whose tables hold all of its state, and which no broker can open meanwhile.
 pub(crate) struct Departure {
     pub db: Connection,
-    _lock: File,
+    _lock: Lock,
 }
 
 impl Departure {
@@ -26,9 +26,9 @@ impl Departure {
                 journal.recover()?;
                 while journal.drain_ids()? {}
                 journal.commit()?;
-                journal._lock.try_clone().map_err(JournalError::Start)?
+                journal.lock.clone()
             }
-            Err(JournalError::Moved(_)) => lock(&real, path)?,
+            Err(JournalError::Moved(_)) => Lock::take(&real, path)?,
             Err(error) => return Err(error),
         };
         let mut db = Connection::open(real)?;

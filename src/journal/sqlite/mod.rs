@@ -4,16 +4,19 @@ pub mod backup;
 pub mod check;
 pub(super) mod departure;
 mod distrust;
+mod lock;
 mod open;
+mod released;
 mod reserve;
 mod schedule_ids;
+mod scrub;
 mod search;
 mod space;
 mod tidy;
 mod wal;
+mod watch;
 mod write;
 
-use std::fs::File;
 use std::sync::Arc;
 
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row};
@@ -35,7 +38,8 @@ pub struct SqliteJournal {
     stalls: Stalls,
     tidying: tidy::Tidying,
     ids: schedule_ids::IdBuffer,
-    _lock: Arc<File>,
+    watch: Option<Arc<watch::Watch>>,
+    lock: lock::Lock,
 }
 
 /// SQLite's integers are signed; hashes and bitmaps use all 64 bits.
@@ -203,6 +207,9 @@ impl SqliteJournal {
 
 impl Drop for SqliteJournal {
     fn drop(&mut self) {
+        if let (Some(watch), Some(file)) = (&self.watch, &self.lock.database) {
+            watch.before_closing(&self.db, &mut self.checkpointer, file);
+        }
         self.checkpointer.finish(&self.db);
     }
 }
@@ -248,6 +255,7 @@ impl Journal for SqliteJournal {
             next_id: self.row("SELECT reserved_below FROM id_counter", [], |row| {
                 row.get(0)
             })?,
+            sequence_base: self.row("SELECT * FROM numbering", [], |row| row.get(0))?,
             addresses,
             subscriptions: self.rows("SELECT * FROM cursors", [], subscription)?,
             unmerged_blocks: self.rows(

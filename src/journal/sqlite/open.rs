@@ -1,19 +1,20 @@
 //! Finds or creates the journal's file, and makes sure that it is ours alone.
 
 use std::error::Error;
-use std::fs::{self, File, OpenOptions, TryLockError};
+use std::fs::{self, File, OpenOptions};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use super::distrust::{Distrust, mend};
+use super::lock::Lock;
 use super::reserve::{Reserve, make_room_to_open};
 use super::schedule_ids::IdBuffer;
 use super::space::Space;
 use super::wal::{Checkpointer, WalFlusher};
+use super::watch::{Watch, refuse_beside_rescued};
 use super::{PAGE_SIZE, SqliteJournal, tidy::Tidying};
 use crate::config;
 use crate::journal::{JournalError, Result, Stalls};
@@ -72,18 +73,7 @@ pub(super) fn real_path(path: &Path) -> Result<PathBuf> {
     fs::canonicalize(path).map_err(|cause| cannot_open(path, cause))
 }
 
-/// Keeps brokers away from the journal at `path` for as long as the file is open.
-pub(super) fn lock(path: &Path, given: &Path) -> Result<File> {
-    let file = private_file(&with_suffix(path, "-lock"));
-    let file = file.map_err(|cause| cannot_open(given, cause))?;
-    file.try_lock().map_err(|error| match error {
-        TryLockError::WouldBlock => JournalError::Locked(given.into()),
-        TryLockError::Error(cause) => cannot_open(given, cause),
-    })?;
-    Ok(file)
-}
-
-fn cannot_open(path: &Path, cause: impl ToString) -> JournalError {
+pub(super) fn cannot_open(path: &Path, cause: impl ToString) -> JournalError {
     JournalError::Open {
         path: path.into(),
         cause: cause.to_string(),
@@ -102,16 +92,18 @@ fn try_open(
     // Closing any handle to a database drops this process's SQLite locks on it,
     // so an existing file is not opened until it is known to be free.
     if !absolute.exists() {
+        refuse_beside_rescued(&absolute)?;
         private_file(&absolute)?;
     }
     let path = fs::canonicalize(absolute)?;
-    let lock = Arc::new(lock(&path, given)?);
-    let file = Arc::new(private_file(&path)?);
+    let lock = Lock::take(&path, given)?;
+    let file = lock.database.clone().ok_or("it has just been deleted")?;
     make_room_to_open(&path)?;
-    mend(&path, given, &lock)?;
-    let (was_killed, distrust) = (has_wal(&path), Distrust::new(&lock));
+    mend(&path, given, &lock.file)?;
+    let (was_killed, distrust) = (has_wal(&path), Distrust::new(&lock.file));
 
     let mut db = connect(&path, given)?;
+    let is_new = format_of(&db)? == 0;
     upgrade(&mut db)?;
     let wal = OpenOptions::new()
         .write(true)
@@ -128,7 +120,16 @@ fn try_open(
     }
     db.busy_timeout(LOCK_PATIENCE)?;
     let space = settings.map(|settings| Space::new(Reserve::open(&path, file)?, settings));
-    let flusher = WalFlusher(wal, distrust);
+    let watch = settings.map(|_| Watch::start(&path)).transpose()?;
+    match is_new {
+        true => tracing::info!("created a new, empty journal at {path:?}"),
+        false => tracing::info!("opened the journal {path:?}"),
+    }
+    let flusher = WalFlusher {
+        wal,
+        distrust,
+        watch: watch.clone(),
+    };
     let journal = SqliteJournal {
         db,
         checkpointer,
@@ -136,7 +137,8 @@ fn try_open(
         stalls,
         tidying: Tidying::default(),
         ids: IdBuffer::default(),
-        _lock: lock,
+        watch,
+        lock,
     };
     Ok((journal, flusher))
 }
@@ -164,12 +166,31 @@ pub(super) fn upgrade(db: &mut Connection) -> Result<()> {
     Ok(())
 }
 
+/// A broker keeps its journal in WAL mode, and each copy is taken out of that. So a backup is
+/// known however it was put in place.
+fn is_backup(db: &Connection) -> Result<bool> {
+    let mode: String = db.pragma_query_value(None, "journal_mode", |row| row.get(0))?;
+    Ok(mode != "wal" && format_of(db)? > 0)
+}
+
+/// Skips the ids and sequence numbers that may have been given out since a backup was taken.
+/// Nothing records those, but no broker keeps up one for each microsecond.
+fn renumber(db: &Connection) -> Result<()> {
+    let now = jiff::Timestamp::now().as_microsecond();
+    Ok(db.execute_batch(&format!(
+        "BEGIN IMMEDIATE;
+         UPDATE id_counter SET reserved_below = max(reserved_below, {now});
+         UPDATE numbering SET sequence_base = (SELECT reserved_below FROM id_counter);
+         COMMIT;"
+    ))?)
+}
+
 pub(super) fn has_wal(path: &Path) -> bool {
     fs::metadata(with_suffix(path, "-wal")).is_ok_and(|wal| wal.len() > 0)
 }
 
 fn connect(path: &Path, given: &Path) -> Result<Connection> {
-    let db = Connection::open(path)?;
+    let mut db = Connection::open(path)?;
     // Closing a file that is refused must not fold its WAL into it.
     db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_wal(path))?;
     db.busy_timeout(OPENING_PATIENCE)?;
@@ -181,6 +202,10 @@ fn connect(path: &Path, given: &Path) -> Result<Connection> {
              PRAGMA auto_vacuum = INCREMENTAL;
              PRAGMA application_id = {APPLICATION_ID};"
         ))?;
+    } else if is_backup(&db)? {
+        upgrade(&mut db)?;
+        renumber(&db)?;
+        tracing::info!("the journal is a backup, so ids and sequence numbers jump ahead");
     }
     // NORMAL differs from FULL only in not syncing the WAL after a commit. `WalFlusher` does that.
     db.execute_batch(

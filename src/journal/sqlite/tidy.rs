@@ -109,7 +109,7 @@ impl SqliteJournal {
     }
 
     /// Says whether there was anything to do.
-    fn sweep_orphan(&mut self) -> Result<bool> {
+    pub(super) fn sweep_orphan(&mut self) -> Result<bool> {
         let owner = self.row("SELECT owner FROM orphans LIMIT 1", [], |row| {
             row.get::<_, i64>(0)
         });

@@ -10,6 +10,7 @@ use rusqlite::{Connection, ErrorCode};
 
 use super::PAGE_SIZE;
 use super::distrust::Distrust;
+use super::watch::Watch;
 use crate::journal::{Flusher, JournalError, Result};
 
 /// A page that is rewritten many times within this many is copied only once.
@@ -34,12 +35,17 @@ pub(super) enum Outcome {
     NoRoom,
 }
 
-pub struct WalFlusher(pub(super) File, pub(super) Distrust);
+pub struct WalFlusher {
+    pub(super) wal: File,
+    pub(super) distrust: Distrust,
+    pub(super) watch: Option<Arc<Watch>>,
+}
 
 impl Flusher for WalFlusher {
     fn sync(&mut self) -> Result<()> {
-        self.1
-            .watch(|| self.0.sync_data().map_err(JournalError::Sync))
+        (self.distrust).watch(|| self.wal.sync_data().map_err(JournalError::Sync))?;
+        // A sync is worth nothing if the next start cannot find the file.
+        self.watch.as_deref().map_or(Ok(()), Watch::check)
     }
 }
 

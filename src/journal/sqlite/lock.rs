@@ -1,0 +1,44 @@
+//! Keeps a second broker away from a journal.
+
+use std::fs::{File, TryLockError};
+use std::path::Path;
+use std::sync::Arc;
+
+use super::open::{cannot_open, private_file, with_suffix};
+use crate::journal::{JournalError, Result};
+
+/// Elsewhere, a lock on the whole database would conflict with SQLite's own.
+pub(super) const CAN_LOCK_DATABASE: bool = cfg!(target_os = "linux");
+
+/// Closing any handle to a database drops this process's SQLite locks on it, so this must outlive
+/// every connection.
+#[derive(Clone)]
+pub(super) struct Lock {
+    pub file: Arc<File>,
+    /// It is locked too, since someone may delete the lock file. `None` if there is no database yet.
+    pub database: Option<Arc<File>>,
+}
+
+impl Lock {
+    /// `path` is the journal's real path, and `given` is its name in errors.
+    pub fn take(path: &Path, given: &Path) -> Result<Self> {
+        let open = |path: &Path| private_file(path).map_err(|cause| cannot_open(given, cause));
+        let lock = |file: &File| {
+            file.try_lock().map_err(|error| match error {
+                TryLockError::WouldBlock => JournalError::Locked(given.into()),
+                TryLockError::Error(cause) => cannot_open(given, cause),
+            })
+        };
+        // The lock file comes first, so that a database in use by this process is not opened.
+        let file = open(&with_suffix(path, "-lock"))?;
+        lock(&file)?;
+        let database = path.exists().then(|| open(path)).transpose()?;
+        if CAN_LOCK_DATABASE {
+            database.iter().try_for_each(lock)?;
+        }
+        Ok(Self {
+            file: file.into(),
+            database: database.map(Arc::new),
+        })
+    }
+}

@@ -1,0 +1,114 @@
+//! Notices when the files of an open journal are deleted or moved, and saves what they held.
+//!
+//! The system lets a broker go on writing to such files, but its next start would not find them.
+
+use std::error::Error;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rusqlite::Connection;
+
+use super::backup::{compact, dated, file_beside, folder_of, publish};
+use super::lock::CAN_LOCK_DATABASE;
+use super::open::{private_folder, with_suffix};
+use super::wal::{Checkpointer, Outcome};
+use crate::journal::{JournalError, Result};
+
+const RESCUED: &str = ".rescued-";
+
+/// A device and an inode.
+type Identity = (u64, u64);
+
+pub(super) struct Watch {
+    journal: PathBuf,
+    files: Vec<(PathBuf, Identity)>,
+}
+
+fn identity(path: &Path) -> io::Result<Identity> {
+    fs::metadata(path).map(|file| (file.dev(), file.ino()))
+}
+
+impl Watch {
+    pub fn start(journal: &Path) -> io::Result<Arc<Self>> {
+        let lock = (!CAN_LOCK_DATABASE).then_some("-lock");
+        let suffixes = ["", "-wal", "-shm"].into_iter().chain(lock);
+        let files = suffixes.map(|suffix| {
+            let path = with_suffix(journal, suffix);
+            identity(&path).map(|identity| (path, identity))
+        });
+        Ok(Arc::new(Self {
+            journal: journal.into(),
+            files: files.collect::<io::Result<_>>()?,
+        }))
+    }
+
+    /// Fails unless each name still leads to the file that is open.
+    pub fn check(&self) -> Result<()> {
+        let displaced = self
+            .files
+            .iter()
+            .find(|(path, opened)| match identity(path) {
+                Ok(found) => found != *opened,
+                Err(error) => {
+                    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+                }
+            });
+        displaced.map_or(Ok(()), |(path, _)| {
+            Err(JournalError::Displaced(path.clone()))
+        })
+    }
+
+    /// The last chance to read a deleted file.
+    pub fn before_closing(&self, db: &Connection, checkpointer: &mut Checkpointer, file: &File) {
+        let Err(displaced) = self.check() else {
+            return;
+        };
+        match self.rescue(db, checkpointer, file) {
+            Ok(None) => tracing::warn!("{displaced}; the database now holds all that was accepted"),
+            Ok(Some(copy)) => tracing::error!(
+                "{displaced}; all that was accepted is saved in {copy:?}, for `duemq restore`"
+            ),
+            Err(cause) => tracing::error!("{displaced}, and what it held is lost: {cause}"),
+        }
+    }
+
+    /// Gives the copy that it made, if the database alone will not do.
+    fn rescue(
+        &self,
+        db: &Connection,
+        checkpointer: &mut Checkpointer,
+        file: &File,
+    ) -> std::result::Result<Option<PathBuf>, Box<dyn Error>> {
+        if !db.is_autocommit() {
+            db.execute_batch("ROLLBACK")?;
+        }
+        // SQLite makes no last checkpoint of its own in a database that has moved.
+        let is_whole = matches!(checkpointer.rewind(db, true), Ok(Outcome::Done));
+        if is_whole && file.metadata()?.nlink() > 0 {
+            return Ok(None);
+        }
+        let target = dated(&self.journal, RESCUED);
+        private_folder(folder_of(&target))?;
+        let copy = file_beside(&target)?;
+        compact(db, copy.path())?;
+        publish(copy, &target, false)?;
+        Ok(Some(target))
+    }
+}
+
+/// A new journal would hide the messages in a rescued one, and the two could not be merged.
+pub(super) fn refuse_beside_rescued(journal: &Path) -> std::result::Result<(), Box<dyn Error>> {
+    let prefix = with_suffix(journal, RESCUED).into_os_string();
+    for entry in folder_of(journal).read_dir()? {
+        let path = entry?.path();
+        if (path.as_os_str().as_encoded_bytes()).starts_with(prefix.as_encoded_bytes()) {
+            let advice = "put that back with `duemq restore`, or delete it to start empty";
+            let cause = format!("it was deleted while in use, and saved as {path:?}; {advice}");
+            return Err(cause.into());
+        }
+    }
+    Ok(())
+}

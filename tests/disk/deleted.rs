@@ -1,0 +1,114 @@
+//! Someone deletes or moves the files of a broker that is running.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use fe2o3_amqp_types::performatives::Performative;
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::{TempDir, tempdir};
+
+use super::broker::{Broker, serve};
+use crate::support::process::Process;
+use crate::support::raw::data;
+
+/// A broker in the folder `data`, which holds the message "kept".
+fn start() -> (TempDir, PathBuf, Broker) {
+    let root = tempdir().unwrap();
+    let folder = root.path().join("data");
+    fs::create_dir(&folder).unwrap();
+    let broker = Broker::start(&folder);
+    broker.client("send jobs kept").output();
+    (root, folder, broker)
+}
+
+fn assert_stops_at_the_next_send(broker: Broker) {
+    let mut producer = broker.producer("jobs");
+    producer.send_message(0, &data("refused"));
+    let answer = producer.next_but_flows();
+    let is_closed = matches!(answer, Some(Performative::Close(_)));
+    assert!(is_closed, "{answer:?}");
+    broker
+        .process
+        .wait()
+        .fails_with("deleted, moved or replaced");
+}
+
+fn assert_holds_the_message(folder: &Path) {
+    let broker = Broker::start(folder);
+    assert_eq!(broker.client("receive jobs --count 1").output(), "kept\n");
+}
+
+/// No new journal is begun until the rescued one has been dealt with.
+fn restore_the_rescued(folder: &Path) {
+    let refusal = Process::spawn(&mut serve(folder)).wait();
+    refusal.fails_with("put that back with `duemq restore`");
+    let rescued = refusal.stderr.split('"').nth(3).unwrap();
+    let restore = format!("restore `{rescued}` --journal journal.db");
+    Process::start(folder, &restore).wait().output();
+}
+
+#[test]
+fn without_its_log_or_index_it_stops_and_the_database_has_everything() {
+    for name in ["journal.db-wal", "journal.db-shm"] {
+        let (_root, folder, broker) = start();
+        fs::remove_file(folder.join(name)).unwrap();
+        assert_stops_at_the_next_send(broker);
+        assert_holds_the_message(&folder);
+    }
+}
+
+#[test]
+fn without_its_database_it_stops_and_saves_a_copy() {
+    let (_root, folder, broker) = start();
+    fs::remove_file(folder.join("journal.db")).unwrap();
+    assert_stops_at_the_next_send(broker);
+    restore_the_rescued(&folder);
+    assert_holds_the_message(&folder);
+}
+
+#[test]
+fn a_stop_after_the_whole_folder_was_deleted_saves_a_copy() {
+    let (_root, folder, broker) = start();
+    fs::remove_dir_all(&folder).unwrap();
+    kill_process(Pid::from_child(&broker.process.child), Signal::TERM).unwrap();
+    let log = broker.process.wait().stderr;
+    assert!(log.contains("all that was accepted is saved in"), "{log}");
+    restore_the_rescued(&folder);
+    assert_holds_the_message(&folder);
+}
+
+#[test]
+fn a_database_that_was_moved_away_from_its_log_is_left_whole() {
+    let (root, folder, broker) = start();
+    fs::rename(folder.join("journal.db"), root.path().join("journal.db")).unwrap();
+    assert_stops_at_the_next_send(broker);
+    assert_holds_the_message(root.path());
+}
+
+#[test]
+fn without_the_lock_file_a_second_broker_and_a_restore_are_still_kept_out() {
+    let (_root, folder, broker) = start();
+    let run = |arguments| Process::start(&folder, arguments).wait();
+    run("backup copy.db --journal journal.db").output();
+    fs::remove_file(folder.join("journal.db-lock")).unwrap();
+    let second = Process::spawn(&mut serve(&folder)).wait();
+    second.fails_with("in use by another broker");
+    run("restore copy.db --journal journal.db --yes").fails_with("in use by another broker");
+    assert_eq!(broker.client("receive jobs --count 1").output(), "kept\n");
+}
+
+#[test]
+fn the_log_names_the_journal_and_says_whether_it_is_new() {
+    let (_root, folder, broker) = start();
+    let path = folder.canonicalize().unwrap().join("journal.db");
+    assert!(
+        broker
+            .stop()
+            .contains(&format!("created a new, empty journal at {path:?}"))
+    );
+    let log = Broker::start(&folder).stop();
+    assert!(
+        log.contains(&format!("opened the journal {path:?}")),
+        "{log}"
+    );
+}
