@@ -7,6 +7,7 @@ use std::path::Path;
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::support::TestBroker;
 use crate::support::process::{Exit, Process, command, wait_for};
 use crate::support::raw::Client;
 
@@ -87,6 +88,17 @@ fn only_one_line_is_hashed() {
     for input in ["", "\n", "a\nb\n"] {
         hash(input).fails_with("one line");
     }
+}
+
+#[test]
+fn what_an_editor_adds_to_a_password_is_left_out_or_refused() {
+    for input in ["\u{feff}pohs\r\n", "pohs\r", "\npohs\n \n\n"] {
+        let hash = hash(input).output();
+        let broker = TestBroker::start(&format!("admin.password_hash = '{}'", hash.trim()));
+        let mut client = Client::dial(broker.address());
+        assert!(client.try_password("admin", "pohs"), "{input:?}");
+    }
+    hash("pohs \n").fails_with("ends with a space");
 }
 
 #[test]
