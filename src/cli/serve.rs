@@ -87,6 +87,9 @@ async fn serve(
     // Until this is in place a SIGHUP kills, and recovering the journal can take a while.
     let mut hangup = signal(SignalKind::hangup())?;
     let http_scheme = if config.http.tls { "https" } else { "http" };
+    if let Some(url) = &config.journal.url {
+        tracing::info!("the journal is in {url}");
+    }
     let server = Server::start(config).await?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;

@@ -51,17 +51,28 @@ impl Tls {
         let Some((chain, key)) = &self.identity else {
             return Ok(builder.with_no_client_auth());
         };
-        // The parser's error can quote a line of the key.
-        let key = PrivateKeyDer::from_pem_slice(key)
-            .map_err(|_| Error::invalid("the client's key is not a private key in PEM"))?;
+        let key = private_key(key)
+            .ok_or_else(|| Error::invalid("the client's key is not a private key in PEM"))?;
         builder
             .with_client_auth_cert(certificates(chain, "the client's certificate")?, key)
             .map_err(|cause| Error::Invalid(format!("cannot use the client's key: {cause}")))
     }
 }
 
+/// The parser would pass over a section that follows a byte order mark, and `cat` leaves one where
+/// each file began.
+fn unmarked(pem: &[u8]) -> String {
+    String::from_utf8_lossy(pem).replace('\u{feff}', "")
+}
+
+/// It gives no error, since the parser's can quote a line of the key.
+pub(crate) fn private_key(pem: &[u8]) -> Option<PrivateKeyDer<'static>> {
+    PrivateKeyDer::from_pem_slice(unmarked(pem).as_bytes()).ok()
+}
+
 pub(crate) fn certificates(pem: &[u8], what: &str) -> Result<Vec<CertificateDer<'static>>> {
-    let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
+    let parsed: Result<Vec<_>, _> =
+        CertificateDer::pem_slice_iter(unmarked(pem).as_bytes()).collect();
     (parsed.ok().filter(|found| !found.is_empty()))
         .ok_or_else(|| Error::Invalid(format!("{what} is not a certificate in PEM")))
 }

@@ -1,13 +1,12 @@
 //! TLS: reads the certificates, and learns from a handshake who the client is.
 
 use std::fmt::Display;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fs, io};
 
 use rustls::crypto::{CryptoProvider, ring};
-use rustls::pki_types::pem::{self, PemObject};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::CertificateDer;
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::{RootCertStore, ServerConfig};
@@ -19,6 +18,7 @@ use webpki::EndEntityCert;
 
 use super::settings::{Current, Settings, stopping};
 use crate::access::Caller;
+use crate::client::tls as pem;
 use crate::config::Tls;
 
 #[derive(Debug, thiserror::Error)]
@@ -42,7 +42,9 @@ pub fn acceptor(tls: &Tls) -> Result<TlsAcceptor, TlsError> {
     #[expect(deprecated, reason = "the other provider needs more than a C compiler")]
     let provider = Arc::new(ring::default_provider());
     let chain = certificates("certificate", &tls.certificate)?;
-    let key = PrivateKeyDer::from_pem_file(&tls.key).map_err(unreadable("key", &tls.key))?;
+    let key = fs::read(&tls.key).map_err(blame("key", &tls.key))?;
+    let key = pem::private_key(&key).ok_or("it holds no unencrypted private key in PEM form");
+    let key = key.map_err(blame("key", &tls.key))?;
     let clients = match &tls.client_ca {
         Some(path) => client_verifier(path, tls.require_client_certificate, provider.clone())?,
         None => WebPkiClientVerifier::no_client_auth(),
@@ -80,23 +82,9 @@ fn client_verifier(
 }
 
 fn certificates(key: &'static str, path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
-    CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect::<Result<Vec<_>, _>>)
-        .and_then(|all| {
-            Some(all)
-                .filter(|all| !all.is_empty())
-                .ok_or(pem::Error::NoItemsFound)
-        })
-        .map_err(unreadable(key, path))
-}
-
-/// The parser's own errors can quote the file, which may hold a key.
-fn unreadable(key: &'static str, path: &Path) -> impl Fn(pem::Error) -> TlsError {
-    move |error| match error {
-        pem::Error::Io(cause) => blame(key, path)(cause),
-        _ if key == "key" => blame(key, path)("it holds no unencrypted private key in PEM form"),
-        _ => blame(key, path)("it holds no certificates in PEM form"),
-    }
+    let text = fs::read(path).map_err(blame(key, path))?;
+    pem::certificates(&text, key)
+        .map_err(|_| blame(key, path)("it holds no certificates in PEM form"))
 }
 
 /// Shakes hands, and adds the names in the client's certificate to `caller`.

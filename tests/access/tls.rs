@@ -85,6 +85,23 @@ fn exchange(mut stream: Stream) -> io::Result<()> {
 }
 
 #[test]
+fn files_that_windows_saved_and_cat_joined_are_read_whole() {
+    let (authority, other) = (Authority::new(), Authority::new());
+    let saved = |authority: &Authority, name| {
+        let text = fs::read_to_string(authority.folder.path().join(name)).unwrap();
+        format!("\u{feff}{}", text.replace('\n', "\r\n"))
+    };
+    for name in ["certificate", "key"] {
+        authority.write(name, &saved(&authority, name));
+    }
+    authority.write("ca", &(saved(&authority, "ca") + &saved(&other, "ca")));
+    let broker = TestBroker::start(&authority.settings("tls.require_client_certificate = true"));
+    for issuer in [&authority, &other] {
+        exchange(authority.dial(broker.tls_address(), Some((issuer, "robot")))).unwrap();
+    }
+}
+
+#[test]
 fn under_https_a_page_without_tls_is_another_origin() {
     let authority = Authority::new();
     let broker = TestBroker::start(&authority.settings(""));

@@ -60,7 +60,7 @@ pub(super) fn upgrade_from(format: usize) -> Option<String> {
 
 /// If the journal was loaded from a dump, skips the ids and sequence numbers that may have been
 /// given out since that was taken.
-pub(super) async fn renumber_if_restored(session: &Session) -> Result<()> {
+pub(super) async fn renumber_if_restored(session: &mut Session) -> Result<()> {
     let renumber = "WITH restored AS (
             UPDATE numbering SET written_as = tableoid || '/' || pg_current_xact_id()::xid,
                 sequence_base = greatest((SELECT reserved_below FROM id_counter),
@@ -106,10 +106,14 @@ pub(super) async fn ensure(session: &mut Session, url: &Url, file: &Path) -> Res
         if file.is_file() {
             return Err(PostgresError::NotMoved(file.into()));
         }
-        if begin_creating(session, url).await? {
+        let is_first = begin_creating(session, url).await?;
+        if is_first {
             create(session, url).await?;
         }
         session.commit(&[]).await?;
+        if is_first {
+            tracing::info!("created a new, empty journal in {url}");
+        }
     }
     Ok(())
 }

@@ -10,10 +10,8 @@ use std::sync::Arc;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::verify_server_cert_signed_by_trust_anchor;
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{
-    CertificateDer, PrivateKeyDer, ServerName, SignatureVerificationAlgorithm,
-    SubjectPublicKeyInfoDer, UnixTime,
+    CertificateDer, ServerName, SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer, UnixTime,
 };
 use rustls::server::ParsedCertificate;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
@@ -51,8 +49,7 @@ pub(super) fn connector(url: &Url, mode: SslMode) -> Result<MakeRustlsConnect> {
             .set_certificate_verifier(Arc::new(verifier));
     }
     if let Some((certificate, path)) = &url.identity {
-        // The parser's error can quote a line of the key.
-        let key = PrivateKeyDer::from_pem_slice(&read(path)?).ok();
+        let key = crate::client::tls::private_key(&read(path)?);
         let key = key.and_then(|key| provider.key_provider.load_private_key(key).ok());
         let key = key.ok_or_else(|| {
             PostgresError::Refused(format!("{path:?} is not an unencrypted private key in PEM"))
