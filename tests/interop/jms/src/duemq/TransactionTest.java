@@ -43,7 +43,8 @@ class TransactionTest extends JmsTest {
             session.createProducer(named);
             stolen.send(work.createTextMessage("credit"));
             replies.completeOnTimeout(null, 500, TimeUnit.MILLISECONDS);
-            assertThrows(TransactionRolledBackException.class, work::commit);
+            String failure = assertThrows(JMSException.class, work::commit).getMessage();
+            assertTrue(failure.contains("amqp:transaction:rollback"), failure);
             expectOnly(queue);
             expectOnly(other);
 
