@@ -106,7 +106,11 @@ fn a_reader_is_told_of_what_a_restore_lost_and_skips_nothing() {
                 &["--format=custom", "--schema", &schema, "--file"],
             )
         },
-        |_| run("pg_restore", &["--clean"]),
+        |_| {
+            run("pg_restore", &["--clean"]);
+            // The dump has the lease too, and that of a test's broker is long.
+            postgres::query(&url, "UPDATE leases SET expires_at = now()");
+        },
     );
 }
 
