@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use duemq::api::Time;
 use duemq::config::parse_duration;
-use duemq::message::{Intake, Millis, parse_instant};
+use duemq::message::{self, Intake, Millis, parse_instant};
 use duemq_fuzz::frames::encode;
 use duemq_fuzz::{MAX_DELAY, NOW, bounded, take_in};
 
@@ -44,7 +44,9 @@ fn with_properties<const N: usize>(properties: [(&str, &str); N]) -> Vec<u8> {
 
 fn check_instant(text: &str) {
     let sent = take_in(&with_properties([("x-opt-delivery-time", text)]));
-    let Ok(at) = parse_instant(text) else {
+    // A query may name a date before any that a message can be due at.
+    let instant = parse_instant(text).and_then(|at| message::check_instant("at", at).map(|()| at));
+    let Ok(at) = instant else {
         return assert!(sent.is_err(), "an unreadable time was taken");
     };
     assert!(at >= 0);

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
+use super::time::{DueTime, event_time};
 use super::{Object, Span, Time};
 
 /// The most messages in one request.
@@ -13,7 +14,7 @@ pub const MAX_BATCH: usize = 1000;
 
 /// A message has at most one of `text`, `json` and `base64`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(remote = "Self", default, deny_unknown_fields)]
 pub struct NewMessage {
     /// A body that is sent as an AMQP string.
     pub text: Option<String>,
@@ -35,9 +36,11 @@ pub struct NewMessage {
     pub ordering_key: Option<String>,
     /// From 0 to 9; 4 unless it is given.
     pub priority: Option<u8>,
+    #[serde(deserialize_with = "event_time")]
     pub event_time: Option<Time>,
 
-    /// Delivers at this time.
+    /// Delivers at this time, which can be a local time in `timezone`.
+    #[serde(deserialize_with = "skip")]
     pub at: Option<Time>,
     /// Delivers after this long.
     pub after: Option<Span>,
@@ -48,7 +51,7 @@ pub struct NewMessage {
     /// How many further deliveries; -1 for no end.
     pub repeat: Option<i64>,
     pub cron: Option<String>,
-    /// The zone of `cron`, such as `Europe/Paris`.
+    /// The zone of `cron` or of a local time in `at`, such as `Europe/Paris`.
     pub timezone: Option<String>,
 
     /// Counted from the due time.
@@ -56,6 +59,28 @@ pub struct NewMessage {
     pub expires_at: Option<Time>,
     pub delivery_limit: Option<u32>,
     pub deduplication_id: Option<String>,
+}
+
+impl Serialize for NewMessage {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Self::serialize(self, serializer)
+    }
+}
+
+/// `at` is read apart from the derived fields, since it depends on `timezone`, which may follow it.
+impl<'de> Deserialize<'de> for NewMessage {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let json = <Box<RawValue>>::deserialize(deserializer)?;
+        let message = Self::deserialize(&*json).map_err(de::Error::custom)?;
+        let at = DueTime::deserialize(&*json)
+            .map_err(de::Error::custom)?
+            .instant()?;
+        Ok(Self { at, ..message })
+    }
+}
+
+fn skip<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Time>, D::Error> {
+    de::IgnoredAny::deserialize(deserializer).and(Ok(None))
 }
 
 /// JSON as it was written. Reading it into values would round its numbers and sort its keys.

@@ -7,10 +7,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use utoipa::ToSchema;
 
-use crate::duration::parse_duration;
-use crate::message::{Millis, parse_instant};
+use crate::duration::DurationError;
+use crate::message::{Millis, WrittenTime, parse_instant, parse_length, parse_moment};
 
-/// An RFC 3339 time, such as `2030-01-31T09:00:00.000Z`. Requests may give epoch milliseconds.
+/// An RFC 3339 time, such as `2030-01-31T09:00:00.000Z`. Requests may give epoch milliseconds,
+/// or a local time with its zone, such as `2030-01-31T09:00[Europe/Paris]`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, ToSchema)]
 #[schema(value_type = String, format = DateTime)]
 pub struct Time(pub Millis);
@@ -61,11 +62,10 @@ impl FromStr for Span {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text.parse() {
+        match parse_length(text) {
             Ok(millis @ 0..) => Ok(Self(millis)),
-            _ => parse_duration(text)
-                .map(Self)
-                .map_err(|error| error.to_string()),
+            Ok(_) => Err(DurationError::Negative.to_string()),
+            Err(error) => Err(error.to_string()),
         }
     }
 }
@@ -76,10 +76,46 @@ impl<'de> Deserialize<'de> for Span {
     }
 }
 
+/// Reads a time that can be long ago, which in any other place would be a mistake.
+pub(super) fn event_time<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Time>, D::Error> {
+    let time = Option::deserialize(deserializer)?.map(|Text(text)| parse_moment(&text).map(Time));
+    time.transpose().map_err(de::Error::custom)
+}
+
+/// A message's `at`, which can be a local time in its `timezone`.
+#[derive(Deserialize)]
+pub(super) struct DueTime {
+    at: Option<Text>,
+    timezone: Option<String>,
+}
+
+impl DueTime {
+    pub fn instant<E: de::Error>(self) -> Result<Option<Time>, E> {
+        let Some(Text(text)) = self.at else {
+            return Ok(None);
+        };
+        let time = WrittenTime::parse(&text).map_err(E::custom)?;
+        let zone = self.timezone.map(|name| name.parse()).transpose();
+        let at = time.in_zone(zone.map_err(E::custom)?.as_ref());
+        at.map(|at| Some(Time(at))).map_err(E::custom)
+    }
+}
+
+/// Text, or a number as text.
+struct Text(String);
+
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(AsText).map(Self)
+    }
+}
+
 fn parse_text_or_number<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
     deserializer: D,
 ) -> Result<T, D::Error> {
-    let text = deserializer.deserialize_any(AsText)?;
+    let Text(text) = Text::deserialize(deserializer)?;
     text.parse().map_err(de::Error::custom)
 }
 

@@ -4,6 +4,7 @@ mod admin;
 mod bench;
 mod client;
 mod consent;
+mod cron;
 mod failure;
 mod journal;
 mod output;
@@ -42,6 +43,8 @@ enum Command {
     Send(Box<send::Arguments>),
     /// Print messages as they arrive, and accept them
     Receive(receive::Arguments),
+    /// Put a cron pattern in words, and show its next runs
+    Cron(cron::Arguments),
     /// Put load on any AMQP 1.0 broker, check what comes back, and report rates
     Bench(bench::Arguments),
     /// Show a running broker's totals
@@ -93,6 +96,7 @@ fn run(command: Command) -> Result<(), Box<dyn Error>> {
         Command::Serve(arguments) => serve::run(arguments)?,
         Command::Send(arguments) => send::run(*arguments)?,
         Command::Receive(arguments) => receive::run(arguments)?,
+        Command::Cron(arguments) => cron::run(arguments)?,
         Command::Bench(arguments) => bench::run(arguments)?,
         Command::Status(command) => command.run()?,
         Command::Queue(command) => command.run()?,

@@ -153,7 +153,7 @@ impl<'a, T> MessageBuilder<'a, T> {
             .annotate(wire::DELIVERY_REPEAT, -1_i64)
     }
 
-    /// Delivers by a cron pattern of five or six fields until cancelled, and so needs a schedule id.
+    /// Delivers by a pattern of crontab, Spring or Quartz until cancelled, and so needs a schedule id.
     pub fn cron(self, pattern: impl Into<String>) -> Self {
         self.annotate(wire::DELIVERY_CRON, pattern.into())
     }

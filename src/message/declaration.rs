@@ -49,7 +49,7 @@ impl Message {
 
     fn start(&self) -> Option<Start> {
         let sections = self.sections();
-        let times = Wishes::of(&sections).ok()?.times();
+        let times = Wishes::of(self).ok()?.times();
         let instant = times.instant.filter(|&at| at > 0);
         let delay = times.delay.unwrap_or(0).max(0);
         // JMS's `setDeliveryDelay` travels as the creation time plus that delay.

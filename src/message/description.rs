@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::names::Edition;
 use super::scalar::{Number, hex};
 use super::sections::Body;
 use super::wire::Value;
@@ -62,14 +63,25 @@ impl Description {
         self.write(&(body.content.len() + body.trailing, body.content.len()));
     }
 
-    /// Notes that a delivery has instructions to leave out. This must be the last member.
-    pub fn instructions(&mut self) {
-        self.member(b'i', Value::Unsigned(1));
+    /// Notes that a delivery has instructions to leave out, and by which edition they were read.
+    /// This must be the last member.
+    pub fn instructions(&mut self, edition: Edition) {
+        self.member(b'i', Value::Unsigned(edition as u64));
     }
 
     #[inline]
     pub fn has_instructions(json: &[u8]) -> bool {
-        json.ends_with(br#""i":1}"#)
+        Self::edition(json).is_some()
+    }
+
+    #[inline]
+    pub fn edition(json: &[u8]) -> Option<Edition> {
+        match *json {
+            [.., b'"', b'i', b'"', b':', digit @ b'0'..=b'9', b'}'] => {
+                Edition::numbered((digit - b'0').into())
+            }
+            _ => None,
+        }
     }
 
     /// The schedule id that the broker honoured, which later rules for sends cannot change.
@@ -93,8 +105,8 @@ impl Description {
             }
         }
         edited.member(key, value);
-        if Self::has_instructions(json) {
-            edited.instructions();
+        if let Some(edition) = Self::edition(json) {
+            edited.instructions(edition);
         }
         edited.finish();
         edited.json

@@ -3,6 +3,7 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::description::Description;
+use super::mistakes::{check_absolute_expiry, check_outer_sections};
 use super::names::Name;
 use super::sections::{Sections, header, lifetime, property};
 use super::time::check_delay;
@@ -82,7 +83,10 @@ impl Intake {
 
         let description = &mut self.description;
         description.begin();
-        let mut wishes = Wishes::default();
+        let envelope = is_replica
+            .then(|| Envelope::expected(&sections, payload))
+            .transpose()?;
+        let mut wishes = envelope.map_or_else(Wishes::default, |it| Wishes::new(it.edition));
         wishes.read(&sections, |name, value| description.property(name, value))?;
         let keys = Keys::read(&wishes)?;
         let event_time = wishes.get(Name::EventTime, Wish::moment)?;
@@ -113,9 +117,12 @@ impl Intake {
             receipt_to: wishes.string(Name::ReceiptTo)?,
             replication: None,
         };
-        if is_replica {
-            Envelope::open(&sections, payload, &mut request, self.max_delay)?;
+        if let Some(envelope) = envelope {
+            envelope.open(&mut request, self.max_delay)?;
         } else {
+            wishes.check()?;
+            check_outer_sections(payload, &sections, body)?;
+            check_absolute_expiry(request.absolute_expiry)?;
             request.due_at = wishes.times().due_at(arrived_at, self.max_delay)?;
             request.replication = Replication::read(&wishes)?;
             if let Some(repeat) = Repeat::read(&wishes)? {
@@ -143,7 +150,7 @@ impl Intake {
             description.body(body);
         }
         if wishes.has_instructions {
-            description.instructions();
+            description.instructions(wishes.edition());
         }
         Ok((
             Message::assemble(description.finish(), sections.kept),

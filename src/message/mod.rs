@@ -6,6 +6,7 @@ mod delivery;
 mod description;
 mod head;
 mod intake;
+mod mistakes;
 pub(crate) mod names;
 mod receipt;
 mod record;
@@ -22,18 +23,25 @@ mod time;
 mod timetable;
 pub mod wire;
 mod wishes;
+mod zone;
 
+pub use cron::{Calendar, Cron, CronError};
 pub(crate) use delivery::Mark;
 pub use intake::Intake;
+pub use names::Edition;
 pub use record::{Message, Record};
 pub use refusal::{Condition, Refusal};
 pub use repeat::{MAX_LATENESS, Repeat};
 pub use replica::{Action, Envelope, PEER_PREFIX, Replicas, Replication};
 pub use request::{Kind, Request};
 pub use rewrite::{DeadLetterReason, MAX_ERROR_LEN};
-pub use time::{check_delay, parse_instant, retry_time};
+pub use time::{
+    WrittenTime, check_delay, check_instant, check_length, parse_instant, parse_length,
+    parse_moment, retry_time,
+};
 pub use timetable::Detour;
 pub use wishes::MAX_NAME_LEN;
+pub use zone::{Zone, ZoneError};
 
 /// Milliseconds: since the Unix epoch for an instant, else a length of time.
 pub type Millis = i64;

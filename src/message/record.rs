@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::description::Description;
 use super::sections::Sections;
 use super::wishes::Wishes;
-use super::{Detour, Millis, Refusal, Repeat};
+use super::{Detour, Edition, Millis, Refusal, Repeat};
 
 /// The priority of a message whose header names none.
 pub(crate) const DEFAULT_PRIORITY: u8 = 4;
@@ -49,9 +49,14 @@ impl Message {
         Description::schedule_id(self.split().0)
     }
 
+    /// The rules by which it is read. One without instructions means the same by all of them.
+    pub(super) fn edition(&self) -> Edition {
+        Description::edition(self.split().0).unwrap_or(Edition::First)
+    }
+
     /// How the sender asked for this message to be repeated, or why that cannot be told.
     pub fn repeat(&self) -> Result<Repeat, Refusal> {
-        let repeat = Repeat::read(&Wishes::of(&self.sections())?)?;
+        let repeat = Repeat::read(&Wishes::of(self)?)?;
         repeat.ok_or_else(|| Refusal::invalid_field("the message has no period or cron pattern"))
     }
 

@@ -1,5 +1,7 @@
 //! Why the broker said no, in the terms that a client is told.
 
+use std::fmt::Display;
+
 /// The AMQP error conditions that a refusal can carry.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Condition {
@@ -63,5 +65,14 @@ impl Refusal {
 
     pub fn invalid_field(description: impl Into<String>) -> Self {
         Self::new(Condition::InvalidField, description)
+    }
+
+    /// Says what is wrong with a field, under its name as the sender spelled it.
+    #[cold]
+    pub fn of_field(name: impl AsRef<[u8]>, problem: impl Display) -> Self {
+        Self::invalid_field(format!(
+            "{} {problem}",
+            String::from_utf8_lossy(name.as_ref())
+        ))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::cron::Calendar;
 use super::names::Name;
-use super::wishes::{Wish, Wishes};
+use super::wishes::Wishes;
 use super::{Millis, Refusal};
 
 /// A tick that is later than this is missed. So is a start that had passed by this much.
@@ -127,12 +127,12 @@ impl Rule {
             period => Ok(period),
         })?;
         let count = wishes.get(Name::Repeat, |count| count.whole(-1, i64::MAX))?;
-        let zone = wishes.get(Name::TimeZone, Wish::time_zone)?;
-        let pattern = wishes.get(Name::Cron, Wish::cron_pattern)?;
-        match (pattern, period.unwrap_or(0), count.unwrap_or(0)) {
-            (Some(pattern), 0, ..=0) => {
-                Ok(Some(Self::Cron(Box::new(Calendar::new(pattern, zone)))))
-            }
+        match (
+            Calendar::read(wishes)?,
+            period.unwrap_or(0),
+            count.unwrap_or(0),
+        ) {
+            (Some(calendar), 0, ..=0) => Ok(Some(Self::Cron(Box::new(calendar)))),
             (Some(_), ..) => Err(Refusal::invalid_field(
                 "a cron pattern runs until it is cancelled, and takes no period or count",
             )),

@@ -5,7 +5,7 @@ use std::fmt;
 use bytes::{BufMut, BytesMut};
 
 use super::head::write_annotations;
-use super::names::{self, Name};
+use super::names::{self, Edition, Name};
 use super::sections::{Section, Sections};
 use super::time::check_delay;
 use super::wire::{Entries, Reader, Value, encode};
@@ -55,6 +55,7 @@ pub struct Envelope {
     pub keeps_schedule_id: bool,
     /// When the tick after the next is due, if the next was run ahead of its time.
     pub resumes_at: Option<Millis>,
+    pub edition: Edition,
 }
 
 /// Identifies a replicated message that can be cancelled, and says who holds it.
@@ -129,6 +130,7 @@ impl Envelope {
             tick: record.tick,
             keeps_schedule_id: can_be_cancelled && message.given_schedule_id().is_some(),
             resumes_at: record.detour().resumes_at,
+            edition: message.edition(),
         }
     }
 
@@ -151,27 +153,28 @@ impl Envelope {
             keeps_schedule_id: (fields.field().ok()?.as_bool())
                 .unwrap_or_else(|| sections.annotations.get(names::SCHEDULE_TICK).is_none()),
             resumes_at: fields.field().ok()?.as_i64(),
+            edition: (fields.field().ok()?.as_u64())
+                .map_or(Some(Edition::First), Edition::numbered)?,
+        })
+    }
+
+    /// That of a message on a peer's link.
+    pub(super) fn expected(sections: &Sections<'_>, encoded: &[u8]) -> Result<Self, Refusal> {
+        Self::read(sections, encoded).ok_or_else(|| {
+            Refusal::invalid_field(format!("a peer's message needs {}", names::ENVELOPE))
         })
     }
 
     /// Replaces all that the first broker has dealt with: times, deduplication and the receipt.
-    pub(super) fn open(
-        sections: &Sections<'_>,
-        encoded: &[u8],
-        request: &mut Request,
-        max_delay: Millis,
-    ) -> Result<(), Refusal> {
-        let envelope = Self::read(sections, encoded).ok_or_else(|| {
-            Refusal::invalid_field(format!("a peer's message needs {}", names::ENVELOPE))
-        })?;
-        let delay = envelope.due_at.unwrap_or(0) - request.arrived_at;
+    pub(super) fn open(self, request: &mut Request, max_delay: Millis) -> Result<(), Refusal> {
+        let delay = self.due_at.unwrap_or(0) - request.arrived_at;
         check_delay("the delivery time", delay, max_delay)?;
-        request.due_at = envelope.due_at;
-        request.schedule_id.take_if(|_| !envelope.keeps_schedule_id);
-        request.producer_name = Some(format!("{PEER_PREFIX}{:x}", envelope.run));
-        request.sequence_id = Some(envelope.sequence);
+        request.due_at = self.due_at;
+        request.schedule_id.take_if(|_| !self.keeps_schedule_id);
+        request.producer_name = Some(format!("{PEER_PREFIX}{:x}", self.run));
+        request.sequence_id = Some(self.sequence);
         (request.deduplication_id, request.receipt_to) = (None, None);
-        request.replication = Some(Box::new(Replication::Replica(envelope)));
+        request.replication = Some(Box::new(Replication::Replica(self)));
         Ok(())
     }
 
@@ -191,7 +194,8 @@ impl Envelope {
                 time(out, self.expires_at);
                 encode::boolean(out, self.keeps_schedule_id);
                 time(out, self.resumes_at);
-                8
+                encode::ulong(out, self.edition as u64);
+                9
             });
             1
         });

@@ -2,12 +2,13 @@
 
 use std::fmt::Display;
 
-use super::Refusal;
-use super::names::Name;
+use super::names::{Edition, Name, Spelling};
 use super::scalar::Number;
 use super::sections::Sections;
 use super::time::Times;
 use super::wire::Value;
+use super::zone::Zone;
+use super::{Message, Refusal};
 
 /// The most bytes in a schedule id, producer name, deduplication id, receipt address,
 /// cron pattern or time zone.
@@ -21,9 +22,16 @@ pub struct Wish<'a> {
 }
 
 impl<'a> Wish<'a> {
+    pub fn of_text(key: &'a str, text: &'a str) -> Self {
+        Self {
+            key: key.as_bytes(),
+            value: Value::String(text.as_bytes()),
+        }
+    }
+
     #[cold]
     pub fn refuse(self, problem: impl Display) -> Refusal {
-        Refusal::invalid_field(format!("{} {problem}", String::from_utf8_lossy(self.key)))
+        Refusal::of_field(self.key, problem)
     }
 
     pub fn bytes(self) -> Result<&'a [u8], Refusal> {
@@ -70,14 +78,26 @@ impl<'a> Wish<'a> {
 pub struct Wishes<'a> {
     said: [Option<Wish<'a>>; Name::COUNT],
     times: Times,
-    /// Whether any name is relative or repeating.
+    edition: Edition,
+    /// Why a new send is refused. What a broker has accepted already is not judged again.
+    mistake: Option<Refusal>,
+    /// Whether any name is relative or repeating, or one that the first edition lacks.
     pub has_instructions: bool,
 }
 
 impl<'a> Wishes<'a> {
-    pub fn of(sections: &Sections<'a>) -> Result<Self, Refusal> {
-        let mut wishes = Self::default();
-        wishes.read(sections, |_, _| {})?;
+    pub fn new(edition: Edition) -> Self {
+        Self {
+            edition,
+            ..Self::default()
+        }
+    }
+
+    /// Those of a message that was accepted, whether or not it would be now.
+    pub fn of(message: &'a Message) -> Result<Self, Refusal> {
+        let mut wishes = Self::new(message.edition());
+        wishes.read(&message.sections(), |_, _| {})?;
+        wishes.place_local_time()?;
         Ok(wishes)
     }
 
@@ -90,11 +110,7 @@ impl<'a> Wishes<'a> {
     ) -> Result<(), Refusal> {
         for entry in sections.annotations {
             match entry? {
-                (Value::Symbol(key) | Value::String(key), value) => {
-                    if let Some(name) = Name::of(key) {
-                        self.note(name, Wish { key, value })?;
-                    }
-                }
+                (Value::Symbol(key) | Value::String(key), value) => self.note(key, value),
                 (Value::Unsigned(_), _) => {}
                 _ => {
                     return Err(Refusal::decode_error(
@@ -110,9 +126,7 @@ impl<'a> Wishes<'a> {
                 ));
             };
             visit(key, value);
-            if let Some(name) = Name::of(key) {
-                self.note(name, Wish { key, value })?;
-            }
+            self.note(key, value);
         }
         if self.has(Name::DeadLetterReason) {
             self.forget_first_send(sections);
@@ -132,12 +146,68 @@ impl<'a> Wishes<'a> {
         }
     }
 
-    fn note(&mut self, name: Name, wish: Wish<'a>) -> Result<(), Refusal> {
-        if !wish.value.is_null() {
-            self.said[name as usize].get_or_insert(wish);
+    /// Takes account of an annotation or a property.
+    #[inline]
+    pub fn note(&mut self, key: &'a [u8], value: Value<'a>) {
+        if let Some(spelling) = Spelling::of(key)
+            && let Err(mistake) = self.note_known(spelling, Wish { key, value })
+        {
+            self.mistake.get_or_insert(mistake);
         }
-        self.has_instructions |= name.is_relative_or_repeating();
-        self.times.note(name, wish)
+    }
+
+    fn note_known(&mut self, spelling: Spelling, wish: Wish<'a>) -> Result<(), Refusal> {
+        match spelling {
+            Spelling::Honoured(_, since) if since > self.edition => Ok(()),
+            Spelling::Honoured(name, since) => {
+                if !wish.value.is_null() {
+                    self.said[name as usize].get_or_insert(wish);
+                }
+                self.has_instructions |= name.is_relative_or_repeating() || since > Edition::First;
+                self.times.note(name, wish)
+            }
+            Spelling::Mistaken { right, .. } => {
+                let in_jms = match right.contains('-') {
+                    true => format!(", or in JMS {}", right.replace('-', "_")),
+                    false => String::new(),
+                };
+                Err(wish.refuse(format_args!(
+                    "is not a name that DueMQ reads: write {right}{in_jms}"
+                )))
+            }
+        }
+    }
+
+    /// Refuses a new send that has a mistaken name or time, and completes [`Self::times`].
+    #[inline]
+    pub fn check(&mut self) -> Result<(), Refusal> {
+        match self.mistake.take() {
+            Some(mistake) => Err(mistake),
+            None => self.place_local_time(),
+        }
+    }
+
+    #[inline]
+    fn place_local_time(&mut self) -> Result<(), Refusal> {
+        let mut times = self.times;
+        times.place_in(|| self.zone())?;
+        self.times = times;
+        Ok(())
+    }
+
+    pub fn edition(&self) -> Edition {
+        self.edition
+    }
+
+    /// The zone of a cron pattern or a local time.
+    pub fn zone(&self) -> Result<Option<Zone>, Refusal> {
+        self.get(Name::TimeZone, |wish| {
+            let zone = match self.edition {
+                Edition::First => Zone::look_up(wish.text()?),
+                Edition::Second => wish.text()?.parse(),
+            };
+            zone.map_err(|error| wish.refuse(error))
+        })
     }
 
     #[inline]

@@ -70,6 +70,34 @@ async fn bodies_are_cut_to_the_size_asked_for() {
 }
 
 #[tokio::test]
+async fn a_time_has_the_forms_that_it_has_in_amqp() {
+    let api = Api::start("");
+    for message in [
+        json!({"at": "2090-07-01T09:00", "timezone": "Europe/Berlin"}),
+        json!({"at": "2090-07-01T09:00[Europe/Berlin]", "event_time": 900_000_000_000_i64}),
+        json!({"at": "2090-07-01 09:00:00+02:00", "timezone": "Asia/Tokyo"}),
+        json!({"at": 3_802_575_600_000_i64}),
+    ] {
+        let published = api.publish("q", message).await;
+        assert_eq!(published["due_at"], "2090-07-01T07:00:00.000Z");
+    }
+    for (field, value, cause) in [
+        ("at", json!(20_900_701), "after September 2001"),
+        ("at", json!("1970-02-14T00:00:00Z"), "seconds"),
+        ("after", json!(1_900_000_000_000_i64), "epoch time"),
+        ("shift", json!(1_900_000_000_000_i64), "epoch time"),
+    ] {
+        let request = json!({"filter": {"address": "q"}, field: value});
+        api.refused("POST /api/scheduled/reschedule", request, 400, cause)
+            .await;
+    }
+    let count = api
+        .get("/api/scheduled/count?from=2090-07-01T09:00%5BEurope/Berlin%5D")
+        .await;
+    assert_eq!(count["count"], 4);
+}
+
+#[tokio::test]
 async fn a_bad_message_stores_nothing_and_a_refused_batch_says_what_was_stored() {
     let api =
         Api::start("[limits]\nmax_message_size = '64KiB'\n[[queue]]\nname = 'q'\nmax_size = 2");
@@ -79,6 +107,15 @@ async fn a_bad_message_stores_nothing_and_a_refused_batch_says_what_was_stored()
         (json!({"priority": 10}), 400, "priority"),
         (json!({"properties": {"list": []}}), 400, "list"),
         (json!({"at": 1_900_000_000}), 400, "seconds"),
+        (json!({"at": 60_000}), 400, "a length of time"),
+        (json!({"at": "2090-01-01T09:00"}), 400, "no time zone"),
+        (json!({"after": 1_900_000_000_000_i64}), 400, "epoch time"),
+        (
+            json!({"expires_at": "1970-01-21T20:00:00Z"}),
+            400,
+            "seconds",
+        ),
+        (json!({"properties": {"X-Delay": 5}}), 400, "write x-delay"),
         (json!({"after": "-1s"}), 400, "negative"),
         (json!({"cron": "0 9 * * *"}), 400, "schedule-id"),
         (json!({"delay": "1s"}), 400, "delay"),

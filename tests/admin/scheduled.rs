@@ -70,7 +70,7 @@ async fn they_are_cancelled_rescheduled_and_run() {
     .await;
     api.refused(
         "POST /api/scheduled/reschedule",
-        json!({"filter": {"all": true}, "after": "99999d"}),
+        json!({"filter": {"all": true}, "at": "2300-01-01T00:00:00Z"}),
         400,
         "max_delay",
     )
@@ -127,8 +127,8 @@ async fn repeats_show_their_pattern_and_next_run() {
     assert_eq!(
         each(&repeats, "/repeat"),
         json!([
-            {"period": 3_600_000, "cron": null, "timezone": null, "tick": 1, "remaining": 3},
-            {"period": null, "cron": "0 9 * * *", "timezone": "Europe/Paris", "tick": 1, "remaining": null},
+            {"period": 3_600_000, "cron": null, "timezone": null, "tick": 1, "remaining": 3, "error": null},
+            {"period": null, "cron": "0 9 * * *", "timezone": "Europe/Paris", "tick": 1, "remaining": null, "error": null},
         ])
     );
 }

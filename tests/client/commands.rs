@@ -77,7 +77,8 @@ fn what_send_sets_receive_shows() {
     let message = run_json(&broker, "receive jobs --count 1 --selector n=2");
     let expected = json!({
         "id": sent["id"], "due_at": sent["due_at"], "key": "k", "ordering_key": "o", "priority": 8,
-        "properties": {"a": "b=c", "n": 2, "yes": true}, "content_type": "text/plain", "tick": 1,
+        "properties": {"a": "b=c", "n": 2, "yes": true, "x_opt_schedule_tick": 1},
+        "content_type": "text/plain", "tick": 1,
         "event_time": "2026-01-01T00:00:00.000Z", "schedule_id": "s", "body": "hello",
     });
     for (key, value) in expected.as_object().unwrap() {
@@ -85,6 +86,29 @@ fn what_send_sets_receive_shows() {
             !value.is_null() && message[key] == *value,
             "{key}: {message}"
         );
+    }
+}
+
+#[test]
+fn send_takes_a_time_in_the_forms_that_amqp_has() {
+    let broker = Broker::start().unwrap();
+    for time in [
+        "2090-07-01T09:00 --time-zone Europe/Berlin",
+        "2090-07-01T09:00[GMT+2]",
+        "3802575600000",
+    ] {
+        let sent = run_json(&broker, &format!("send jobs x --at {time}"));
+        assert_eq!(sent["due_at"], "2090-07-01T07:00:00.000Z");
+    }
+    for (options, cause) in [
+        ("--at 2090-07-01T09:00", "no time zone"),
+        ("--at 20900701", "digits of a date"),
+        ("--after 20000d", "epoch time"),
+        ("--time-zone UTC", "--at"),
+        ("--cancel a --at 1h", "cannot be used with"),
+    ] {
+        let error = run(&broker, &format!("send jobs {options}"), b"x").unwrap_err();
+        assert!(error.contains(cause), "{error}");
     }
 }
 

@@ -116,6 +116,7 @@ def supervise(broker: Broker, command: tuple[str, ...]) -> int:
     }
     if isinstance(broker, DueMQ):
         variables["BROKER_JOURNAL"] = str(broker.journal)
+        variables["BROKER_BINARY"] = str(broker.binary.resolve())
     if isinstance(broker, SecureDueMQ | ReplicatedDueMQ):
         variables |= broker.variables
 

@@ -4,6 +4,7 @@ mod access;
 mod addresses;
 mod backup;
 mod check;
+mod cron;
 mod jobs;
 mod operator;
 mod recipes;

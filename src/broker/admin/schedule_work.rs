@@ -15,7 +15,7 @@ use crate::broker::room::footprint;
 use crate::broker::schedule::{order, slot_of};
 use crate::broker::store::missing;
 use crate::journal::{AddressId, BlockId, Journal, Result, Slot};
-use crate::message::{Condition, Millis, Record, Refusal};
+use crate::message::{Condition, Millis, Record, Refusal, check_instant, check_length};
 
 const SLICE: Budget = Budget(1024);
 const ROWS_PER_READ: u32 = 32;
@@ -31,6 +31,9 @@ pub(super) enum NewTime {
 
 impl NewTime {
     pub fn of(broker: &Broker, request: &Reschedule) -> Attempt<Self> {
+        check_instant("at", request.at.unwrap_or_default().0)?;
+        check_length("after", request.after.unwrap_or_default().0)?;
+        check_length("shift", request.shift.unwrap_or(0).saturating_abs())?;
         let at = match (request.at, request.after, request.shift) {
             (Some(at), None, None) => at.0,
             (None, Some(after), None) => broker.cx.now.after(after.0).unwrap_or(0),

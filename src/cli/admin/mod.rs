@@ -9,7 +9,7 @@ pub mod queue;
 pub mod scheduled;
 pub mod status;
 pub mod topic;
-mod when;
+pub mod when;
 
 use std::env;
 

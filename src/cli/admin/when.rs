@@ -4,21 +4,30 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::api::{Span, Time};
 use crate::config::parse_duration;
-use crate::message::Millis;
+use crate::message::{Millis, WrittenTime};
 
 const DAY: Millis = 86_400_000;
 
-/// Reads an RFC 3339 time, `now`, or a duration from now.
-pub fn parse_time(text: &str) -> Result<Time, String> {
-    let from_now = |millis: Millis| Time(Timestamp::now().as_millisecond().saturating_add(millis));
-    match parse_duration(text) {
-        Ok(millis) => Ok(from_now(millis)),
-        Err(_) if text == "now" => Ok(from_now(0)),
-        // A bare number is more likely a duration without its unit than a time in 1970.
-        Err(_) => (text.parse().ok()).filter(|_| text.contains(':')).ok_or(
-            "expected a time such as 2030-01-31T09:00:00Z, a duration from now, or now".into(),
-        ),
+/// Reads a time as AMQP and the API do, or `now`, or a duration from now.
+pub fn parse_written_time(text: &str) -> Result<WrittenTime, String> {
+    let from_now = match text {
+        "now" => Some(0),
+        // `09:00:00` would pass for nine hours.
+        _ => parse_duration(text).ok().filter(|_| !text.contains(':')),
+    };
+    match from_now {
+        Some(millis) => Ok(WrittenTime::Instant(
+            Timestamp::now().as_millisecond().saturating_add(millis),
+        )),
+        None => WrittenTime::parse(text)
+            .map_err(|refusal| format!("{refusal}; a duration from now, or now, also works")),
     }
+}
+
+/// As [`parse_written_time`], where no option names a zone.
+pub fn parse_time(text: &str) -> Result<Time, String> {
+    let instant = parse_written_time(text)?.in_zone(None);
+    instant.map(Time).map_err(|refusal| refusal.description)
 }
 
 pub fn parse_span(text: &str) -> Result<Span, String> {
@@ -72,7 +81,17 @@ mod tests {
     #[test]
     fn a_time_needs_a_unit_or_a_zone() {
         assert_eq!(parse_time("1970-01-01T01:00:01+01:00"), Ok(Time(1000)));
-        for text in ["30", "2030-01-31", "2030-01-31T09:00", "noon"] {
+        for text in ["1896076800000", "2030-01-31T09:00[Europe/Paris]"] {
+            assert_eq!(parse_time(text), Ok(Time(1_896_076_800_000)));
+        }
+        for text in [
+            "30",
+            "20300131",
+            "2030-01-31",
+            "2030-01-31T09:00",
+            "09:00:00",
+            "noon",
+        ] {
             assert!(parse_time(text).is_err(), "{text}");
         }
     }

@@ -11,6 +11,7 @@ use serde_json::json;
 use tokio::sync::mpsc;
 
 use super::client::{BrokerOptions, ClientError, time_text};
+use crate::api::Time;
 use crate::client::{Body, Error, Pending, Producer, Receipt, Schema};
 
 const STANDARD_INPUT: &str = "-";
@@ -59,6 +60,8 @@ pub fn run(arguments: Arguments) -> Result<(), ClientError> {
         let problem = "--schedule-id and --deduplication-id name one message, so they cannot go with --lines or several files";
         return Err(Error::Invalid(problem.into()).into());
     }
+    let due_at = arguments.message.due_at();
+    let due_at = due_at.map_err(|refusal| Error::Invalid(refusal.description))?;
     arguments.broker.with_client(async |client| {
         let mut producer = client.producer(&arguments.address, Schema::any());
         if let Some(name) = &arguments.producer_name {
@@ -76,6 +79,7 @@ pub fn run(arguments: Arguments) -> Result<(), ClientError> {
         let reporting = tokio::spawn(report(answers, arguments.json));
         let sending = Sending {
             arguments: &arguments,
+            due_at,
             producer,
             pending,
             count: 0,
@@ -117,6 +121,7 @@ async fn report(
 
 struct Sending<'a> {
     arguments: &'a Arguments,
+    due_at: Option<Time>,
     producer: Producer<Body>,
     pending: mpsc::Sender<Pending<Receipt>>,
     count: u64,
@@ -195,7 +200,10 @@ impl Sending<'_> {
 
     async fn send(&mut self, body: Body) -> Result<(), ClientError> {
         let message = self.producer.message().value(body);
-        let message = self.arguments.message.apply(message, self.count);
+        let message = self
+            .arguments
+            .message
+            .apply(message, self.due_at, self.count);
         self.count += 1;
         if let Ok(slot) = self.pending.reserve().await {
             slot.send(message.send_async_with_receipt().await?);

@@ -1,10 +1,12 @@
 //! Messages are encoded and decoded here by another implementation of AMQP's types.
 
+mod cron;
 mod delivery;
 mod expiry;
 mod forwarding;
 mod intake;
 mod mutation;
+mod names;
 mod repeats;
 mod times;
 

@@ -114,9 +114,8 @@ fn a_repeat_that_cannot_be_honoured_is_refused() {
         (every(0, 3), "needs x-opt-delivery-period"),
         (every(-5, 3), "negative"),
         (every(100, -2), "whole number"),
-        (every(MAX_DELAY + 1, 1), "max_delay"),
+        (every(MAX_DELAY + 1, 1), "epoch time"),
         (cron("* * * *", "UTC"), "not a cron pattern"),
-        (cron("0 0 0 1 1 * 2030", "UTC"), "not a cron pattern"),
         (cron("61 * * * *", "UTC"), "not a cron pattern"),
         (cron("*/0 * * * *", "UTC"), "not a cron pattern"),
         (cron("0 0 30 2 *", "UTC"), "never fires"),
@@ -260,7 +259,7 @@ fn missed_ticks_are_counted_as_if_each_had_fired() {
 
 #[test]
 fn the_rarest_date_is_found() {
-    let leap_sunday = repeat(&cron("0 0 29 2 +SUN", "UTC"));
+    let leap_sunday = repeat(&cron("0 0 0 29 2 SUN", "UTC"));
     let due_at = at("2088-02-29T00:00:00Z");
     assert_eq!(
         leap_sunday.next(1, due_at, due_at),

@@ -45,9 +45,11 @@ fn an_instant_is_read_in_every_spelling_and_type() {
         (NOW.into(), NOW),
         ((NOW - 1).into(), 0),
         (0.into(), 0),
-        (999_999_999.into(), 0),
-        (10_000_000_001_i64.into(), 0),
-        ("2001-01-01T00:00:00Z".into(), 0),
+        (1_000_000_000_001_i64.into(), 0),
+        ("2002-01-01T00:00:00Z".into(), 0),
+        ("2027-01-15T09:00:05[Europe/Paris]".into(), at),
+        ("2027-01-15T09:00:05+01:00[Europe/Paris]".into(), at),
+        ("2027-01-15 10:00:05[GMT+2]".into(), at),
     ];
     for (value, due_at) in table {
         for draft in spellings(INSTANTS, &value) {
@@ -80,7 +82,10 @@ fn a_delay_is_read_in_every_spelling_and_type() {
         ),
         ("1500".into(), 1_500),
         (" 1500.01 ".into(), 1_501),
-        (MAX_DELAY.into(), MAX_DELAY),
+        (999_999_999_999_i64.into(), 999_999_999_999),
+        ("5s".into(), 5_000),
+        ("2h 30m".into(), 9_000_000),
+        ("PT1.5S".into(), 1_500),
     ];
     for (value, delay) in table {
         for draft in spellings(DELAYS, &value) {
@@ -113,7 +118,7 @@ fn an_unreadable_time_is_refused() {
         true.into(),
         "".into(),
         "soon".into(),
-        "5s".into(),
+        "1 month".into(),
         "inf".into(),
         "NaN".into(),
         "2030-01-01".into(),
@@ -146,13 +151,61 @@ fn a_time_that_must_be_a_mistake_is_refused() {
         (INSTANTS, (NOW + MAX_DELAY + 1).into(), "max_delay"),
         (INSTANTS, (NOW * 1_000).into(), "max_delay"),
         (INSTANTS, u64::MAX.into(), "max_delay"),
-        (DELAYS, (MAX_DELAY + 1).into(), "max_delay"),
-        (DELAYS, i64::MAX.into(), "max_delay"),
-        (DELAYS, 1e300.into(), "max_delay"),
+        (INSTANTS, 1.into(), "a length of time"),
+        (INSTANTS, 60_000.into(), "a length of time"),
+        (INSTANTS, "20270301".into(), "the digits of a date"),
+        (INSTANTS, 202_703_010_900_i64.into(), "epoch milliseconds"),
+        (INSTANTS, 20_270_301_090_000_i64.into(), "max_delay"),
+        (
+            INSTANTS,
+            1_000_000_000_000_i64.into(),
+            "after September 2001",
+        ),
+        (INSTANTS, "1970-01-21T20:00:00Z".into(), "seconds"),
+        (INSTANTS, "2030-01-01T09:00[Mars]".into(), "not a time zone"),
+        (DELAYS, 1_000_000_000_000_i64.into(), "epoch time"),
+        (DELAYS, NOW.into(), "epoch time"),
+        (DELAYS, i64::MAX.into(), "epoch time"),
+        (DELAYS, 1e300.into(), "epoch time"),
     ];
     for (names, value, cause) in table {
         spellings(names, &value).for_each(|draft| draft.assert_invalid(cause));
     }
+}
+
+#[test]
+fn an_expiry_or_a_period_that_must_be_a_mistake_is_refused() {
+    let expiring = |at| draft().field(ABSOLUTE_EXPIRY_TIME, timestamp(at));
+    expiring(NOW / 1000 + 60)
+        .assert_invalid("absolute-expiry-time is 1800000060, which looks like seconds");
+    expiring(60_000).assert_invalid("a length of time");
+    draft()
+        .property("AMQ_SCHEDULED_PERIOD", NOW)
+        .assert_invalid("epoch time");
+}
+
+#[test]
+fn a_local_time_is_read_in_the_messages_zone() {
+    for (local, utc) in [
+        ("2027-07-01T09:00", "2027-07-01T07:00:00Z"),
+        ("2027-12-01 09:00:00.5", "2027-12-01T08:00:00.5Z"),
+        // The clocks skip this time, and then have the next one twice.
+        ("2027-03-28T02:30", "2027-03-28T01:30:00Z"),
+        ("2027-10-31T02:30", "2027-10-31T00:30:00Z"),
+        ("2027-07-01T09:00[Asia/Tokyo]", "2027-07-01T00:00:00Z"),
+        ("2027-07-01T09:00Z", "2027-07-01T09:00:00Z"),
+    ] {
+        for draft in spellings(INSTANTS, &local.into()) {
+            for zoned in draft.each_way("x-opt-delivery-timezone", "Europe/Berlin") {
+                assert_eq!(zoned.request().due_at, parse_instant(utc).ok(), "{local}");
+            }
+        }
+    }
+    let local = draft().property("x_opt_delivery_time", "2027-01-15T08:30");
+    local.assert_invalid("has no time zone");
+    // The zone is not delivered, so the time would be refused if it were sent on.
+    let record = local.property("x_opt_delivery_timezone", "+01:00").record();
+    assert_eq!(read(&deliver(&record, 0)).unwrap().1.due_at, None);
 }
 
 #[test]
@@ -209,6 +262,14 @@ fn an_outcome_can_name_a_time_to_retry() {
         Ok(Some(NOW + 9))
     );
     assert_eq!(retry("x-opt-delivery-time", 0.into()), Ok(Some(NOW)));
+    assert_eq!(
+        retry("x-opt-delay", 30.into()),
+        Err(Condition::InvalidField)
+    );
+    assert_eq!(
+        retry("x-opt-delivery-time", 30.into()),
+        Err(Condition::InvalidField)
+    );
     assert_eq!(retry("x-opt-other", 30.into()), Ok(None));
     assert_eq!(
         retry("x-opt-delivery-delay", (DAY + 1).into()),
@@ -225,5 +286,7 @@ fn an_instant_is_parsed_from_text() {
     assert_eq!(parse_instant("2027-01-15T08:00:00Z"), Ok(NOW));
     assert_eq!(parse_instant("1800000000000"), Ok(NOW));
     assert!(parse_instant("1800000000").is_err());
+    assert!(parse_instant("20270301").is_err());
+    assert_eq!(parse_instant("1970-01-21T20:00:00Z"), Ok(1_800_000_000));
     assert!(parse_instant("yesterday").is_err());
 }

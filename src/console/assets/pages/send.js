@@ -36,7 +36,7 @@ const TIMINGS = {
       field(
         "Cron pattern",
         input("cron", { required: true, placeholder: "0 2 * * *" }),
-        "Five fields, or six with seconds.",
+        "As in crontab, Spring or Quartz.",
       ),
       field("Time zone", input("timezone", { value: timeZone })),
       scheduleIdField(true),

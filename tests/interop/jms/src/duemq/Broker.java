@@ -6,6 +6,7 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import java.net.URI;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.List;
 import java.util.Objects;
 
 /** The broker under test, as the environment describes it. */
@@ -31,6 +32,16 @@ final class Broker {
                         .start();
         String output = new String(shell.getInputStream().readAllBytes(), UTF_8).strip();
         assertEquals(0, shell.waitFor(), output);
+        return output;
+    }
+
+    /** What the duemq command prints, on either stream. */
+    static String command(String... arguments) throws Exception {
+        ProcessBuilder builder = new ProcessBuilder(variable("BROKER_BINARY")).redirectErrorStream(true);
+        builder.command().addAll(List.of(arguments));
+        Process process = builder.start();
+        String output = new String(process.getInputStream().readAllBytes(), UTF_8);
+        assertEquals(output.startsWith("error:"), process.waitFor() != 0, output);
         return output;
     }
 
