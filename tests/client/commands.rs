@@ -57,6 +57,8 @@ fn send_takes_standard_input_lines_and_files() {
     );
     let latin = run(&broker, "send other --lines", b"a\n\ncaf\xe9\n").unwrap_err();
     assert!(latin.contains("line 3 is not UTF-8"), "{latin}");
+    let old_mac = run(&broker, "send jobs --lines", b"a\rb\r").unwrap_err();
+    assert!(old_mac.contains("line 1 ends with CR alone"), "{old_mac}");
     run(&broker, "send jobs --binary", b"\xff").unwrap();
     let message = run_json(&broker, "receive jobs --count 1");
     assert_eq!(

@@ -174,6 +174,13 @@ impl Sending<'_> {
             if lines && (bytes.is_empty() || self.pending.is_closed()) {
                 break;
             }
+            // Such a file would go out as one message. Among LFs, a CR may well be part of a line.
+            if lines && !binary && number == 1 && !bytes.ends_with(b"\n") && bytes.contains(&b'\r')
+            {
+                return Err(bad(
+                    "ends with CR alone; save the file with LF or CRLF".into()
+                ));
+            }
             if lines && bytes.pop_if(|last| *last == b'\n').is_some() && !binary {
                 bytes.pop_if(|last| *last == b'\r');
             }
