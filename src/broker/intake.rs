@@ -12,6 +12,7 @@ use super::api::TransactionId;
 use super::context::{Attempt, answer_to, refuse};
 use super::directory::Directory;
 use super::outbox::LinkKey;
+use super::schedule::succession::just_ended;
 use crate::api::{Published, Time};
 use crate::journal::{AddressId, Change, Result};
 use crate::message::{Condition, Kind, Message, Millis, Record, Refusal, Request};
@@ -225,6 +226,12 @@ impl Broker {
     pub(super) fn carry_out(&mut self, arrival: Arrival, verdict: Verdict) -> Attempt<Published> {
         if let (Verdict::Store, Some(envelope)) = (&verdict, arrival.request.envelope()) {
             return self.store_replica(arrival, envelope);
+        }
+        if matches!(verdict, Verdict::Store)
+            && arrival.request.repeat.is_some()
+            && let Some(last_tick) = just_ended(&mut self.cx, &arrival)?
+        {
+            return self.carry_out(arrival, Verdict::Duplicate(Some(last_tick)));
         }
         let address = still_there(&mut self.directory, arrival.address)?;
         match verdict {

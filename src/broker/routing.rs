@@ -3,6 +3,7 @@
 use super::Broker;
 use super::context::{Budget, Departure};
 use super::log::ready_time;
+use super::schedule::succession::note_end;
 use super::schedule::ticks::{self, Fired};
 use crate::journal::{AddressId, Result};
 use crate::message::{Kind, Record};
@@ -83,7 +84,11 @@ impl Broker {
             }
             if record.repeats {
                 let Fired { tick, next } = ticks::fire(&mut self.cx, &address.row.name, record);
-                next.map_or(Ok(()), |next| self.enqueue(id, next, name))?;
+                match (next, name, &tick) {
+                    (Some(next), name, _) => self.enqueue(id, next, name)?,
+                    (None, Some(name), Some(last)) => note_end(&mut self.cx, id, &name, last)?,
+                    (None, ..) => {}
+                }
                 let Some(tick) = tick else { continue };
                 record = tick;
             }

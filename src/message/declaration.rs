@@ -29,6 +29,16 @@ impl Message {
         self.start().is_some_and(|start| start.instant.is_some())
     }
 
+    /// Identifies the timetable of a repeat that has a fixed start and a count, and so a fixed end.
+    pub fn fixed_timetable(&self) -> Option<String> {
+        let (instant, repeat) = (self.start()?.instant?, self.repeat().ok()?);
+        Some(format!(
+            "{instant}+{}x{}",
+            repeat.period()?,
+            repeat.last_tick()?
+        ))
+    }
+
     /// Whether both say the same, but for what a client makes anew for each send.
     pub fn has_content_of(&self, other: &Self) -> bool {
         let (own, others) = (self.sections(), other.sections());

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 
 use crate::broker::Broker;
-use crate::journal::{AddressId, Result};
-use crate::message::{Millis, Record, Replication};
+use crate::broker::context::Context;
+use crate::broker::intake::Arrival;
+use crate::journal::{AddressId, Change, Journal, Result};
+use crate::message::{MAX_LATENESS, Message, Millis, Record, Replication};
 
 /// What a repeat that is sent again changes.
 enum Succession {
@@ -107,6 +109,35 @@ impl Broker {
             None => Ok(()),
         }
     }
+}
+
+/// Remembers for a while that the last tick of a repeat has fired. Its schedule id is free from
+/// now on, and a declaration that was on its way would otherwise fire that tick again.
+pub fn note_end(cx: &mut Context, address: AddressId, name: &str, last: &Record) -> Result<()> {
+    ending_key(name, &last.message).map_or(Ok(()), |key| {
+        cx.store.write(Change::Seen {
+            address,
+            id: key.as_bytes(),
+            message: last.id,
+            forget_at: cx.now.wall.saturating_add(MAX_LATENESS),
+        })
+    })
+}
+
+/// The id of the last tick, if this send declares a repeat that has only just ended.
+pub fn just_ended(cx: &mut Context, arrival: &Arrival) -> Result<Option<u64>> {
+    let request = &arrival.request;
+    let ends = (request.repeat.as_ref()).is_some_and(|repeat| repeat.last_tick().is_some());
+    let name = request.schedule_id.as_deref().filter(|_| ends);
+    match name.and_then(|name| ending_key(name, &arrival.message)) {
+        Some(key) => (cx.store.journal).seen(arrival.address, key.as_bytes(), cx.now.wall),
+        None => Ok(None),
+    }
+}
+
+/// Its place among the address's deduplication ids.
+fn ending_key(name: &str, message: &Message) -> Option<String> {
+    Some(format!("$ended.{}.{name}", message.fixed_timetable()?))
 }
 
 /// What is left of a repeat that ends with the ticks that are due by `until`.

@@ -157,6 +157,30 @@ fn a_resend_at_a_tick_or_in_a_transaction_that_spans_it_fires_it_once() {
 }
 
 #[test]
+fn a_resend_that_crosses_the_last_tick_does_not_start_the_repeat_again() {
+    let twice = || starting(every("tick", 1000, 1), 1000);
+    let mut sim = Simulation::new("");
+    let sender = sim.sender("q");
+    sim.send(sender, [twice()]);
+    sim.wait(1990);
+    let transaction = sim.begin();
+    sim.offer(sender, twice(), Some(transaction));
+    sim.wait(20);
+    sim.discharge(transaction, true).unwrap();
+    sim.restart_after(0);
+    sim.put("q", [twice()]);
+    sim.wait(5000);
+    assert_eq!(fired(&mut sim, "q"), [(1, 1000), (2, 2000)]);
+
+    // One that counts from its send is a new job each time.
+    for _ in 0..2 {
+        sim.put("q", [every("tick", 1000, 1)]);
+        sim.wait(1000);
+        assert_eq!(fired(&mut sim, "q").len(), 2);
+    }
+}
+
+#[test]
 fn a_resend_while_ticks_are_overdue_behind_a_burst_loses_none() {
     let old = || starting(every("tick", 1000, -1), 1000);
     let table = [
