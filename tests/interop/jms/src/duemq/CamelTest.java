@@ -61,6 +61,18 @@ class CamelTest extends JmsTest {
 
     @Test
     @DiffersFromArtemis
+    void aHeaderWithHyphensDelaysAMessageAndIsNotDelivered() throws Exception {
+        start(routes -> routes.from(uri(queue)).setHeader("x-opt-delivery-delay").constant("700ms").to(uri(onward)));
+        long due = now() + 700;
+        send(queue, "later");
+        Message message = expectNotBefore(due, session.createConsumer(onward), "later");
+        assertFalse(message.propertyExists("x_HYPHEN_opt_HYPHEN_delivery_HYPHEN_delay"));
+        // If Camel copied this header, every forwarded message would override its queue's delay.
+        assertFalse(message.propertyExists("JMSDeliveryTime"));
+    }
+
+    @Test
+    @DiffersFromArtemis
     void aForwardedTickDoesNotRepeat() throws Exception {
         forward(queue, onward);
         send(queue, "tick", Map.of("AMQ_SCHEDULED_PERIOD", 200L, "AMQ_SCHEDULED_REPEAT", 2, "colour", "red"));
