@@ -99,7 +99,11 @@ impl Broker {
                 Some(_) => continue,
                 None => self.claim_room(self.room_for(arrival))?,
             }
-            let address = self.directory.get(arrival.address).ok_or_else(gone)?;
+            let mut address = self.directory.get(arrival.address).ok_or_else(gone)?;
+            if arrival.request.replication.is_some() || address.routes.has_peers() {
+                self.check_backlogs(arrival)?;
+                address = self.directory.get(arrival.address).ok_or_else(gone)?;
+            }
             if !matches!(via, Via::Line) && address.blocked.must_precede(arrival) {
                 return wait_in_line(address, via);
             }

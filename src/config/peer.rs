@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use bytesize::{MIB, PIB};
 use config::Value;
 
 use super::table::{Place, Table};
@@ -17,6 +18,8 @@ pub struct PeerSettings {
     pub(crate) endpoint: Endpoint,
     /// The certificates to trust in place of the system's.
     pub ca: Option<PathBuf>,
+    /// The most bytes that may wait for it, in all topics together. `None` lets the disk decide.
+    pub max_backlog: Option<u64>,
 }
 
 pub(super) fn read_all(
@@ -39,13 +42,18 @@ pub(super) fn read_all(
 fn read(mut table: Table, folder: &Path) -> Result<PeerSettings, ConfigError> {
     let endpoint = table.take("url", url)?;
     let ca = table.take("ca", value::path_from(folder))?;
+    let max_backlog = table.take("max_backlog", value::size(MIB..=PIB))?;
     table.finish()?;
     match endpoint {
         None => Err(table.place.bad_value("url", "is missing")),
         Some(endpoint) if ca.is_some() && !endpoint.tls => {
             Err(table.place.bad_value("ca", "needs an amqps:// url"))
         }
-        Some(endpoint) => Ok(PeerSettings { endpoint, ca }),
+        Some(endpoint) => Ok(PeerSettings {
+            endpoint,
+            ca,
+            max_backlog,
+        }),
     }
 }
 

@@ -90,6 +90,11 @@ pub trait Journal: Send {
         Ok(None)
     }
 
+    /// About how many more bytes [`Self::claim_room`] would grant, if that is known.
+    fn room(&self) -> Option<u64> {
+        None
+    }
+
     /// Hears what this turn is likely to ask, which a distant store can then fetch in one trip.
     fn foresee(&mut self, _lookups: &mut dyn Iterator<Item = Lookup<'_>>) -> Result<()> {
         Ok(())

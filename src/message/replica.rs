@@ -17,6 +17,8 @@ pub const PEER_PREFIX: &str = "$peer.";
 
 /// The most names in `x-opt-replication-clusters`.
 const MAX_CLUSTERS: usize = 256;
+/// A revision is a time in milliseconds, and then so many bits for the holder that made it.
+const HOLDER_BITS: u32 = 10;
 /// The most bytes that an [`Envelope`] takes.
 const ENVELOPE_SIZE: usize = 112;
 
@@ -65,6 +67,8 @@ pub struct Replicas {
     pub id: String,
     /// Each cluster, with the message's place in its first broker's backlog for that cluster.
     pub holders: Vec<(String, Option<u64>)>,
+    /// Rises with each new due time or content, and is 0 until the first.
+    pub revision: u64,
 }
 
 impl Replication {
@@ -213,7 +217,17 @@ impl Replicas {
         Millis::from_str_radix(time, 16).unwrap_or(0)
     }
 
+    /// Marks a change. It beats each that `cluster` knew of, whatever the clocks say, and of
+    /// two that cross, every holder keeps the same.
+    pub fn revise(&mut self, cluster: &str, now: Millis) {
+        let time = now.unsigned_abs().max((self.revision >> HOLDER_BITS) + 1);
+        let holder = self.holders.iter().position(|(name, _)| name == cluster);
+        self.revision = time << HOLDER_BITS | holder.unwrap_or(0) as u64;
+    }
+
+    /// The revision comes last, where release 0.1.0 takes it for a cluster that it does not know.
     fn parse(text: &str) -> Option<Self> {
+        let (text, revision) = text.split_once(" @").unwrap_or((text, "0"));
         let mut words = text.split(' ');
         let holder = |word: &str| match word.split_once('=') {
             Some((name, place)) => (name.into(), place.parse().ok()),
@@ -222,6 +236,9 @@ impl Replicas {
         Some(Self {
             id: words.next()?.into(),
             holders: words.map(holder).collect(),
+            revision: u64::from_str_radix(revision, 16)
+                .ok()
+                .filter(|it| *it < 1 << 60)?,
         })
     }
 }
@@ -232,7 +249,11 @@ impl fmt::Display for Replicas {
         self.holders.iter().try_for_each(|holder| match holder {
             (name, Some(place)) => write!(formatter, " {name}={place}"),
             (name, None) => write!(formatter, " {name}"),
-        })
+        })?;
+        match self.revision {
+            0 => Ok(()),
+            revision => write!(formatter, " @{revision:x}"),
+        }
     }
 }
 

@@ -133,6 +133,26 @@ fn a_disk_that_senders_fill_is_drained_and_used_again() {
 
 #[test]
 #[ignore = "needs user namespaces, to mount a small file system"]
+fn a_dead_peers_backlog_leaves_room_for_other_addresses() {
+    on_small_disk(|folder| {
+        let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let settings = format!(
+            "[[peer]]\nname = 'us'\nurl = 'amqp://{}'\n\
+             [[topic]]\nname = 't'\nreplicate_to = ['us']",
+            silent.local_addr().unwrap()
+        );
+        fs::write(folder.join("broker.toml"), settings).unwrap();
+        let broker = Broker::start(folder);
+        let (waiting, sentence) = send_until_refused(&mut broker.producer("t"), 200_000);
+        assert!(sentence.contains("waiting for the peer"), "{sentence}");
+        assert_eq!(broker.metric("refusing_sends"), 0);
+        let (others, _) = send_until_refused(&mut broker.producer("q"), 200_000);
+        assert!(waiting > 100 && others > 100, "{waiting} and {others}");
+    });
+}
+
+#[test]
+#[ignore = "needs user namespaces, to mount a small file system"]
 fn a_disk_that_another_program_fills_is_drained() {
     on_small_disk(|folder| {
         let broker = Broker::start(folder);

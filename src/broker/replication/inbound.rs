@@ -2,18 +2,17 @@
 //!
 //! Each peer's messages come in order, but two peers' can cross. So a cancel names the very
 //! message that it means, and of two messages with one schedule id the later sent is kept.
+//! Of two changes to one message, that with the higher revision is kept.
 
+use super::early::{Early, EarlyChanges};
 use crate::api::Published;
 use crate::broker::Broker;
 use crate::broker::api::ConnectionId;
 use crate::broker::context::{Attempt, refuse};
 use crate::broker::intake::{Arrival, still_there};
 use crate::broker::schedule::succession::{after_twin, owed};
-use crate::journal::{AddressId, Change, Journal as _};
+use crate::journal::{AddressId, Result};
 use crate::message::{Action, Condition, Detour, Envelope, Millis, PEER_PREFIX, Record, Replicas};
-
-/// How long a cancel that found nothing waits for its message, which a third broker may still hold.
-const EARLY_CANCEL_MEMORY: Millis = 7 * 24 * 3_600_000;
 
 impl Broker {
     /// Refuses a link with a peer's producer name, unless it is from a peer and meant for us.
@@ -72,7 +71,7 @@ impl Broker {
             Some(replicas) => {
                 let name = request.cancel.or(request.schedule_id);
                 let name = name.unwrap_or_else(|| replicas.id.clone());
-                self.schedule_replica(topic, record, name, &replicas, envelope.action)?;
+                self.schedule_replica(topic, record, name, replicas, envelope.action)?;
             }
         }
         Ok(Published::default())
@@ -83,18 +82,23 @@ impl Broker {
         topic: AddressId,
         mut record: Record,
         name: String,
-        replicas: &Replicas,
+        mut replicas: Replicas,
         action: Action,
     ) -> Attempt<()> {
         self.note_scheduled_replica(topic);
         let schedule = &mut still_there(&mut self.directory, topic)?.schedule;
-        let (store, now, id) = (&mut self.cx.store, self.cx.now.wall, &*replicas.id);
+        let (store, now) = (&mut self.cx.store, self.cx.now.wall);
         let pending = schedule.pending(store, &name)?;
         // Set if what is pending is this very message. Its places are those in our backlogs.
         let ours = pending.as_ref().and_then(|it| it.message.replicas());
-        let ours = ours.filter(|ours| ours.id == id);
-        let early_cancel = format!("{PEER_PREFIX}{id}");
-        let early_cancel = early_cancel.as_bytes();
+        let ours = ours.filter(|ours| ours.id == replicas.id);
+        // A peer that knows no revisions sends none, and then the last to arrive holds.
+        if action == Action::Reschedule && replicas.revision == 0 {
+            replicas.revision = ours.as_ref().map_or(0, |ours| ours.revision);
+            replicas.revise(&self.config.name, now);
+        }
+        let (id, revision) = (&*replicas.id, replicas.revision);
+        let early = EarlyChanges { topic, id, now };
         match (action, pending, ours) {
             (Action::Cancel, Some(pending), Some(mut ours)) => {
                 schedule.cancel(store, &name)?;
@@ -102,38 +106,84 @@ impl Broker {
                 ours.holders.retain(|(peer, _)| is_meant(peer));
                 self.follow_cancel(topic, pending, &ours, record.tick)?;
             }
-            (Action::Cancel, ..) => store.write(Change::Seen {
-                address: topic,
-                id: early_cancel,
-                message: record.id,
-                forget_at: now.saturating_add(EARLY_CANCEL_MEMORY),
-            })?,
+            (Action::Cancel, ..) => early.note_cancel(store)?,
             (Action::Reschedule, Some(pending), Some(ours)) => {
-                schedule.cancel(store, &name)?;
-                // Each tick fires once here, whichever broker is ahead.
-                if pending.tick > record.tick {
-                    record = record.in_place_of(&pending);
-                } else if pending.tick < record.tick {
-                    let owed = Record {
-                        id: record.id,
-                        first_id: pending.accepted_id(),
-                        ..pending.clone().ending_with(record.tick - 1)
-                    };
-                    self.enqueue(topic, owed, None)?;
-                }
-                (record.id, record.first_id) = (pending.id, pending.first_id);
-                self.retime(topic, &mut record, ours, None)?;
-                self.enqueue(topic, record, Some(name))?;
+                self.follow_change(topic, name, (pending, ours), (record, revision))?;
             }
-            (Action::Reschedule, ..) => {}
-            (Action::Store, ..) if store.journal.seen(topic, early_cancel, now)?.is_some() => {}
-            (Action::Store, Some(rival), None) => self.contest(topic, name, (record, id), rival)?,
-            (Action::Store, ..) => {
+            (Action::Reschedule, ..) => early.note_new_time(store, &record, revision)?,
+            (Action::Store, _, Some(ours)) if revision < ours.revision => {}
+            (Action::Store, Some(_), Some(_)) => {
                 schedule.cancel(store, &name)?;
                 self.take_replica(topic, record, Some(name))?;
             }
+            (Action::Store, rival, _) => {
+                match early.latest(store)? {
+                    Some(Early::Cancel) => return Ok(()),
+                    Some(Early::NewTime { revision }) if revision > replicas.revision => {
+                        let moved = Record {
+                            id: store.next_id(),
+                            message: record.message.with_replicas(&Replicas {
+                                revision,
+                                ..replicas.clone()
+                            }),
+                            ..early.at_new_time(store, &record)?
+                        };
+                        record = self.take_over(topic, &record, moved)?;
+                    }
+                    _ => {}
+                }
+                match rival {
+                    Some(rival) => self.contest(topic, name, (record, id), rival)?,
+                    None => self.take_replica(topic, record, Some(name))?,
+                }
+            }
         }
         Ok(())
+    }
+
+    /// Gives a pending message the time, and a repeat the content, that a peer has given it.
+    fn follow_change(
+        &mut self,
+        topic: AddressId,
+        name: String,
+        (pending, mut ours): (Record, Replicas),
+        (mut changed, revision): (Record, u64),
+    ) -> Result<()> {
+        if revision < ours.revision {
+            if changed.tick <= pending.tick {
+                return Ok(());
+            }
+            // Our change came too late for that peer's timetable, and only its content holds.
+            changed = Record {
+                id: changed.id,
+                ..unnamed(pending.clone()).in_place_of(&changed)
+            };
+        }
+        ours.revision = ours.revision.max(revision);
+        self.unschedule(topic, &name)?;
+        let mut record = self.take_over(topic, &pending, changed)?;
+        // Of a change that overtook its message, a holder has kept only the time. What the first
+        // broker sends comes behind the message.
+        let is_first = (ours.holders.first()).is_some_and(|(name, _)| *name == self.config.name);
+        let passed_on = (is_first && record.repeats).then_some(Action::Reschedule);
+        self.retime(topic, &mut record, ours, passed_on)?;
+        self.enqueue(topic, record, Some(name))
+    }
+
+    /// Has `new` go on from `old`, so that each tick fires once here, whichever broker is ahead.
+    fn take_over(&mut self, topic: AddressId, old: &Record, mut new: Record) -> Result<Record> {
+        if old.tick > new.tick {
+            new = new.in_place_of(old);
+        } else if old.tick < new.tick {
+            let owed = Record {
+                id: new.id,
+                first_id: old.accepted_id(),
+                ..old.clone().ending_with(new.tick - 1)
+            };
+            self.enqueue(topic, owed, None)?;
+        }
+        (new.id, new.first_id) = (old.id, old.first_id);
+        Ok(new)
     }
 
     /// Deals with what is left of a message that a peer cancelled ahead of `next_tick`.
@@ -141,7 +191,7 @@ impl Broker {
         &mut self,
         topic: AddressId,
         cancelled: Record,
-        Replicas { id, holders }: &Replicas,
+        Replicas { id, holders, .. }: &Replicas,
         next_tick: u64,
     ) -> Attempt<()> {
         self.cx.meters.counters.cancelled += 1;

@@ -4,6 +4,8 @@
 //! that accepts the message. A carrier consumes all backlogs of its peer and sends them on, a
 //! link for each topic. The peer takes them as sequenced sends, and so stores each once.
 
+mod allowance;
+mod early;
 mod inbound;
 mod outbound;
 mod status;
@@ -14,8 +16,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use self::allowance::Allowance;
 use super::Broker;
 use super::api::{ConnectionId, LinkId, Node, Source};
+use super::directory::Directory;
 use super::outbox::LinkKey;
 use super::time::Now;
 use crate::access::User;
@@ -30,6 +34,8 @@ pub struct Replication {
     carriers: BTreeMap<String, ConnectionId>,
     /// What each peer's carrier last had to complain of.
     troubles: BTreeMap<String, String>,
+    /// By peer.
+    allowances: BTreeMap<String, Allowance>,
     /// The first message of each backlog when it was last looked at, and its time.
     heads: FxHashMap<AddressId, (Place, Millis)>,
     /// False if there is no backlog, not even of a peer that has been removed.
@@ -67,6 +73,11 @@ impl Routes {
     pub fn has_peers(&self) -> bool {
         self.peers.is_some()
     }
+
+    fn backlog(&self, directory: &Directory, peer: &str) -> Option<AddressId> {
+        let (_, id) = self.backlogs.iter().find(|(of, _)| of == peer)?;
+        directory.get(*id).map(|_| *id)
+    }
 }
 
 /// The peer and the topic, if this is the name of a backlog.
@@ -90,9 +101,18 @@ impl Replication {
             run: xxh3_64_with_seed(&now.wall.to_le_bytes(), seed) >> 1,
             carriers: BTreeMap::new(),
             troubles: BTreeMap::new(),
+            allowances: BTreeMap::new(),
             heads: FxHashMap::default(),
             may_have_backlogs: false,
         }
+    }
+
+    fn note_growth(&mut self, peer: &str, backlog: AddressId, bytes: u64) {
+        match self.allowances.get_mut(peer) {
+            Some(allowance) => allowance,
+            None => self.allowances.entry(peer.into()).or_default(),
+        }
+        .add(backlog, bytes);
     }
 
     pub fn is_carrier(&self, connection: ConnectionId) -> bool {
@@ -157,8 +177,7 @@ impl Broker {
         let Some(address) = self.directory.get(topic) else {
             return Ok(None);
         };
-        let known = address.routes.backlogs.iter().find(|(of, _)| of == peer);
-        if let Some(&(_, id)) = known.filter(|(_, id)| self.directory.get(*id).is_some()) {
+        if let Some(id) = address.routes.backlog(&self.directory, peer) {
             return Ok(Some(id));
         }
         let name = backlog_name(peer, &address.row);
@@ -177,8 +196,12 @@ impl Broker {
 
     /// Any scheduled message that a topic has recovered may have replicas.
     pub(super) fn recover_routes(&mut self) {
-        let has_backlogs = self.backlogs().next().is_some();
-        self.replication.may_have_backlogs = has_backlogs;
+        let backlogs = self.backlogs().map(|(peer, row)| (peer.to_owned(), row.id));
+        for (peer, id) in backlogs.collect::<Vec<_>>() {
+            let bytes = self.directory.get(id).map_or(0, |it| it.log.bytes());
+            self.replication.note_growth(&peer, id, bytes);
+            self.replication.may_have_backlogs = true;
+        }
         let topics: Vec<_> = (self.directory.addresses())
             .filter(|address| address.row.kind == Kind::Topic && address.schedule.len() > 0)
             .map(|address| address.row.id)

@@ -91,6 +91,7 @@ impl Broker {
             let mut replicas = Replicas {
                 id: Replicas::new_id(now, run, record.id),
                 holders: vec![(self.config.name.clone(), None)],
+                revision: 0,
             };
             for peer in peers.iter() {
                 let place = self.next_place(topic, peer)?;
@@ -181,7 +182,10 @@ impl Broker {
         record: &mut Record,
     ) -> Result<()> {
         match self.replicas_of(topic, record) {
-            Some(replicas) => self.retime(topic, record, replicas, Some(Action::Reschedule)),
+            Some(mut replicas) => {
+                replicas.revise(&self.config.name, self.cx.now.wall);
+                self.retime(topic, record, replicas, Some(Action::Reschedule))
+            }
             None => Ok(()),
         }
     }
@@ -273,7 +277,11 @@ impl Broker {
     fn append_for_peer(&mut self, topic: AddressId, peer: &str, record: Record) -> Result<()> {
         let backlog = self.backlog(topic, peer)?;
         match backlog.and_then(|id| self.directory.touch(id)) {
-            Some(backlog) => backlog.append(&mut self.cx.store, record),
+            Some(backlog) => {
+                let bytes = record.message.size() as u64;
+                self.replication.note_growth(peer, backlog.row.id, bytes);
+                backlog.append(&mut self.cx.store, record)
+            }
             None => Ok(()),
         }
     }

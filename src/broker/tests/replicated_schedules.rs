@@ -1,6 +1,6 @@
 //! Scheduled messages among brokers that replicate: cancels, replacements and new times.
 
-use super::replication::{EVERYWHERE, all, only_to, sites};
+use super::replication::{EVERYWHERE, Site, all, only_to, sites};
 use super::*;
 use crate::access::User;
 use crate::broker::admin::Order;
@@ -223,5 +223,120 @@ fn a_cancel_leaves_the_ticks_that_had_fired_where_it_was_sent() {
     for mut site in [eu, us] {
         site.sim.wait(DAY);
         assert_eq!(site.got(), ["tick"]);
+    }
+}
+
+/// Waits until just before `due` and then until `due`, when exactly these must come.
+#[track_caller]
+fn assert_fires_at(site: &mut Site, due: Millis, expected: &[&str]) {
+    site.sim.wait(due - 1 - site.sim.now.wall);
+    assert_eq!(site.got(), NOTHING, "{}", site.name);
+    site.sim.wait(1);
+    assert_eq!(site.got(), expected, "{}", site.name);
+}
+
+#[test]
+fn a_new_time_that_overtakes_its_message_waits_for_it() {
+    let [mut eu, mut us, mut ap] = sites(EVERYWHERE);
+    eu.put([after("moved", 1000).header(header::TTL, 500_u32)]);
+    eu.carry(&mut us);
+    us.move_to(NOW + 3000);
+    us.move_to(NOW + 30 * DAY);
+    us.carry(&mut ap);
+    ap.sim.restart_after(8 * DAY);
+    eu.carry(&mut ap);
+    ap.sim.wait(NOW + 30 * DAY - 1 - ap.sim.now.wall);
+    assert_eq!(ap.got(), NOTHING);
+    ap.sim.wait(1);
+    let fired = ap.sim.empty("t::s");
+    assert_eq!(bodies(&fired), ["moved"]);
+    assert_eq!(fired[0].record.expires_at, Some(NOW + 30 * DAY + 500));
+}
+
+#[test]
+fn a_cancel_and_a_new_time_that_both_overtake_leave_nothing() {
+    let [mut eu, mut us, mut ap] = sites(EVERYWHERE);
+    eu.put([named("cancelled", 1000, "a")]);
+    eu.carry(&mut us);
+    us.move_to(NOW + 3000);
+    us.put([cancel("a")]);
+    us.carry(&mut ap);
+    eu.carry(&mut ap);
+    ap.sim.wait(DAY);
+    assert_eq!(ap.got(), NOTHING);
+}
+
+#[test]
+fn a_later_new_time_holds_though_it_comes_from_a_clock_that_is_behind() {
+    let [mut eu, mut us, mut ap] = sites(EVERYWHERE);
+    eu.put([after("moved", 1000)]);
+    eu.carry(&mut us);
+    eu.carry(&mut ap);
+    eu.sim.wait(500);
+    eu.move_to(NOW + 3000);
+    eu.carry(&mut us);
+    us.move_to(NOW + 5000);
+    us.carry(&mut ap);
+    us.carry(&mut eu);
+    eu.carry(&mut ap);
+    for mut site in [eu, us, ap] {
+        assert_fires_at(&mut site, NOW + 5000, &["moved"]);
+    }
+}
+
+#[test]
+fn new_times_that_cross_in_any_order_end_the_same_everywhere() {
+    let carry = |sites: &mut [Site; 3], from: usize, to: usize| {
+        let [from, to] = sites.get_disjoint_mut([from, to]).unwrap();
+        from.carry(to);
+    };
+    for seed in 0..24 {
+        let (mut random, mut sites) = (fastrand::Rng::with_seed(seed), sites(EVERYWHERE));
+        // With one time on every clock, only the order of the holders can decide.
+        (sites.iter_mut()).for_each(|site| site.sim.wait(NOW + 10 - site.sim.now.wall));
+        sites[0].put([after("moved", 1000)]);
+        carry(&mut sites, 0, 1);
+        let mut wanted = Vec::new();
+        for step in 0..8 {
+            let from = random.usize(..3);
+            if step % 2 == 1 {
+                carry(&mut sites, from, (from + random.usize(1..3)) % 3);
+            } else if sites[from].due_time().is_some() {
+                wanted.push(NOW + 2000 + random.i64(0..9000));
+                sites[from].move_to(wanted[wanted.len() - 1]);
+            }
+        }
+        let mut pairs = [(0, 1), (0, 2), (1, 0), (1, 2), (2, 0), (2, 1)];
+        random.shuffle(&mut pairs);
+        (pairs.into_iter()).for_each(|(from, to)| carry(&mut sites, from, to));
+        let due = sites[0].due_time().unwrap();
+        assert!(wanted.is_empty() || wanted.contains(&due), "seed {seed}");
+        for site in &mut sites {
+            assert_eq!(site.due_time(), Some(due), "seed {seed} at {}", site.name);
+            assert_fires_at(site, due, &["moved"]);
+        }
+    }
+}
+
+#[test]
+fn a_repeats_new_content_that_overtakes_it_is_not_lost() {
+    let [mut eu, mut us, mut ap] = sites(EVERYWHERE);
+    let thrice = |body| {
+        named(body, 1000, "a")
+            .annotation("x-opt-delivery-period", 1000)
+            .annotation("x-opt-delivery-repeat", 2)
+    };
+    eu.put([thrice("old")]);
+    eu.carry(&mut us);
+    eu.sim.wait(1500);
+    us.sim.wait(1500);
+    us.put([thrice("new")]);
+    us.carry(&mut ap);
+    us.carry(&mut eu);
+    eu.carry(&mut ap);
+    eu.carry(&mut us);
+    for mut site in [eu, us, ap] {
+        site.sim.wait(DAY);
+        assert_eq!(site.got(), ["old", "new", "new"], "{}", site.name);
     }
 }

@@ -8,6 +8,7 @@ use crate::broker::{backlog_of, carrier_name};
 use crate::message::{Action, Envelope, Intake};
 
 const NAMES: [&str; 3] = ["eu", "us", "ap"];
+const PEER: &str = "url = 'amqp://127.0.0.1:1'\nmax_backlog = '1MiB'";
 pub(super) const EVERYWHERE: &str = "replicate_to = ['eu', 'us', 'ap']";
 
 pub(super) struct Site {
@@ -23,7 +24,7 @@ pub(super) fn sites(topic: &str) -> [Site; 3] {
 fn site(name: &'static str, topic: &str, started_after: Millis) -> Site {
     let peers = NAMES.into_iter().filter(|peer| *peer != name);
     let peers: String = peers
-        .map(|peer| format!("[[peer]]\nname = '{peer}'\nurl = 'amqp://127.0.0.1:1'\n"))
+        .map(|peer| format!("[[peer]]\nname = '{peer}'\n{PEER}\n"))
         .collect();
     let mut sim = Simulation::new(&format!(
         "name = '{name}'\n{peers}[[queue]]\nname = 't::s'\n[[topic]]\nname = 't'\n{topic}"
@@ -98,6 +99,12 @@ impl Site {
             Ok(work.job().affected)
         });
         assert_eq!(done, Ok(1));
+    }
+
+    /// Of the next scheduled message.
+    pub fn due_time(&mut self) -> Option<Millis> {
+        let overview = self.sim.call(|broker| Ok(broker.overview())).unwrap();
+        overview.next_due_at.map(|time| time.0)
     }
 
     pub fn move_to(&mut self, at: Millis) {
@@ -321,4 +328,38 @@ fn a_backlog_that_is_empty_and_unused_goes_and_comes_back() {
         eu.sim.wait(DAY);
         assert_eq!(eu.sim.query("SELECT name FROM addresses"), ["t"]);
     }
+}
+
+#[test]
+fn a_full_backlog_refuses_only_the_sends_that_would_add_to_it() {
+    let others = "[[topic]]\nname = 'quiet'\nreplicate_to = ['us']";
+    let mut eu = site("eu", &format!("{EVERYWHERE}\n{others}"), 0);
+    let (mut us, mut ap) = (site("us", "", 1), site("ap", "", 2));
+    let large = || text(&"x".repeat(50_000));
+    let once = || text("once").property("_AMQ_DUPL_ID", "id");
+    eu.put([named("cancelled", DAY, "a"), once()]);
+    let mut accepted = 1;
+    while eu.try_put("topic://t", large()).is_ok() {
+        eu.carry(&mut ap);
+        accepted += 1;
+        assert!(accepted < 30);
+    }
+    assert_eq!(accepted, 20);
+
+    eu.sim.restart_after(0);
+    let refusal = eu.try_put("topic://t", text("refused")).unwrap_err();
+    assert_eq!(refusal.condition, Condition::ResourceLimitExceeded);
+    assert!(refusal.description.contains("peer \"us\""), "{refusal}");
+    let (link, transaction) = (eu.sim.sender("topic://t"), eu.sim.begin());
+    eu.sim.offer(link, text("refused"), Some(transaction));
+    eu.sim.discharge(transaction, true).unwrap_err();
+
+    eu.put([cancel("a"), once(), only_to(text("elsewhere"), "ap")]);
+    eu.sim.put("topic://quiet", [large(), large()]);
+    eu.sim.put("queue://q", [large()]);
+    eu.carry(&mut us);
+    eu.put([text("again")]);
+    eu.carry(&mut us);
+    us.sim.wait(2 * DAY);
+    assert_eq!(us.got().len(), accepted + 1);
 }

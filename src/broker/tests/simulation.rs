@@ -123,7 +123,7 @@ impl Simulation {
         match &self.database {
             Some(database) => {
                 database.sync();
-                Box::new(PostgresSnapshot::open(&database.url).unwrap())
+                Box::new(PostgresSnapshot::open(&database.servers).unwrap())
             }
             None => Box::new(SqliteSnapshot::open(&self.path()).unwrap()),
         }

@@ -160,6 +160,10 @@ impl Journal for Deferring {
         self.tables.claim_room(bytes)
     }
 
+    fn room(&self) -> Option<u64> {
+        self.tables.room()
+    }
+
     fn foresee(&mut self, lookups: &mut dyn Iterator<Item = Lookup<'_>>) -> Result<()> {
         self.tables.foresee(lookups)
     }

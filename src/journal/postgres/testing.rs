@@ -11,7 +11,7 @@ use crate::journal::Flusher;
 const LEASE: Duration = Duration::from_secs(120);
 
 pub struct TestDatabase {
-    pub url: Servers,
+    pub servers: Servers,
     waiter: Option<CommitWaiter>,
     reader: RefCell<Session>,
     driver: Driver,
@@ -27,14 +27,14 @@ impl TestDatabase {
         let reader = driver.block_on(servers.open("test", Duration::ZERO));
         Some(Self {
             reader: reader.unwrap().into(),
-            url: servers,
+            servers,
             waiter: None,
             driver,
         })
     }
 
     pub fn open(&mut self) -> PostgresJournal {
-        let mut candidate = Candidate::new(self.url.clone(), "".into(), Node::default(), LEASE);
+        let mut candidate = Candidate::new(self.servers.clone(), "".into(), Node::default(), LEASE);
         let (journal, waiter, _) = candidate.try_open(|| ()).unwrap();
         self.waiter = Some(waiter);
         journal

@@ -248,6 +248,10 @@ impl Journal for SqliteJournal {
         self.claim(bytes)
     }
 
+    fn room(&self) -> Option<u64> {
+        self.space.as_ref().map(|space| space.room)
+    }
+
     fn recover(&mut self) -> Result<Recovered> {
         let addresses = self.rows("SELECT * FROM nodes", [], address)?;
         self.recover_ids(&addresses.iter().map(|(row, _)| row.id).collect())?;

@@ -34,6 +34,8 @@ pub(super) struct Space {
     wal_at_look: u64,
     wal_held: u64,
     disk_free: u64,
+    /// What sends could take at the last look, before `min_free` was reached.
+    pub room: u64,
     /// What sends may claim before the next look.
     credit: u64,
     /// What sends have claimed, and what blocks have taken, since the last commit.
@@ -59,6 +61,7 @@ impl Space {
             wal_at_look: 0,
             wal_held: 0,
             disk_free: disk.free,
+            room: disk.free,
             credit: 0,
             claimed: 0,
             written: 0,
@@ -164,6 +167,7 @@ impl Space {
 
         let spare = self.disk_free + (free_inside + held + ballast).saturating_sub(size);
         let room = spare.saturating_sub(2 * unit);
+        self.room = room.saturating_sub(self.min_free);
         // A margin keeps the state from changing with every message.
         let least = self.min_free + self.shortage.as_ref().map_or(0, |_| unit / 2);
         let is_overlong = wal.bytes() > self.max_wal_size.min(self.disk_free.max(unit));
