@@ -21,6 +21,8 @@ pub struct Channel {
     window_used: u32,
     next_outgoing_id: u32,
     peer_window: u32,
+    /// A half-written message is being read again, and no other may come between its frames.
+    pub awaits_reload: bool,
     /// Never wraps; the wire carries its low 32 bits.
     pub next_delivery_id: u64,
     /// From delivery ids to the broker's tags, with the link's handle.
@@ -54,6 +56,7 @@ impl Channel {
             window_used: 0,
             next_outgoing_id: 0,
             peer_window: begin.incoming_window,
+            awaits_reload: false,
             next_delivery_id: 0,
             unsettled: Runs::default(),
             detached: Detached::default(),
@@ -75,7 +78,7 @@ impl Channel {
     }
 
     pub fn can_transfer(&self) -> bool {
-        self.peer_window > 0
+        self.peer_window > 0 && !self.awaits_reload
     }
 
     /// Counts a transfer frame that [`Self::can_transfer`] allowed.
@@ -209,6 +212,7 @@ mod tests {
                 window_used: 0,
                 next_outgoing_id: 0,
                 peer_window: 0,
+                awaits_reload: false,
                 next_delivery_id,
                 unsettled: Runs::default(),
                 detached: Detached::default(),

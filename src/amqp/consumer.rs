@@ -3,18 +3,19 @@
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
-use bytes::{Buf, BufMut, Bytes, buf::Chain};
+use bytes::{Buf, BufMut};
 
 use super::channel::{Port, remaining};
-use super::context::OUTPUT_TARGET;
 use super::fault::Fault;
 use super::outcome::{self, State};
+use super::pace::{Progress, STALLED_AFTER};
 use super::performative::{Flow, Role, Transfer};
+use super::remainder::{Next, Remainder};
 use super::runs::{Run, Runs};
 use super::settlement::Settlement;
 use super::transactions::transaction_name;
-use crate::broker::api::{Command, Delivery, Outcome, TransactionId};
-use crate::message::Condition;
+use crate::broker::api::{Command, Delivery, Outcome, TransactionId, UNREPORTED_WEIGHT};
+use crate::message::{Condition, Message};
 
 /// Room in a frame for its header and a transfer.
 const TRANSFER_OVERHEAD: usize = 48;
@@ -24,14 +25,6 @@ pub struct Wishes {
     pub presettled: bool,
     pub default_outcome: Outcome,
     pub max_message_size: Option<u64>,
-}
-
-/// The part of a message that did not fit its first frame.
-struct Remainder {
-    delivery_id: u32,
-    tag: u64,
-    bytes: Chain<Bytes, Bytes>,
-    weight: usize,
 }
 
 pub struct Consumer {
@@ -50,6 +43,9 @@ pub struct Consumer {
     /// Deliveries have gone back to the broker. Those that it had sent behind them must go
     /// back too, or they would overtake; its answer to a drain marks the last of them.
     recalling: bool,
+    /// It has stalled and given its deliveries back. It asks for no more until it could send one.
+    paused: bool,
+    progress: Progress,
     next_tag: u64,
     waiting: VecDeque<Delivery>,
     remainder: Option<Remainder>,
@@ -69,6 +65,8 @@ impl Consumer {
             owes_drain: false,
             drains_asked: 0,
             recalling: false,
+            paused: false,
+            progress: Progress::default(),
             next_tag: 0,
             waiting: VecDeque::new(),
             remainder: None,
@@ -92,9 +90,7 @@ impl Consumer {
         }
         (self.drain, self.owes_drain) = (flow.drain, flow.drain);
         self.return_excess(port);
-        if !self.recalling {
-            self.ask(port);
-        }
+        self.ask(port);
         Ok(())
     }
 
@@ -107,6 +103,40 @@ impl Consumer {
         } else {
             self.return_excess(port);
         }
+    }
+
+    pub fn on_reloaded(&mut self, message: Option<Message>, port: &mut Port) {
+        if let Some(remainder) = &mut self.remainder {
+            remainder.reload(message);
+            port.channel.awaits_reload = false;
+            self.progress = Progress::default();
+        }
+    }
+
+    /// If the link has stalled, lets go of the messages that it holds. It carries on where it
+    /// left off when the peer reads again.
+    pub fn reclaim(&mut self, port: &mut Port) -> Result<(), Fault> {
+        let stalled_for = self.progress.lacking_for(port.cx.now.steady);
+        if stalled_for < STALLED_AFTER {
+            return Ok(());
+        }
+        if !self.paused {
+            self.paused = true;
+            self.recall_from(0, port);
+        }
+        let Some(remainder) = &mut self.remainder else {
+            return Ok(());
+        };
+        written(remainder.unload(), port);
+        // The sections that were written for this delivery cannot be read again.
+        let limit = port.cx.limits.idle_timeout;
+        if remainder.weight >= UNREPORTED_WEIGHT && stalled_for >= limit {
+            return Err(Fault::over_limit(format!(
+                "a message's annotations and properties were not taken within {limit} ms, \
+                 while the broker was short of memory"
+            )));
+        }
+        Ok(())
     }
 
     pub fn on_drained(&mut self, port: &mut Port) {
@@ -158,7 +188,7 @@ impl Consumer {
     }
 
     pub fn can_transmit(&self) -> bool {
-        self.is_mid_message() || (self.credit > 0 && !self.waiting.is_empty())
+        self.paused || self.is_mid_message() || (self.credit > 0 && !self.waiting.is_empty())
     }
 
     pub fn is_mid_message(&self) -> bool {
@@ -170,12 +200,19 @@ impl Consumer {
         let mut weight = 0;
         while self.can_transmit()
             && port.channel.can_transfer()
-            && port.cx.out.len() < OUTPUT_TARGET
+            && port.cx.out.len() < port.cx.output_target
         {
             weight += match self.remainder.take() {
                 Some(remainder) => self.continue_message(remainder, port),
+                None if std::mem::take(&mut self.paused) => {
+                    self.ask(port);
+                    0
+                }
                 None => self.begin_message(port)?,
             };
+        }
+        if !self.can_transmit() {
+            self.progress = Progress::default();
         }
         written(weight, port);
         self.finish_drain(port);
@@ -184,7 +221,9 @@ impl Consumer {
 
     /// Gives back what was never sent, so that the link's end does not count against it.
     pub fn abandon(&mut self, port: &mut Port) {
-        self.remainder = None;
+        if self.remainder.take().is_some() {
+            port.channel.awaits_reload = false;
+        }
         self.return_from(0, port);
     }
 
@@ -195,7 +234,7 @@ impl Consumer {
     /// Sends the first frame of the next delivery. Returns its weight if that was all of it.
     #[inline]
     fn begin_message(&mut self, port: &mut Port) -> Result<usize, Fault> {
-        let Some(delivery) = self.waiting.front() else {
+        let Some(delivery) = self.waiting.pop_front() else {
             return Ok(0);
         };
         let mut head = std::mem::take(&mut port.cx.head);
@@ -209,6 +248,7 @@ impl Consumer {
         {
             let text =
                 format!("a message of {size} bytes is over your max-message-size of {limit}");
+            self.waiting.push_front(delivery);
             return Err(Fault::of(Condition::MessageSizeExceeded, text));
         }
 
@@ -230,16 +270,9 @@ impl Consumer {
         self.transfer(id as u32, Some(&tag.to_be_bytes()), &mut bytes, port);
         if bytes.has_remaining() {
             let (head, tail) = bytes.into_inner();
-            let tail = delivery.record.message.stored().slice_ref(tail);
-            self.remainder = Some(Remainder {
-                delivery_id: id as u32,
-                tag,
-                bytes: Bytes::copy_from_slice(head).chain(tail),
-                weight,
-            });
+            self.remainder = Some(Remainder::new(id, &delivery, head, tail));
         }
         port.cx.head = head;
-        self.waiting.pop_front();
         if self.is_mid_message() {
             return Ok(0);
         }
@@ -249,13 +282,47 @@ impl Consumer {
 
     /// Sends a further frame of a delivery. Returns its weight if that was the last.
     fn continue_message(&mut self, mut remainder: Remainder, port: &mut Port) -> usize {
-        self.transfer(remainder.delivery_id, None, &mut remainder.bytes, port);
-        if !remainder.bytes.has_remaining() {
-            self.finish_message(remainder.tag, port);
+        let (id, tag) = (remainder.delivery_id, remainder.tag);
+        let is_over = match remainder.next() {
+            Next::Write(mut bytes) => {
+                self.transfer(id as u32, None, &mut bytes, port);
+                if !bytes.has_remaining() {
+                    self.finish_message(tag, port);
+                }
+                !bytes.has_remaining()
+            }
+            Next::Reload { weight } => {
+                port.channel.awaits_reload = true;
+                let link = port.link;
+                port.cx.commands.push(Command::Reload { link, tag, weight });
+                false
+            }
+            Next::Abort => {
+                self.abort_message(id, tag, port);
+                true
+            }
+        };
+        if is_over {
             return remainder.weight;
         }
         self.remainder = Some(remainder);
         0
+    }
+
+    /// An aborted delivery counts as settled, and the peer discards it.
+    fn abort_message(&self, id: u64, tag: u64, port: &mut Port) {
+        let transfer = Transfer {
+            handle: port.handle,
+            delivery_id: Some(id as u32),
+            aborted: true,
+            ..Transfer::default()
+        };
+        port.channel.count_transfer();
+        port.cx
+            .frame(port.channel.number, |out| transfer.encode(out));
+        if port.channel.unsettled.take(&(id..=id)).is_some() || self.wishes.presettled {
+            (port.cx).settle(port.link, tag..=tag, Outcome::Unsent, None, false);
+        }
     }
 
     #[inline]
@@ -267,8 +334,10 @@ impl Consumer {
 
     /// Writes a frame with as much of `bytes` as it can hold.
     #[inline]
-    fn transfer(&self, id: u32, tag: Option<&[u8]>, bytes: &mut impl Buf, port: &mut Port) {
-        let room = (port.cx.peer_max_frame_size as usize).min(OUTPUT_TARGET) - TRANSFER_OVERHEAD;
+    fn transfer(&mut self, id: u32, tag: Option<&[u8]>, bytes: &mut impl Buf, port: &mut Port) {
+        let room =
+            (port.cx.peer_max_frame_size as usize).min(port.cx.output_target) - TRANSFER_OVERHEAD;
+        self.progress.add(bytes.remaining().min(room));
         let transfer = Transfer {
             handle: port.handle,
             delivery_id: Some(id),
@@ -286,6 +355,9 @@ impl Consumer {
 
     /// Tells the broker how many deliveries the peer's credit allows.
     fn ask(&mut self, port: &mut Port) {
+        if self.recalling || self.paused {
+            return;
+        }
         let limit = self.next_tag - self.waiting.len() as u64 + u64::from(self.credit);
         self.command_credit(limit, self.owes_drain, port);
     }
@@ -311,10 +383,15 @@ impl Consumer {
     #[inline]
     fn return_excess(&mut self, port: &mut Port) {
         if self.waiting.len() > self.credit as usize {
-            self.return_from(self.credit as usize, port);
-            self.recalling = true;
-            self.command_credit(self.next_tag, true, port);
+            self.recall_from(self.credit as usize, port);
         }
+    }
+
+    /// Gives back the waiting deliveries from `index` on, and those that are on their way.
+    fn recall_from(&mut self, index: usize, port: &mut Port) {
+        self.return_from(index, port);
+        self.recalling = true;
+        self.command_credit(self.next_tag, true, port);
     }
 
     fn return_from(&mut self, index: usize, port: &mut Port) {

@@ -16,6 +16,8 @@ use crate::message::{Condition, Intake, Millis};
 
 /// Deliveries are encoded only while less than this waits for the socket.
 pub const OUTPUT_TARGET: usize = 256 * 1024;
+/// The same while the broker is short of memory for output.
+pub const SMALL_OUTPUT_TARGET: usize = 32 * 1024;
 
 /// How many sessions, links and transactions each connection may have however many others do.
 const ASSURED: usize = 16;
@@ -43,6 +45,8 @@ pub struct Context {
     pub limits: Limits,
     pub now: Now,
     pub out: BytesMut,
+    /// [`OUTPUT_TARGET`] or [`SMALL_OUTPUT_TARGET`].
+    pub output_target: usize,
     pub commands: Vec<Command>,
     pub intake: Intake,
     /// Room to encode the head of a delivery before its size is known.
@@ -68,6 +72,7 @@ impl Context {
         Self {
             now,
             out: BytesMut::new(),
+            output_target: OUTPUT_TARGET,
             commands: Vec::new(),
             intake: Intake::new(limits.max_delay),
             head: BytesMut::new(),

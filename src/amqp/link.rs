@@ -191,6 +191,9 @@ impl Link {
             (Output::Deliver(delivery), Duty::Consumer(consumer)) if live => {
                 consumer.on_delivery(delivery, port);
             }
+            (Output::Reloaded { message, .. }, Duty::Consumer(consumer)) if live => {
+                consumer.on_reloaded(message, port);
+            }
             (Output::Drained { .. }, Duty::Consumer(consumer)) if live => consumer.on_drained(port),
             (Output::Confirmed { tags, .. }, Duty::Consumer(consumer)) => {
                 consumer.on_confirmed(&tags, port);

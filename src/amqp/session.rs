@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use rustc_hash::FxHashMap;
 
 use super::channel::{Channel, Port};
-use super::context::{Context, OUTPUT_TARGET};
+use super::context::Context;
 use super::fault::{Fault, condition};
 use super::link::Link;
 use super::performative::{Attach, Begin, Detach, Disposition, End, Flow, Role, Transfer};
@@ -179,7 +179,7 @@ impl Session {
 
     pub fn transmit(&mut self, cx: &mut Context) {
         while self.channel.can_transfer()
-            && cx.out.len() < OUTPUT_TARGET
+            && cx.out.len() < cx.output_target
             && let Some(handle) = self.turns.pop_front()
         {
             // Unlisted, it joins the back of the line if it has more to send.
@@ -189,6 +189,16 @@ impl Session {
                     consumer.transmit(port)
                 }
                 None => Ok(()),
+            });
+        }
+    }
+
+    /// Has the links that have stalled give up the deliveries that they hold.
+    pub fn reclaim(&mut self, cx: &mut Context) {
+        for handle in self.turns.clone() {
+            self.with_link(handle, cx, |link, port| {
+                link.consumer()
+                    .map_or(Ok(()), |consumer| consumer.reclaim(port))
             });
         }
     }

@@ -65,6 +65,15 @@ pub enum Command {
     /// The broker bounds what it has handed over and not heard of here. What is
     /// outstanding when a link detaches is written off.
     Written { link: LinkId, weight: usize },
+    /// The frames that wait for the connection's socket now have about this many bytes.
+    Buffered { bytes: usize },
+    /// Asks again for a message of this weight, which the connection let go of while it was
+    /// half written. Answered by [`Output::Reloaded`].
+    Reload {
+        link: LinkId,
+        tag: u64,
+        weight: usize,
+    },
     /// With `confirm`, answered by [`Output::Confirmed`] once the outcome is synced.
     Settle {
         link: LinkId,
@@ -203,6 +212,14 @@ pub enum Output {
         result: Result<(), Refusal>,
     },
     Deliver(Delivery),
+    /// Memory for output is short, so links that have stalled are to give up what they hold.
+    /// It is said again and again for as long as that lasts.
+    Reclaim,
+    /// `None` if the message has left the broker. Else its weight counts as unwritten again.
+    Reloaded {
+        link: LinkId,
+        message: Option<Message>,
+    },
     /// Every `Credit` that asked to drain gets one of these, with its `limit`.
     Drained {
         link: LinkId,
@@ -268,6 +285,10 @@ pub struct Delivery {
 impl Delivery {
     /// Roughly the memory that this delivery occupies until it is written.
     pub fn weight(&self) -> usize {
-        self.record.message.stored().len() + size_of::<Self>()
+        Self::weight_of(&self.record.message)
+    }
+
+    pub fn weight_of(message: &Message) -> usize {
+        message.stored().len() + size_of::<Self>()
     }
 }

@@ -198,9 +198,7 @@ impl Broker {
     /// Wakes the subscriptions that found this connection's window full.
     pub(super) fn wake_for_room(&mut self, connection: ConnectionId) {
         for waiter in self.cx.outbox.take_waiting(connection) {
-            if let Some(subscription) = self.directory.subscription(waiter) {
-                subscription.awake = true;
-            }
+            self.directory.wake(waiter);
         }
     }
 

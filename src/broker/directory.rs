@@ -80,6 +80,13 @@ impl Directory {
         self.touch(address)?.subscription(id)
     }
 
+    /// Has a subscription dispatch in this turn.
+    pub fn wake(&mut self, subscription: (AddressId, SubscriptionId)) {
+        if let Some(subscription) = self.subscription(subscription) {
+            subscription.awake = true;
+        }
+    }
+
     /// An address, and then those that take copies of its messages.
     pub fn with_listeners<'a>(&'a self, address: &'a Address) -> impl Iterator<Item = &'a Address> {
         std::iter::once(address).chain(address.listeners.iter().filter_map(|id| self.get(*id)))

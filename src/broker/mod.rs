@@ -17,6 +17,8 @@ mod intake;
 mod log;
 mod naming;
 mod outbox;
+mod output_memory;
+mod pinned;
 mod place_set;
 mod receivers;
 mod recovery;
@@ -154,6 +156,15 @@ impl Broker {
                 self.wake_for_room(connection);
                 if let Some((subscription, consumer, cx)) = self.consumer(key(link)) {
                     subscription.written(cx, consumer, weight);
+                }
+            }
+            Command::Buffered { bytes } => {
+                self.cx.outbox.set_buffered(connection, bytes);
+                self.wake_for_room(connection);
+            }
+            Command::Reload { link, tag, weight } => {
+                if let Some((subscription, consumer, _)) = self.consumer(key(link)) {
+                    subscription.request_reload(consumer, tag, weight);
                 }
             }
             Command::Settle {

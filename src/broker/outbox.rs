@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 
 use super::api::{ConnectionId, Delivery, LinkId, Output, UNREPORTED_WEIGHT};
+use super::output_memory::{OutputMemory, Waiter};
 use crate::journal::{AddressId, SubscriptionId};
-use crate::message::Refusal;
+use crate::message::{Message, Millis, Refusal};
 use crate::threshold::Threshold;
 
 const CONNECTION_WINDOW: Threshold = Threshold::new(4 << 20, 4096);
-/// While all connections together have this much unwritten, each has the small window.
-/// That must be above [`UNREPORTED_WEIGHT`].
-const CROWDED: Threshold = Threshold::new(128 << 20, 8192);
+/// While memory for output is short, each connection has this window, and a larger message waits
+/// its turn. It must be above [`UNREPORTED_WEIGHT`].
 const SMALL_WINDOW: Threshold = Threshold::new(32 << 10, 1024);
 /// One link gets no more than this fraction of its connection's window.
 const LEAST_SHARES: usize = 4;
@@ -56,6 +56,7 @@ struct Mailbox {
     outputs: Vec<Output>,
     needs: Mark,
     unwritten: usize,
+    buffered: usize,
     /// How many links have a part in `unwritten`.
     writers: usize,
     /// Subscriptions that found the window filled by other links.
@@ -66,7 +67,7 @@ struct Mailbox {
 pub struct Outbox {
     mailboxes: FxHashMap<ConnectionId, Mailbox>,
     filled: Vec<ConnectionId>,
-    unwritten: usize,
+    memory: OutputMemory,
 }
 
 impl Outbox {
@@ -78,6 +79,13 @@ impl Outbox {
     pub fn deliver(&mut self, connection: ConnectionId, delivery: Delivery, stored: Mark) {
         self.outputs(connection, stored)
             .push(Output::Deliver(delivery));
+    }
+
+    /// Its first delivery has waited for the sync.
+    pub fn reloaded(&mut self, key: LinkKey, message: Option<Message>) {
+        let link = key.link;
+        self.outputs(key.connection, Mark::default())
+            .push(Output::Reloaded { link, message });
     }
 
     /// Accepted sends that follow each other share one output.
@@ -111,23 +119,74 @@ impl Outbox {
     }
 
     /// Whether a link with this much unwritten may be given another delivery.
-    pub fn has_room(&self, connection: ConnectionId, link_unwritten: usize) -> bool {
-        let window = match self.unwritten < CROWDED.get() {
-            true => CONNECTION_WINDOW.get(),
-            false => SMALL_WINDOW.get(),
+    pub fn has_room(&self, link: LinkKey, link_unwritten: usize) -> bool {
+        let window = match self.memory.is_short() {
+            true => SMALL_WINDOW.get(),
+            false => CONNECTION_WINDOW.get(),
         };
-        self.mailboxes.get(&connection).is_none_or(|mailbox| {
-            let shares = mailbox.writers.max(LEAST_SHARES);
-            mailbox.unwritten < window
-                && (link_unwritten < UNREPORTED_WEIGHT || link_unwritten * shares < window)
-        })
+        !self.memory.is_waiting(link)
+            && self.mailboxes.get(&link.connection).is_none_or(|mailbox| {
+                let shares = mailbox.writers.max(LEAST_SHARES);
+                mailbox.unwritten + mailbox.buffered < window
+                    && (link_unwritten < UNREPORTED_WEIGHT || link_unwritten * shares < window)
+            })
+    }
+
+    pub fn is_short_of_memory(&self) -> bool {
+        self.memory.is_short()
+    }
+
+    /// Whether a link may be given a message of this weight now. If not, its subscription is
+    /// woken when it may.
+    #[inline]
+    pub fn admits(&mut self, waiter: Waiter) -> bool {
+        waiter.weight <= SMALL_WINDOW.get()
+            || !self.memory.is_short()
+            || self.memory.take_turn(waiter)
+    }
+
+    /// Comes before a turn's dispatch. Gives the subscriptions whose links may now have a message.
+    pub fn share_memory(&mut self, pinned: usize, now: Millis) -> Vec<(AddressId, SubscriptionId)> {
+        self.memory.pinned = pinned;
+        let admitted: Vec<_> = std::iter::from_fn(|| self.memory.admit_next()).collect();
+        let mut to_tell = Vec::new();
+        if self.memory.take_reclaim(now) {
+            let holders = self.mailboxes.iter().filter(|(_, it)| it.unwritten > 0);
+            to_tell.extend(holders.map(|(connection, _)| *connection));
+        }
+        // These must know before they fill their buffers with what they are given.
+        if self.memory.is_short() {
+            to_tell.extend(admitted.iter().map(|waiter| waiter.link.connection));
+        }
+        for connection in to_tell {
+            self.outputs(connection, Mark::default())
+                .push(Output::Reclaim);
+        }
+        admitted.iter().map(|waiter| waiter.subscription).collect()
+    }
+
+    /// Says when [`Self::share_memory`] is needed again, on the steady clock.
+    pub fn end_turn(&mut self, now: Millis) -> Option<Millis> {
+        self.memory.end_turn(now)
+    }
+
+    pub fn set_buffered(&mut self, connection: ConnectionId, bytes: usize) {
+        let mailbox = self.mailboxes.entry(connection).or_default();
+        let old = std::mem::replace(&mut mailbox.buffered, bytes);
+        self.memory.buffered = self.memory.buffered + bytes - old;
+    }
+
+    /// Writes off what a link that has ended had unwritten.
+    pub fn forget_link(&mut self, link: LinkKey, link_unwritten: &mut usize) {
+        self.account(link.connection, link_unwritten, 0);
+        self.memory.forget(link);
     }
 
     /// Sets what one link has unwritten.
     pub fn account(&mut self, connection: ConnectionId, link_unwritten: &mut usize, new: usize) {
         let old = std::mem::replace(link_unwritten, new);
         let mailbox = self.mailboxes.entry(connection).or_default();
-        self.unwritten = self.unwritten + new - old;
+        self.memory.unwritten = self.memory.unwritten + new - old;
         mailbox.unwritten = mailbox.unwritten + new - old;
         mailbox.writers = mailbox.writers + usize::from(new > 0) - usize::from(old > 0);
     }
@@ -151,8 +210,10 @@ impl Outbox {
     }
 
     pub fn forget(&mut self, connection: ConnectionId) {
-        let mailbox = self.mailboxes.remove(&connection);
-        self.unwritten -= mailbox.map_or(0, |mailbox| mailbox.unwritten);
+        if let Some(mailbox) = self.mailboxes.remove(&connection) {
+            self.memory.unwritten -= mailbox.unwritten;
+            self.memory.buffered -= mailbox.buffered;
+        }
     }
 
     pub fn take(&mut self) -> Vec<Mail> {

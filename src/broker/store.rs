@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::damage::Damage;
 use super::inbox::Inbox;
+use super::pinned::PinnedBlocks;
 use super::place_set::PlaceSet;
 use crate::journal::{
     AddressId, Block, BlockId, Change, Deferring, Journal, JournalError, Place, Result, SpanKind,
@@ -59,6 +60,7 @@ pub struct Store {
     pub journal: Deferring,
     pub inbox: Inbox,
     pub damage: Damage,
+    pub pinned: PinnedBlocks,
     next_id: u64,
     reserved_below: u64,
     /// What the sequence numbers of each address count from.
@@ -79,6 +81,7 @@ impl Store {
             journal,
             inbox: Inbox::default(),
             damage: Damage::default(),
+            pinned: PinnedBlocks::default(),
             next_id,
             reserved_below: next_id,
             sequence_base: 0,
@@ -230,6 +233,9 @@ impl Store {
         if let Some((cached, last_use)) = self.cached.remove(&key) {
             self.by_last_use.remove(&last_use);
             self.cached_bytes -= cached.block.weight();
+            if key.1 < SCHEDULED {
+                self.pinned.add(&cached.block);
+            }
         }
     }
 }

@@ -59,6 +59,10 @@ impl Broker {
     }
 
     pub fn end_turn(&mut self) -> Result<Turn> {
+        let pinned = self.cx.store.pinned.sweep();
+        for waiter in self.cx.outbox.share_memory(pinned, self.cx.now.steady) {
+            self.directory.wake(waiter);
+        }
         self.for_each_busy(SERVING, Self::serve)?;
         self.carry_out_departures()?;
         self.for_each_busy(RELEASING, Self::save)?;
@@ -71,9 +75,10 @@ impl Broker {
         let must_sync = self.cx.store.commit()?;
         let has_work = !self.directory.busy().is_empty() || self.needs_merging().is_some();
         let timers = self.directory.timers.next();
+        let steady = earliest(timers.steady, self.cx.outbox.end_turn(self.cx.now.steady));
         let next = Deadline {
             wall: earliest(timers.wall, tidy_at),
-            steady: earliest(timers.steady, has_work.then_some(self.cx.now.steady)),
+            steady: earliest(steady, has_work.then_some(self.cx.now.steady)),
         };
         Ok(Turn {
             mark,

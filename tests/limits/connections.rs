@@ -145,6 +145,38 @@ fn consumers_that_take_nothing_share_one_bound() {
 }
 
 #[test]
+fn stalled_consumers_of_large_messages_share_one_bound_and_lose_nothing() {
+    const STALLED: u64 = 40;
+    const SIZE: usize = 15_000_000;
+    let broker = Capped::within(384 * MIB, "", "limits.idle_timeout = '1h'");
+    let mut producer = broker.connect();
+    producer.producer(0, "q");
+    for id in 0..=STALLED {
+        producer.send_frames(0, &numbered(id, SIZE), false);
+        assert_eq!(producer.outcome(), accepted());
+    }
+    let mut consumers: Vec<_> = (0..=STALLED).map(|_| broker.connect()).collect();
+    for consumer in &mut consumers {
+        consumer.consumer(0, "q", 1);
+    }
+    // Each has the beginning of a message, and reads no further.
+    for consumer in &consumers {
+        consumer.transport.peek(&mut [0]).unwrap();
+    }
+    broker.still_serves();
+    let mut ids = Vec::new();
+    for consumer in consumers.iter_mut().rev() {
+        let (_, message) = consumer.delivery();
+        let id = u64::from_be_bytes(*message.last_chunk().unwrap());
+        assert!(message.ends_with(&numbered(id, SIZE)));
+        ids.push(id);
+    }
+    ids.sort_unstable();
+    assert!(ids.into_iter().eq(0..=STALLED));
+    broker.finish();
+}
+
+#[test]
 fn a_body_is_refused_before_it_is_sent() {
     let anonymous = "[[user]]\nname = 'anonymous'\nsend = ['good']\nreceive = ['good']";
     let broker = Capped::start(&format!("allow_anonymous = true\n{anonymous}"));

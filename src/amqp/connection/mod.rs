@@ -11,10 +11,11 @@ use std::collections::VecDeque;
 use bytes::BytesMut;
 use rustc_hash::FxHashMap;
 
-use super::context::{Context, Now, OUTPUT_TARGET};
+use super::context::{Context, Now, OUTPUT_TARGET, SMALL_OUTPUT_TARGET};
 use super::fault::Fault;
 use super::handshake::{Handshake, Mechanisms};
 use super::open::{write_close, write_open};
+use super::pace::{Buffered, STALLED_AFTER};
 use super::session::Session;
 use super::timers::Timers;
 use crate::access::{Credentials, User};
@@ -72,6 +73,13 @@ pub struct Connection {
     handled: usize,
     /// How many commands were last taken, which is a good guess at how many there will be.
     last_batch: usize,
+    buffered: Buffered,
+    /// [`Output::Reclaim`] has come, and has not been acted on.
+    must_reclaim: bool,
+    /// When it last came.
+    reclaimed_at: Option<Millis>,
+    /// Whether even a small write is to be reported now.
+    owes_report: bool,
     channel_max: u16,
     sessions: FxHashMap<u16, Session>,
     /// The sessions with deliveries to send.
@@ -96,6 +104,10 @@ impl Connection {
             blocked: false,
             handled: 0,
             last_batch: 0,
+            buffered: Buffered::default(),
+            must_reclaim: false,
+            reclaimed_at: None,
+            owes_report: false,
             channel_max: 0,
             sessions: FxHashMap::default(),
             turns: VecDeque::new(),
@@ -149,10 +161,12 @@ impl Connection {
             Output::Evicted => {
                 return self.shut_down(Fault::forced("an operator closed the connection"));
             }
+            Output::Reclaim => return self.must_reclaim = true,
             Output::Deliver(delivery) => self.cx.places.get(&delivery.link),
             Output::Attached { link, .. }
             | Output::Refused { link, .. }
             | Output::Sent { link, .. }
+            | Output::Reloaded { link, .. }
             | Output::Drained { link, .. }
             | Output::Confirmed { link, .. }
             | Output::Detached { link, .. } => self.cx.places.get(link),
@@ -174,12 +188,21 @@ impl Connection {
             // The peer is not silent; we are not listening.
             self.timers.heard(now.steady);
         }
+        if self.phase == Phase::Open
+            && let Some(bytes) = self.buffered.observe(self.cx.out.len())
+        {
+            self.cx.commands.push(Command::Buffered { bytes });
+        }
         self.read_input();
         if let Some(fault) = self.cx.unwritable.clone() {
             self.close(Ending::Failed, Some(fault));
         }
         self.check_timers(now.steady);
+        self.set_output_target(now.steady);
         self.transmit();
+        if std::mem::take(&mut self.must_reclaim) {
+            self.reclaim();
+        }
         if let Phase::Closing { lost } = self.phase
             && (self.cx.is_settled() || self.timers.must_give_up(now.steady))
         {
@@ -231,6 +254,7 @@ impl Connection {
     pub fn take_commands(&mut self) -> Vec<Command> {
         self.handled = self.cx.unfinished;
         self.last_batch = self.cx.commands.len();
+        self.owes_report = false;
         std::mem::take(&mut self.cx.commands)
     }
 
@@ -273,7 +297,7 @@ impl Connection {
     fn has_commands(&self) -> bool {
         match self.cx.commands[..] {
             [] => false,
-            [Command::Written { weight, .. }] => weight >= UNREPORTED_WEIGHT,
+            [Command::Written { weight, .. }] => weight >= UNREPORTED_WEIGHT || self.owes_report,
             _ => true,
         }
     }
@@ -316,8 +340,27 @@ impl Connection {
         }
     }
 
+    fn set_output_target(&mut self, now: Millis) {
+        if self.must_reclaim {
+            self.reclaimed_at = Some(now);
+        }
+        self.cx.output_target = match self.reclaimed_at {
+            Some(at) if now < at + STALLED_AFTER => SMALL_OUTPUT_TARGET,
+            _ => OUTPUT_TARGET,
+        };
+    }
+
+    fn reclaim(&mut self) {
+        self.owes_report = true;
+        let mut channels: Vec<u16> = self.sessions.keys().copied().collect();
+        channels.sort_unstable();
+        for channel in channels {
+            self.with_session(channel, Session::reclaim);
+        }
+    }
+
     fn transmit(&mut self) {
-        while self.cx.out.len() < OUTPUT_TARGET
+        while self.cx.out.len() < self.cx.output_target
             && let Some(channel) = self.turns.pop_front()
         {
             self.with_session(channel, |session, cx| {

@@ -64,6 +64,8 @@ pub struct Consumer {
     transacted: bool,
     pub(super) unwritten: usize,
     pub(super) last_weight: usize,
+    /// The tag and weight of a message that its connection has asked for again.
+    pub(super) reload: Option<(u64, usize)>,
     pub(super) live: Flights,
     pub(super) lapsed: BTreeMap<u64, Flight>,
     /// It let a delivery's visibility run out, and has settled nothing since.
@@ -107,6 +109,7 @@ impl Consumer {
             transacted: false,
             unwritten: 0,
             last_weight: 0,
+            reload: None,
             live: Flights::default(),
             lapsed: BTreeMap::new(),
             stalled: false,
@@ -163,7 +166,20 @@ impl Consumer {
     /// the next is ready when one has been written.
     pub(super) fn has_room(&self, outbox: &Outbox) -> bool {
         let earlier = self.unwritten.saturating_sub(self.last_weight);
-        outbox.has_room(self.link.connection, earlier)
+        outbox.has_room(self.link, earlier)
+    }
+
+    /// Counts a message as unwritten.
+    pub(super) fn charge(&mut self, outbox: &mut Outbox, weight: usize) {
+        self.last_weight = weight;
+        let unwritten = self.unwritten + weight;
+        outbox.account(self.link.connection, &mut self.unwritten, unwritten);
+    }
+
+    /// The message of a delivery that is not settled.
+    pub(super) fn place_of(&self, tag: u64) -> Option<Place> {
+        let flight = self.live.get(tag).or_else(|| self.lapsed.get(&tag));
+        flight.map(|flight| flight.place)
     }
 
     /// A JMS rollback drains, then releases a prefetch that the application never saw.

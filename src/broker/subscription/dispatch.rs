@@ -4,16 +4,19 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 
+use bytes::Bytes;
+
 use super::Subscription;
 use super::consumer::{Consumer, ConsumerId, Flight};
 use crate::broker::api::{Delivery, UNREPORTED_WEIGHT};
 use crate::broker::context::{Budget, Context};
 use crate::broker::log::Log;
 use crate::broker::outbox::Mark;
+use crate::broker::output_memory::Waiter;
 use crate::broker::time::earliest;
 use crate::config::{Consumers, ProcessingMode};
-use crate::journal::{History, Place, Result};
-use crate::message::{DeadLetterReason, Record};
+use crate::journal::{Block, History, Place, Result};
+use crate::message::{DeadLetterReason, Message, Record};
 
 impl Subscription {
     /// Stays awake if the budget runs out. With `more_due`, no drain is answered for lack of messages.
@@ -25,6 +28,10 @@ impl Subscription {
         more_due: bool,
     ) -> Result<()> {
         while std::mem::take(&mut self.awake) {
+            if !self.reload(cx, log, &mut budget)? {
+                self.awake = true;
+                return Ok(());
+            }
             self.elect();
             let served = self
                 .consumers
@@ -63,6 +70,41 @@ impl Subscription {
             }
         }
         Ok(())
+    }
+
+    /// Reads again the messages that connections have asked for. False if the budget runs out.
+    fn reload(&mut self, cx: &mut Context, log: &Log, budget: &mut Budget) -> Result<bool> {
+        let subscription = (self.row.address, self.row.id);
+        for consumer in self.consumers.values_mut() {
+            let (Some((tag, weight)), link) = (consumer.reload, consumer.link) else {
+                continue;
+            };
+            if budget.is_spent() {
+                return Ok(false);
+            }
+            if !cx.outbox.admits(Waiter {
+                link,
+                subscription,
+                weight,
+            }) {
+                continue;
+            }
+            consumer.reload = None;
+            budget.spend(weight);
+            let message = match consumer.place_of(tag) {
+                Some(place) if !log.released.contains(place) => {
+                    let record = log.get(&mut cx.store, place)?;
+                    (!record.damaged).then(|| record.message.clone())
+                }
+                _ => None,
+            };
+            consumer.charge(
+                &mut cx.outbox,
+                message.as_ref().map_or(0, Delivery::weight_of),
+            );
+            cx.outbox.reloaded(link, message);
+        }
+        Ok(true)
     }
 
     /// Under failover, another consumer takes over only when nothing is unsettled, which keeps order.
@@ -169,6 +211,14 @@ impl Subscription {
             consumer.last_served = self.servings;
             return Ok(true);
         }
+        if !cx.outbox.admits(Waiter {
+            link: consumer.link,
+            subscription: (self.row.address, self.row.id),
+            weight: Delivery::weight_of(&record.message),
+        }) {
+            consumer.revisit.insert(place);
+            return Ok(false);
+        }
         let browses = consumer.browses;
         if !browses
             && record
@@ -193,21 +243,23 @@ impl Subscription {
         Ok(true)
     }
 
-    fn deliver(&mut self, cx: &mut Context, flight: Flight, record: Record, stored: Mark) {
+    fn deliver(&mut self, cx: &mut Context, flight: Flight, mut record: Record, stored: Mark) {
         let Some(consumer) = self.consumers.get_mut(&flight.consumer) else {
             return;
         };
         let (link, tag) = (consumer.link, consumer.next_tag);
+        // A copy does not keep the rest of its block in memory.
+        if cx.outbox.is_short_of_memory() && record.message.stored().len() < Block::MAX_BYTES {
+            let copy = Bytes::copy_from_slice(record.message.stored());
+            record.message = Message::from_stored(copy, record.message.description_len());
+        }
         let delivery = Delivery {
             link: link.link,
             tag,
             delivery_count: flight.history.delivery_count,
             record,
         };
-        consumer.last_weight = delivery.weight();
-        let unwritten = consumer.unwritten + consumer.last_weight;
-        cx.outbox
-            .account(link.connection, &mut consumer.unwritten, unwritten);
+        consumer.charge(&mut cx.outbox, delivery.weight());
         cx.outbox.deliver(link.connection, delivery, stored);
         consumer.next_tag += 1;
         consumer.last_served = self.servings;

@@ -39,6 +39,11 @@ impl Flights {
         self.iter().next()
     }
 
+    pub fn get(&self, tag: u64) -> Option<&Flight> {
+        let (found, flight) = self.slots.get(self.index_of(tag))?;
+        flight.as_ref().filter(|_| *found == tag)
+    }
+
     /// The first with this tag or a later one.
     pub fn first_from(&mut self, tag: u64) -> Option<&mut Flight> {
         let from = self.index_of(tag);

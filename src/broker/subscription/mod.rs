@@ -265,6 +265,13 @@ impl Subscription {
         }
     }
 
+    pub fn request_reload(&mut self, id: ConsumerId, tag: u64, weight: usize) {
+        if let Some(consumer) = self.consumers.get_mut(&id) {
+            consumer.reload = Some((tag, weight));
+            self.awake = true;
+        }
+    }
+
     pub fn deadline(&self) -> Deadline {
         Deadline {
             wall: earliest(self.next_retry, self.delayed_until),

@@ -215,7 +215,7 @@ impl Subscription {
             return Ok(());
         };
         cx.outbox
-            .account(consumer.link.connection, &mut consumer.unwritten, 0);
+            .forget_link(consumer.link, &mut consumer.unwritten);
         self.awake = true;
         let oldest = consumer.oldest_message(&self.settled);
         for flight in consumer.live.iter().filter(|flight| !flight.browsed) {

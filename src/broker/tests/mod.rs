@@ -9,6 +9,7 @@ mod keys;
 mod lag;
 mod model;
 mod names;
+mod output_memory;
 mod queues;
 mod redeclaring;
 mod repeats;

@@ -15,7 +15,7 @@ use crate::journal::postgres::PostgresSnapshot;
 use crate::journal::postgres::testing::TestDatabase;
 use crate::journal::sqlite::{self, SqliteSnapshot};
 use crate::journal::{Journal, JournalError, Snapshot};
-use crate::message::Intake;
+use crate::message::{Intake, Message};
 
 pub type Link = (ConnectionId, LinkId);
 pub type Answer = Result<(), Refusal>;
@@ -27,6 +27,7 @@ pub struct Inbox {
     pub deliveries: Vec<Delivery>,
     pub answers: BTreeMap<u64, Answer>,
     pub drained: Vec<u64>,
+    pub reloaded: Vec<Option<Message>>,
     pub detached: Option<Option<Refusal>>,
     /// Its connection reports nothing as written.
     pub stalled: bool,
@@ -238,7 +239,10 @@ impl Simulation {
             Output::Detached { link, error } => {
                 self.inbox((connection, link)).detached = Some(error)
             }
-            Output::Confirmed { .. } | Output::Evicted => {}
+            Output::Confirmed { .. } | Output::Evicted | Output::Reclaim => {}
+            Output::Reloaded { link, message } => {
+                self.inbox((connection, link)).reloaded.push(message)
+            }
             Output::Deliver(delivery) => {
                 if let Some((_, deliveries)) =
                     self.trace.as_mut().and_then(|trace| trace.last_mut())

@@ -6,6 +6,7 @@ mod extensions;
 mod fuzz;
 mod links;
 mod producing;
+mod reclaiming;
 mod transactions;
 
 use duemq::access::User;
@@ -160,6 +161,8 @@ impl Sim {
             Command::Detach { ending, .. } => format!("detach {ending:?}"),
             Command::Discharge { commit, .. } => format!("commit {commit}"),
             Command::Disconnect { lost } => format!("lost {lost}"),
+            Command::Buffered { bytes } => format!("buffered {} KiB", bytes / 1024),
+            Command::Reload { tag, .. } => format!("reload {tag}"),
             Command::Written { .. } => "written".into(),
             Command::AttachProducer { .. } | Command::AttachConsumer { .. } => "attach".into(),
             Command::Declare { .. } => "declare".into(),

@@ -52,13 +52,15 @@ struct Numbering {
 impl Numbering {
     fn translate_command(&self, command: &mut Command) {
         let (link, transaction) = match command {
-            Command::Open { .. } | Command::ChangeRights { .. } | Command::Disconnect { .. } => {
-                (None, None)
-            }
+            Command::Open { .. }
+            | Command::Buffered { .. }
+            | Command::ChangeRights { .. }
+            | Command::Disconnect { .. } => (None, None),
             Command::AttachProducer { link, .. }
             | Command::AttachConsumer { link, .. }
             | Command::Credit { link, .. }
             | Command::Written { link, .. }
+            | Command::Reload { link, .. }
             | Command::Detach { link, .. } => (Some(link), None),
             Command::Send {
                 link, transaction, ..
@@ -78,11 +80,12 @@ impl Numbering {
 
     fn translate_output(&self, output: &mut Output) {
         let number = match output {
-            Output::Opened(_) | Output::Evicted => return,
+            Output::Opened(_) | Output::Evicted | Output::Reclaim => return,
             Output::Deliver(Delivery { link, .. })
             | Output::Attached { link, .. }
             | Output::Refused { link, .. }
             | Output::Sent { link, .. }
+            | Output::Reloaded { link, .. }
             | Output::Drained { link, .. }
             | Output::Confirmed { link, .. }
             | Output::Detached { link, .. } => &mut link.0,
