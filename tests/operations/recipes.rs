@@ -9,6 +9,7 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
 
 use crate::operations::operator::Operator;
+use crate::support::postgres;
 use crate::support::process::wait_for;
 use crate::support::raw::{Client, encode, settle, value};
 
@@ -134,6 +135,27 @@ fn every_recipe_gives_the_right_answer() {
 }
 
 #[test]
+fn the_views_suit_an_old_shell_and_sort_without_copying_blocks() {
+    let operator = Operator::on_sqlite("");
+    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY;
+    let db = Connection::open_with_flags(operator.broker.journal_path(), flags).unwrap();
+    // Before 3.38, one of these operators makes the whole schema unreadable.
+    let with_arrows = query(&db, "SELECT name FROM sqlite_schema WHERE sql LIKE '%->%'");
+    assert_eq!(with_arrows, [""; 0]);
+
+    let mut client = Client::connect(operator.broker.address());
+    client.producer(0, "orders");
+    client.publish(0, &value(&"x".repeat(100_000)));
+    let columns = query(&db, "SELECT name FROM pragma_table_info('held_entries')");
+    let widest = format!(
+        "SELECT length(concat({})) FROM held_entries",
+        columns.join(", ")
+    );
+    let width = wait_for(|| query(&db, &widest).pop());
+    assert!(width.parse::<u32>().unwrap() < 500, "{width}");
+}
+
+#[test]
 fn every_metric_to_alert_on_exists() {
     let operator = Operator::start("[[queue]]\nname = \"jobs\"");
     let mut stream = TcpStream::connect(operator.broker.http_address()).unwrap();
@@ -144,6 +166,7 @@ fn every_metric_to_alert_on_exists() {
     let named: Vec<_> = words.filter(|word| word.starts_with("duemq_")).collect();
     assert!(named.len() > 5);
     for name in named {
-        assert!(served.contains(&name), "{name} is not in {metrics}");
+        let applies = name != "duemq_synchronous_standby" || postgres::chosen().is_some();
+        assert_eq!(served.contains(&name), applies, "{name} in {metrics}");
     }
 }

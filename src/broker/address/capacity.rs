@@ -10,6 +10,9 @@ use crate::config::Overflow;
 use crate::journal::Result;
 use crate::message::Kind;
 
+/// How much of what a lowered `max_size` left over is discarded in one turn.
+const EXCESS_PER_TURN: u64 = 256;
+
 /// The `max_size` of a capacity that discards in this way.
 fn limit_for(capacity: Option<Capacity>, overflow: Overflow) -> Option<u64> {
     capacity
@@ -85,10 +88,16 @@ impl Address {
     pub(super) fn discard_oldest(&mut self, store: &mut Store) -> Result<Vec<LinkKey>> {
         let shared_limit = limit_for(self.rules.capacity, Overflow::DiscardOldest);
         let mut overrun = Vec::new();
+        let old_excess = std::mem::take(&mut self.excess);
+        let excess_to_keep = |size: u64, limit| {
+            let excess = size.saturating_sub(limit).min(old_excess);
+            excess.saturating_sub(EXCESS_PER_TURN)
+        };
         if self.row.kind == Kind::Queue {
-            while shared_limit.is_some_and(|limit| self.size() > limit)
-                && self.discard_from_queue(store)?
-            {}
+            if let Some(limit) = shared_limit {
+                self.excess = excess_to_keep(self.size(), limit);
+                while self.size() > limit + self.excess && self.discard_from_queue(store)? {}
+            }
             return Ok(overrun);
         }
         for subscription in &mut self.subscriptions {
@@ -97,7 +106,10 @@ impl Address {
                 Overflow::DiscardOldest,
             );
             for (limit, is_overrun) in [(own_limit, false), (shared_limit, true)] {
-                while limit.is_some_and(|limit| subscription.backlog(&self.log) > limit)
+                let Some(limit) = limit else { continue };
+                let excess = excess_to_keep(subscription.backlog(&self.log), limit);
+                self.excess = self.excess.max(excess);
+                while subscription.backlog(&self.log) > limit + excess
                     && let Some((place, _)) = subscription.oldest(store, &self.log)?
                 {
                     if is_overrun {

@@ -41,7 +41,7 @@ pub struct Address {
     pub log: Log,
     /// In the order of their ids.
     subscriptions: Vec<Subscription>,
-    /// Whether some subscription has a filter, a size or a lifetime of its own.
+    /// Whether any of them [`is_special`].
     has_special_subscriptions: bool,
     /// The queues and wildcard topics that take copies of a topic's messages.
     pub listeners: Arc<[AddressId]>,
@@ -59,6 +59,9 @@ pub struct Address {
     keep_from: Place,
     retention_due: Option<Millis>,
     appended: bool,
+    /// At most how far a change of settings has left it over a `max_size` that discards. That is
+    /// worked off over many turns, while an arrival makes room for itself at once.
+    excess: u64,
     /// Which subscription is served first. It moves on, so that none starves.
     rotation: usize,
     last_used: Millis,
@@ -93,6 +96,7 @@ impl Address {
             paused: false,
             retention_due: None,
             appended: false,
+            excess: u64::MAX,
             rotation: 0,
             last_used: cx.now.steady,
             saved: totals,
@@ -109,6 +113,7 @@ impl Address {
         }
         self.routes.reconfigure(config, &self.row);
         self.declared = false;
+        self.excess = u64::MAX;
         for subscription in &mut self.subscriptions {
             let (_, settings) = rules::subscription_settings(config, &self.row, &subscription.row);
             subscription.reconfigure(settings);
@@ -144,9 +149,10 @@ impl Address {
             None => Subscription::load(store, row, &name, settings)?,
         };
         subscription.unfiltered_below = self.log.length();
+        subscription.pause_with_address(self.paused);
+        self.has_special_subscriptions |= is_special(&self.row, &subscription);
+        self.log.needs_sync |= subscription.row.durable && !self.row.temporary;
         self.subscriptions.insert(index, subscription);
-        self.subscriptions[index].pause_with_address(self.paused);
-        self.review_subscriptions();
         Ok(())
     }
 
@@ -170,14 +176,8 @@ impl Address {
     }
 
     fn review_subscriptions(&mut self) {
-        self.has_special_subscriptions = self.row.kind == Kind::Topic
-            && self.subscriptions.iter().any(|subscription| {
-                let settings = &subscription.settings;
-                subscription.filters()
-                    || settings.max_size.is_some()
-                    || settings.max_message_size.is_some()
-                    || settings.time_to_live.is_some()
-            });
+        self.has_special_subscriptions =
+            (self.subscriptions.iter()).any(|subscription| is_special(&self.row, subscription));
         let outlives_links = self.retains()
             || self
                 .subscriptions
@@ -322,6 +322,7 @@ impl Address {
     /// Whether it needs another turn at once.
     pub fn has_work(&self) -> bool {
         self.appended
+            || self.excess > 0
             || !self.log.unwanted.is_empty()
             || self
                 .subscriptions
@@ -377,4 +378,14 @@ impl Address {
         };
         Some(self.last_used.saturating_add(lifetime))
     }
+}
+
+/// Whether a topic's subscription has a filter, a size or a lifetime of its own.
+fn is_special(address: &AddressRow, subscription: &Subscription) -> bool {
+    let settings = &subscription.settings;
+    address.kind == Kind::Topic
+        && (subscription.filters()
+            || settings.max_size.is_some()
+            || settings.max_message_size.is_some()
+            || settings.time_to_live.is_some())
 }

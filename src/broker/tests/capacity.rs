@@ -171,3 +171,22 @@ fn nothing_over_http_passes_a_blocked_send_that_would_undo_it() {
     assert_eq!(bodies(&sim.empty("q")), ["ready", "first"]);
     assert_eq!(sim.counts("q"), (0, 0));
 }
+
+#[test]
+fn what_a_lowered_limit_leaves_over_is_discarded_in_slices() {
+    let mut sim = Simulation::new("[[queue]]\nname = 't::s'");
+    let numbers = || (0..1000).map(|number| number.to_string());
+    sim.put("q", numbers().map(|body| after(&body, DAY)));
+    sim.put("topic://t", numbers().map(|body| text(&body)));
+    let limit = "max_size = 2\noverflow = 'discard_oldest'";
+    let lowered = format!("[[queue]]\nname = 'q'\n{limit}\n[[queue]]\nname = 't::s'\n{limit}");
+    let lowered = crate::config::Config::from_toml(&lowered).unwrap();
+    sim.broker().reconfigure(lowered.into()).unwrap();
+
+    sim.turn(Vec::new());
+    assert_eq!((sim.counts("q"), sim.counts("t")), ((744, 0), (0, 744)));
+    sim.wait(DAY + 1);
+    for address in ["q", "t::s"] {
+        assert_eq!(bodies(&sim.empty(address)), ["998", "999"]);
+    }
+}
