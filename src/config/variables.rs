@@ -10,12 +10,13 @@ use super::value::Parsed;
 use super::{Config, ConfigError};
 
 const PREFIX: &str = "DUEMQ_";
+const JOURNAL_URL: &str = "DUEMQ_JOURNAL__URL";
 const TOP_KEYS: [&str; 3] = ["NAME", "AUTO_CREATE", "ALLOW_ANONYMOUS"];
 const SECTIONS: [&str; 6] = ["ADMIN", "AMQP", "HTTP", "TLS", "JOURNAL", "LIMITS"];
 /// If one of these counted as unset when it is empty, the broker would start on a new journal,
 /// or without its user.
 const NEVER_EMPTY: [&str; 4] = [
-    "DUEMQ_JOURNAL__URL",
+    JOURNAL_URL,
     "DUEMQ_JOURNAL__PATH",
     "DUEMQ_ADMIN__PASSWORD",
     "DUEMQ_ADMIN__PASSWORD_HASH",
@@ -29,15 +30,17 @@ impl Variables {
     /// One that `file` refers to has its effect there.
     pub fn check(&self, file: &str) -> Result<(), ConfigError> {
         for (name, value) in &self.0 {
-            let problem = if value.is_empty() && NEVER_EMPTY.contains(&name.as_str()) {
-                "is empty; give it a value, or unset it".into()
-            } else if let Some(meant) = misspelt_setting(name)
-                && !file.contains(&format!("${{{name}}}"))
-            {
-                format!("would be ignored; the setting's variable is {meant}")
-            } else {
-                continue;
-            };
+            let problem =
+                if value.is_empty() && NEVER_EMPTY.contains(&name.to_ascii_uppercase().as_str()) {
+                    "is empty; give it a value, or unset it".into()
+                } else if let Some(meant) =
+                    misspelt_setting(name).or_else(|| misplaced_url(name, value))
+                    && !file.contains(&format!("${{{name}}}"))
+                {
+                    format!("would be ignored; the setting's variable is {meant}")
+                } else {
+                    continue;
+                };
             let key = name.clone();
             return Err(ConfigError::BadValue { key, problem });
         }
@@ -111,6 +114,16 @@ impl Variables {
 fn is_setting(name: &str) -> bool {
     let key = name.strip_prefix(PREFIX);
     key.is_some_and(|key| key.contains("__") || TOP_KEYS.contains(&key))
+}
+
+/// The journal's variable, for a database's URL under a name such as `DUEMQ_JOURNAL_URI`.
+fn misplaced_url(name: &str, value: &str) -> Option<String> {
+    let is_near = name.to_ascii_uppercase().starts_with("DUEMQ_JOURNAL") && !is_setting(name);
+    let is_url = matches!(
+        value.split_once("://"),
+        Some(("postgres" | "postgresql", _))
+    );
+    (is_near && is_url).then(|| JOURNAL_URL.into())
 }
 
 /// The setting's variable that `name` differs from only in case, or by a missing underscore.

@@ -41,6 +41,16 @@ fn a_misspelt_variable_is_refused_with_its_right_name() {
 }
 
 #[test]
+fn a_databases_url_under_a_near_name_does_not_select_sqlite() {
+    for name in ["DUEMQ_JOURNAL", "DUEMQ_JOURNAL_URI", "duemq_journal.url"] {
+        let error = load("", &[(name, "postgres://a:secret@db/mq")]).unwrap_err();
+        let meant = "the setting's variable is DUEMQ_JOURNAL__URL";
+        assert_eq!(error, format!("{name} would be ignored; {meant}"));
+    }
+    assert!(load("", &[("DUEMQ_JOURNAL_PORT", "tcp://10.0.0.1:5432")]).is_ok());
+}
+
+#[test]
 fn variables_of_clients_and_of_kubernetes_are_left_alone() {
     for name in [
         "DUEMQ_ADMIN_URL",
@@ -61,6 +71,7 @@ fn variables_of_clients_and_of_kubernetes_are_left_alone() {
 fn an_empty_variable_does_not_select_another_journal_or_drop_the_user() {
     for name in [
         "DUEMQ_JOURNAL__URL",
+        "DUEMQ_JOURNAL__url",
         "DUEMQ_JOURNAL__PATH",
         "DUEMQ_ADMIN__PASSWORD",
     ] {
