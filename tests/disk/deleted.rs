@@ -85,6 +85,36 @@ fn a_database_that_was_moved_away_from_its_log_is_left_whole() {
     assert_holds_the_message(root.path());
 }
 
+fn assert_no_journal_is_begun(folder: &Path) {
+    let refusal = Process::spawn(&mut serve(folder)).wait();
+    refusal.fails_with("put the journal back");
+    assert!(!folder.join("journal.db").exists());
+}
+
+#[test]
+fn a_restart_begins_no_journal_where_the_folder_was_moved_away() {
+    let (root, folder, broker) = start();
+    let moved = root.path().join("moved");
+    fs::rename(&folder, &moved).unwrap();
+    assert_stops_at_the_next_send(broker);
+    assert_no_journal_is_begun(&folder);
+    assert_holds_the_message(&moved);
+    fs::remove_file(folder.join("journal.db-wal")).unwrap();
+    assert!(Broker::start(&folder).stop().contains("new, empty journal"));
+}
+
+#[test]
+fn the_log_of_a_killed_broker_waits_for_its_database_to_come_back() {
+    let (root, folder, mut broker) = start();
+    broker.process.child.kill().unwrap();
+    broker.process.child.wait().unwrap();
+    let [here, away] = [&*folder, root.path()].map(|it| it.join("journal.db"));
+    fs::rename(&here, &away).unwrap();
+    assert_no_journal_is_begun(&folder);
+    fs::rename(&away, &here).unwrap();
+    assert_holds_the_message(&folder);
+}
+
 #[test]
 fn without_the_lock_file_a_second_broker_and_a_restore_are_still_kept_out() {
     let (_root, folder, broker) = start();

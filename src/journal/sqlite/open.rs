@@ -14,7 +14,7 @@ use super::reserve::{Reserve, make_room_to_open};
 use super::schedule_ids::IdBuffer;
 use super::space::Space;
 use super::wal::{Checkpointer, WalFlusher};
-use super::watch::{Watch, refuse_beside_rescued};
+use super::watch::{Watch, refuse_beside_remains};
 use super::{PAGE_SIZE, SqliteJournal, tidy::Tidying};
 use crate::config;
 use crate::journal::{JournalError, Result, Stalls};
@@ -92,7 +92,7 @@ fn try_open(
     // Closing any handle to a database drops this process's SQLite locks on it,
     // so an existing file is not opened until it is known to be free.
     if !absolute.exists() {
-        refuse_beside_rescued(&absolute)?;
+        refuse_beside_remains(&absolute)?;
         private_file(&absolute)?;
     }
     let path = fs::canonicalize(absolute)?;

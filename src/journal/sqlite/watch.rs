@@ -13,7 +13,7 @@ use rusqlite::Connection;
 
 use super::backup::{compact, dated, file_beside, folder_of, publish};
 use super::lock::CAN_LOCK_DATABASE;
-use super::open::{private_folder, with_suffix};
+use super::open::{private_file, private_folder, with_suffix};
 use super::wal::{Checkpointer, Outcome};
 use crate::journal::{JournalError, Result};
 
@@ -87,11 +87,15 @@ impl Watch {
         }
         // SQLite makes no last checkpoint of its own in a database that has moved.
         let is_whole = matches!(checkpointer.rewind(db, true), Ok(Outcome::Done));
+        private_folder(folder_of(&self.journal))?;
         if is_whole && file.metadata()?.nlink() > 0 {
+            // Even an empty log keeps a restart from beginning a new journal here.
+            if !self.journal.exists() {
+                private_file(&with_suffix(&self.journal, "-wal"))?;
+            }
             return Ok(None);
         }
         let target = dated(&self.journal, RESCUED);
-        private_folder(folder_of(&target))?;
         let copy = file_beside(&target)?;
         compact(db, copy.path())?;
         publish(copy, &target, false)?;
@@ -99,8 +103,9 @@ impl Watch {
     }
 }
 
-/// A new journal would hide the messages in a rescued one, and the two could not be merged.
-pub(super) fn refuse_beside_rescued(journal: &Path) -> std::result::Result<(), Box<dyn Error>> {
+/// A new journal would hide the messages in one that was rescued or moved, and the two could not be
+/// merged. SQLite would also delete the log, which can hold the only copy of some.
+pub(super) fn refuse_beside_remains(journal: &Path) -> std::result::Result<(), Box<dyn Error>> {
     let prefix = with_suffix(journal, RESCUED).into_os_string();
     for entry in folder_of(journal).read_dir()? {
         let path = entry?.path();
@@ -109,6 +114,11 @@ pub(super) fn refuse_beside_rescued(journal: &Path) -> std::result::Result<(), B
             let cause = format!("it was deleted while in use, and saved as {path:?}; {advice}");
             return Err(cause.into());
         }
+    }
+    let wal = with_suffix(journal, "-wal");
+    if wal.exists() {
+        let advice = "put the journal back, or delete that file to start empty";
+        return Err(format!("it was moved or deleted, and {wal:?} is left of it; {advice}").into());
     }
     Ok(())
 }
