@@ -61,11 +61,12 @@ impl Site {
             self.sim.credit(link, u64::MAX, false);
             for (ticket, delivery) in (0..).zip(self.sim.take(link)) {
                 let payload = delivery.record.message.encoded();
+                let mut intake = Intake::new(to.sim.broker().config.limits.max_delay);
                 let send = Command::Send {
                     link: remote,
                     ticket,
                     transaction: None,
-                    content: Intake::new(DAY).read_as(payload, to.sim.now.wall, false, true),
+                    content: intake.read_as(payload, to.sim.now.wall, false, true),
                 };
                 to.sim.command(connection, send);
                 match to.sim.inbox((connection, remote)).answers.remove(&ticket) {
