@@ -29,6 +29,16 @@ impl Database {
         Self::make("standby", &[self.folder().to_str().unwrap()])
     }
 
+    pub fn base_backup(&self) -> Self {
+        Self::make("copy", &[self.folder().to_str().unwrap()])
+    }
+
+    /// Its standbys go on as asynchronous ones.
+    pub fn stop_waiting_for_standbys(&self) {
+        self.sql("ALTER SYSTEM RESET synchronous_standby_names");
+        self.sql("SELECT pg_reload_conf()");
+    }
+
     fn make(action: &str, arguments: &[&str]) -> Self {
         let database = Self(tempfile::tempdir().unwrap());
         fs::set_permissions(&database.0, Permissions::from_mode(0o755)).unwrap();

@@ -10,6 +10,7 @@ mod neighbours;
 mod node;
 mod promotion;
 mod proxy;
+mod renumbering;
 mod storage;
 #[path = "../support/mod.rs"]
 mod support;

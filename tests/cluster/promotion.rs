@@ -7,12 +7,6 @@ use crate::support::process::wait_for;
 
 const NO_STANDBY: &str = "no synchronous standby";
 
-/// After this, nothing but its timeline keeps a replaced primary from accepting sends.
-fn stop_waiting_for_standbys(primary: &Database) {
-    primary.sql("ALTER SYSTEM RESET synchronous_standby_names");
-    primary.sql("SELECT pg_reload_conf()");
-}
-
 fn epoch(database: &Database) -> String {
     database.sql("SELECT epoch FROM duemq.leases")
 }
@@ -25,7 +19,8 @@ fn an_old_primary_that_is_started_again_is_never_used() {
     let node = Node::start(&urls[0], LONG);
     node.client("send jobs before");
     node.stop();
-    stop_waiting_for_standbys(&old);
+    // After this, nothing but its timeline keeps it from accepting sends.
+    old.stop_waiting_for_standbys();
     old.run("crash", &[]);
     new.run("promote", &[]);
     old.run("restart", &[]);
@@ -58,7 +53,7 @@ fn nodes_leave_a_primary_that_is_replaced_while_it_runs() {
     let nodes = [(); 2].map(|()| Node::start(&url, SHORT));
     nodes[active(&nodes)].client("send jobs before");
     let epoch_before = epoch(&old);
-    stop_waiting_for_standbys(&old);
+    old.stop_waiting_for_standbys();
     new.run("promote", &[]);
 
     let is_held = "SELECT expires_at > now() FROM duemq.leases";
@@ -109,7 +104,7 @@ fn several_hosts_need_a_synchronous_standby_or_the_urls_consent() {
     assert_eq!(node.log().matches(NO_STANDBY).count(), 1);
     let _standby = primary.add_standby();
     reports(1);
-    stop_waiting_for_standbys(&primary);
+    primary.stop_waiting_for_standbys();
     reports(0);
     wait_for(|| (node.log().matches(NO_STANDBY).count() == 2).then_some(()));
 }

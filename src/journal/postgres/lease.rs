@@ -277,7 +277,9 @@ impl Lease {
         self.servers.check(session)?;
         let Self { epoch, token, .. } = self;
         let sql = format!(
-            "UPDATE leases SET {assignment}
+            "UPDATE leases SET {assignment}, replicated_at = CASE
+                 WHEN NOT EXISTS (SELECT FROM continuity) THEN replicated_at
+                 WHEN {IS_SYNCHRONOUS} THEN clock_timestamp() END
              WHERE scope = {SCOPE} AND epoch = {epoch} AND token = {token}
              RETURNING {IS_SYNCHRONOUS}"
         );
@@ -320,12 +322,16 @@ impl Lease {
 
     /// Lets another node take over at once. If this fails, the lease runs out.
     pub async fn release(&self, session: Option<Session>) {
+        const ENDED: &str = "expires_at = '-infinity'";
         let release = async {
-            let mut session = match session {
-                Some(session) => session,
-                None => self.connect("duemq lease").await?,
-            };
-            self.update(&mut session, "expires_at = '-infinity'").await
+            // The session may have broken since the last renewal.
+            if let Some(mut session) = session
+                && self.update(&mut session, ENDED).await.is_ok()
+            {
+                return Ok(());
+            }
+            let mut session = self.connect("duemq lease").await?;
+            self.update(&mut session, ENDED).await
         };
         drop(within(self.duration / 5, release).await);
     }

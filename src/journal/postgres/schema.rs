@@ -9,10 +9,16 @@ use super::{PostgresError, Result, Servers, Url};
 /// A journal's format is how many of these it has had. A released one is never edited.
 const MIGRATIONS: &[&str] = &[
     include_str!("../../../migrations/postgres/0001_journal.sql"),
-    include_str!("../../../migrations/postgres/0002_additions.sql"),
+    concat!(
+        include_str!("../../../migrations/postgres/0002_additions.sql"),
+        include_str!("../../../migrations/postgres/0002_continuity.sql"),
+    ),
 ];
 /// "DuMQ", the first half of the advisory lock under which a schema is created.
 const LOCK_SPACE: i32 = 0x4475_4d51;
+/// Says that this server has every id and sequence number that was given out, or is past them.
+pub(super) const NOTE_CONTINUITY: &str =
+    "INSERT INTO continuity DEFAULT VALUES ON CONFLICT DO NOTHING";
 
 /// Logs in and looks, and changes nothing. Fails if there is no journal and none may be created.
 pub fn holds_journal(url: &Url) -> Result<bool> {
@@ -58,16 +64,29 @@ pub(super) fn upgrade_from(format: usize) -> Option<String> {
     (format < latest).then(|| format!("{missing} UPDATE duemq_format SET version = {latest};"))
 }
 
-/// If the journal was loaded from a dump, skips the ids and sequence numbers that may have been
-/// given out since that was taken.
+/// Skips the ids and sequence numbers that may have been given out in commits which this server
+/// lacks: it is a loaded dump, a base backup or an asynchronous standby. A server that has crashed
+/// cannot be told from a base backup.
 pub(super) async fn renumber_if_restored(session: &mut Session) -> Result<()> {
-    let renumber = "WITH restored AS (
-            UPDATE numbering SET written_as = tableoid || '/' || pg_current_xact_id()::xid,
-                sequence_base = greatest((SELECT reserved_below FROM id_counter),
-                    (extract(epoch FROM clock_timestamp()) * 1000000)::bigint)
-            WHERE written_as <> tableoid || '/' || xmin RETURNING sequence_base)
-        UPDATE id_counter SET reserved_below = sequence_base FROM restored";
-    session.script(renumber).await.map(drop)
+    let renumber = format!(
+        "WITH restored AS (
+             UPDATE numbering SET written_as = tableoid || '/' || pg_current_xact_id()::xid,
+                 sequence_base = greatest((SELECT reserved_below FROM id_counter),
+                     (extract(epoch FROM clock_timestamp()) * 1000000)::bigint)
+             WHERE written_as <> tableoid || '/' || xmin OR NOT EXISTS (
+                 SELECT FROM continuity UNION ALL
+                 SELECT FROM leases WHERE replicated_at > pg_postmaster_start_time())
+             RETURNING sequence_base)
+         UPDATE id_counter SET reserved_below = sequence_base FROM restored RETURNING 1;
+         {NOTE_CONTINUITY}"
+    );
+    if !session.script(&renumber).await?.is_empty() {
+        tracing::info!(
+            "the database was restored, promoted or recovered, \
+             so ids and sequence numbers jump ahead"
+        );
+    }
+    Ok(())
 }
 
 /// Opens a transaction that keeps other creators waiting, and says whether the schema is blank.

@@ -9,6 +9,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use super::batch::Batch;
 use super::cell::Row;
 use super::lease::{Lease, RETRY_PAUSE};
+use super::schema::NOTE_CONTINUITY;
 use super::session::{Driver, Query, Session, WRITING, within};
 use super::{PostgresError, Result};
 use crate::journal::{self, Flusher};
@@ -295,6 +296,9 @@ impl<'a> Transaction<'a> {
         session.end_others(&label).await?;
         self.lease.renew(&mut session).await?;
         let stored = self.lease.last_commit(&mut session).await?;
+        if stored >= self.commits {
+            session.script(NOTE_CONTINUITY).await?;
+        }
         // If a BEGIN is cancelled, the statements behind it must not commit one by one.
         session.set(&["default_transaction_read_only = on"]).await?;
         Ok((session, stored))
