@@ -43,7 +43,7 @@ pub struct Consumer {
     /// Deliveries have gone back to the broker. Those that it had sent behind them must go
     /// back too, or they would overtake; its answer to a drain marks the last of them.
     recalling: bool,
-    /// It has stalled and given its deliveries back. It asks for no more until it could send one.
+    /// It has been too slow, and has given its deliveries back. It asks for no more until it could send one.
     paused: bool,
     progress: Progress,
     next_tag: u64,
@@ -113,13 +113,15 @@ impl Consumer {
         }
     }
 
-    /// If the link has stalled, lets go of the messages that it holds. It carries on where it
-    /// left off when the peer reads again.
+    /// Lets go of the messages that the link holds: all of them if it has stalled, and all but a
+    /// piece if it is slow with a large one. It carries on where it left off as the peer reads.
     pub fn reclaim(&mut self, port: &mut Port) -> Result<(), Fault> {
-        let stalled_for = self.progress.lacking_for(port.cx.now.steady);
-        if stalled_for < STALLED_AFTER {
+        let now = port.cx.now.steady;
+        let stalled_for = self.progress.lacking_for(now);
+        let piece = self.remainder.as_mut().and_then(|it| it.piece_to_keep(now));
+        let Some(keep) = (stalled_for >= STALLED_AFTER).then_some(0).or(piece) else {
             return Ok(());
-        }
+        };
         if !self.paused {
             self.paused = true;
             self.recall_from(0, port);
@@ -127,7 +129,7 @@ impl Consumer {
         let Some(remainder) = &mut self.remainder else {
             return Ok(());
         };
-        written(remainder.unload(), port);
+        written(remainder.unload(keep), port);
         // The sections that were written for this delivery cannot be read again.
         let limit = port.cx.limits.idle_timeout;
         if remainder.weight >= UNREPORTED_WEIGHT && stalled_for >= limit {
@@ -267,7 +269,7 @@ impl Consumer {
         }
         let (tag, weight) = (delivery.tag, delivery.weight());
         let mut bytes = Buf::chain(&head[..], tail);
-        self.transfer(id as u32, Some(&tag.to_be_bytes()), &mut bytes, port);
+        self.transfer(id as u32, Some(&tag.to_be_bytes()), &mut bytes, false, port);
         if bytes.has_remaining() {
             let (head, tail) = bytes.into_inner();
             self.remainder = Some(Remainder::new(id, &delivery, head, tail));
@@ -280,16 +282,20 @@ impl Consumer {
         Ok(weight)
     }
 
-    /// Sends a further frame of a delivery. Returns its weight if that was the last.
+    /// Sends a further frame of a delivery. Returns the weight that this frees.
     fn continue_message(&mut self, mut remainder: Remainder, port: &mut Port) -> usize {
         let (id, tag) = (remainder.delivery_id, remainder.tag);
         let is_over = match remainder.next() {
-            Next::Write(mut bytes) => {
-                self.transfer(id as u32, None, &mut bytes, port);
-                if !bytes.has_remaining() {
+            Next::Write {
+                mut bytes,
+                more_follows,
+            } => {
+                self.transfer(id as u32, None, &mut bytes, more_follows, port);
+                let is_finished = !bytes.has_remaining() && !more_follows;
+                if is_finished {
                     self.finish_message(tag, port);
                 }
-                !bytes.has_remaining()
+                is_finished
             }
             Next::Reload { weight } => {
                 port.channel.awaits_reload = true;
@@ -305,8 +311,13 @@ impl Consumer {
         if is_over {
             return remainder.weight;
         }
+        // A piece that has been written must not count while the next waits for memory.
+        let freed = match port.channel.awaits_reload {
+            true => remainder.unload(0),
+            false => 0,
+        };
         self.remainder = Some(remainder);
-        0
+        freed
     }
 
     /// An aborted delivery counts as settled, and the peer discards it.
@@ -334,7 +345,14 @@ impl Consumer {
 
     /// Writes a frame with as much of `bytes` as it can hold.
     #[inline]
-    fn transfer(&mut self, id: u32, tag: Option<&[u8]>, bytes: &mut impl Buf, port: &mut Port) {
+    fn transfer(
+        &mut self,
+        id: u32,
+        tag: Option<&[u8]>,
+        bytes: &mut impl Buf,
+        more_follows: bool,
+        port: &mut Port,
+    ) {
         let room =
             (port.cx.peer_max_frame_size as usize).min(port.cx.output_target) - TRANSFER_OVERHEAD;
         self.progress.add(bytes.remaining().min(room));
@@ -343,7 +361,7 @@ impl Consumer {
             delivery_id: Some(id),
             tag,
             settled: self.wishes.presettled,
-            more: bytes.remaining() > room,
+            more: more_follows || bytes.remaining() > room,
             ..Transfer::default()
         };
         port.channel.count_transfer();

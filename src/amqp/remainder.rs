@@ -2,34 +2,37 @@
 
 use bytes::{Buf, Bytes};
 
+use super::pace::STALLED_AFTER;
 use crate::broker::api::Delivery;
-use crate::message::Message;
+use crate::message::{Message, Millis};
+
+/// While memory is short, a slow link holds a large message in this many pieces, one at a time.
+/// Each piece costs a read of the whole message.
+const PIECES: usize = 8;
+const SMALLEST_PIECE: usize = 1 << 20;
 
 pub struct Remainder {
     pub delivery_id: u64,
     pub tag: u64,
     /// What is left of the sections that were written for this delivery alone.
     head: Bytes,
-    tail: Tail,
+    /// What follows them, from the stored message.
+    held: Bytes,
+    /// How many bytes at the end of the stored message were let go. The journal still has them.
+    unloaded: usize,
+    /// The message left the broker while some of it was unloaded.
+    is_gone: bool,
     /// What the broker counts against it.
     pub weight: usize,
-}
-
-/// The end of the stored message.
-enum Tail {
-    Held(Bytes),
-    /// It was let go while the peer was not reading. The journal still has it.
-    Unloaded {
-        len: usize,
-        weight: usize,
-    },
-    /// The message left the broker while it was unloaded.
-    Gone,
+    /// What the broker counts against the whole message.
+    whole_weight: usize,
+    /// When it was first found here while memory was short.
+    noticed_at: Option<Millis>,
 }
 
 /// What sending more of a message takes.
 pub enum Next<B> {
-    Write(B),
+    Write { bytes: B, more_follows: bool },
     Reload { weight: usize },
     Abort,
 }
@@ -41,43 +44,59 @@ impl Remainder {
             delivery_id,
             tag: delivery.tag,
             head: Bytes::copy_from_slice(head),
-            tail: Tail::Held(delivery.record.message.stored().slice_ref(tail)),
+            held: delivery.record.message.stored().slice_ref(tail),
+            unloaded: 0,
+            is_gone: false,
             weight: delivery.weight(),
+            whole_weight: delivery.weight(),
+            noticed_at: None,
         }
     }
 
     pub fn next(&mut self) -> Next<impl Buf> {
-        match &mut self.tail {
-            Tail::Held(tail) => Next::Write((&mut self.head).chain(tail)),
-            Tail::Unloaded { weight, .. } => Next::Reload { weight: *weight },
-            Tail::Gone => Next::Abort,
+        if self.is_gone {
+            Next::Abort
+        } else if self.held.is_empty() && self.unloaded > 0 {
+            Next::Reload {
+                weight: self.whole_weight,
+            }
+        } else {
+            Next::Write {
+                more_follows: self.unloaded > 0,
+                bytes: (&mut self.head).chain(&mut self.held),
+            }
         }
     }
 
-    /// Lets go of the message, and gives the weight that this frees.
-    pub fn unload(&mut self) -> usize {
-        let Tail::Held(tail) = &self.tail else {
-            return 0;
-        };
-        self.tail = Tail::Unloaded {
-            len: tail.len(),
-            weight: self.weight,
-        };
-        self.head = Bytes::copy_from_slice(&self.head);
-        let freed = self.weight.saturating_sub(self.head.len());
+    /// For while memory is short: how much to keep, if it has held much more for long.
+    pub fn piece_to_keep(&mut self, now: Millis) -> Option<usize> {
+        let piece = (self.whole_weight / PIECES).max(SMALLEST_PIECE);
+        let held_for = now - *self.noticed_at.get_or_insert(now);
+        (held_for >= STALLED_AFTER && self.weight > 2 * piece).then_some(piece)
+    }
+
+    /// Lets go of the message but for its next `keep` bytes, and gives the weight that this frees.
+    pub fn unload(&mut self, keep: usize) -> usize {
+        let keep = keep.min(self.held.len());
+        let freed = self.weight.saturating_sub(self.head.len() + keep);
         self.weight -= freed;
+        self.unloaded += self.held.len() - keep;
+        self.held = Bytes::copy_from_slice(&self.held[..keep]);
+        if freed > 0 {
+            self.head = Bytes::copy_from_slice(&self.head);
+        }
         freed
     }
 
+    /// Takes the answer to [`Next::Reload`].
     pub fn reload(&mut self, message: Option<Message>) {
-        let Tail::Unloaded { len, .. } = self.tail else {
-            return;
-        };
         self.weight += message.as_ref().map_or(0, Delivery::weight_of);
+        let unloaded = std::mem::take(&mut self.unloaded);
         let tail = message.and_then(|message| {
             let stored = message.stored();
-            Some(stored.slice(stored.len().checked_sub(len)?..))
+            Some(stored.slice(stored.len().checked_sub(unloaded)?..))
         });
-        self.tail = tail.map_or(Tail::Gone, Tail::Held);
+        self.is_gone = tail.is_none();
+        self.held = tail.unwrap_or_default();
     }
 }

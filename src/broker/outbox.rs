@@ -141,7 +141,7 @@ impl Outbox {
     #[inline]
     pub fn admits(&mut self, waiter: Waiter) -> bool {
         waiter.weight <= SMALL_WINDOW.get()
-            || !self.memory.is_short()
+            || self.memory.lets_pass(waiter.weight)
             || self.memory.take_turn(waiter)
     }
 

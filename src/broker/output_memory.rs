@@ -13,6 +13,9 @@ const TOTAL: Threshold = Threshold::new(128 << 20, 8192);
 /// Frames cannot be taken back from a connection as deliveries can. However much they hold,
 /// deliveries have this fraction of the total.
 const ASSURED_SHARE: usize = 4;
+/// While memory is short, a message passes the line if this many of its size would keep the total
+/// within one and a half times [`TOTAL`]. So the largest messages hold up only each other.
+const PASSING_COUNT: usize = 32;
 /// How often connections are asked to give memory back, while it is short.
 const RECLAIM_PERIOD: Millis = 250;
 
@@ -50,6 +53,13 @@ impl OutputMemory {
     #[inline]
     pub fn is_short(&self) -> bool {
         self.deliveries() + self.buffered >= TOTAL.get()
+    }
+
+    /// Whether a message of this weight need not wait its turn.
+    #[inline]
+    pub fn lets_pass(&self, weight: usize) -> bool {
+        let used = self.deliveries() + self.buffered;
+        used < TOTAL.get() || used + PASSING_COUNT * weight <= TOTAL.get() * 3 / 2
     }
 
     #[inline]
@@ -108,4 +118,19 @@ impl OutputMemory {
             false => self.is_short().then_some(self.next_reclaim),
         }
     }
+}
+
+#[test]
+fn the_smaller_a_message_the_longer_it_passes_the_line() {
+    let passes = |unwritten_mib: usize| {
+        let memory = OutputMemory {
+            unwritten: unwritten_mib << 20,
+            ..OutputMemory::default()
+        };
+        [100 << 10, 1 << 20, 15 << 20].map(|weight| memory.lets_pass(weight))
+    };
+    assert_eq!(passes(127), [true, true, true]);
+    assert_eq!(passes(143), [true, true, false]);
+    assert_eq!(passes(180), [true, false, false]);
+    assert_eq!(passes(192), [false, false, false]);
 }

@@ -1,6 +1,6 @@
 //! What a connection gives up while the broker is short of memory for output.
 
-use fe2o3_amqp_types::performatives::Flow;
+use fe2o3_amqp_types::performatives::{Flow, Performative};
 
 use super::*;
 
@@ -93,6 +93,48 @@ fn a_link_that_makes_progress_keeps_its_messages() {
         sim.wait(499);
     }
     assert!(sim.told().iter().all(|it| it.starts_with("buffered")));
+}
+
+#[test]
+fn a_slow_link_holds_a_large_message_a_piece_at_a_time() {
+    let sent = data((0..4_000_000).map(|n| (n % 251) as u8).collect::<Vec<_>>());
+    let stored = Intake::new(0).read(&sent, WALL, false).unwrap().0;
+    let whole = Delivery::weight_of(&stored);
+    let (mut sim, [link, _]) = half_way(&sent);
+    let (mut received, mut more) = (sim.payload.clone(), true);
+    let (mut held, mut reloads) = (2 * whole, 0);
+    // A frame of 32 KiB in each step is slow, and no stall.
+    for step in 0.. {
+        sim.wait(50);
+        sim.answer([Output::Reclaim]);
+        let mut is_reloading = false;
+        for command in sim.commands() {
+            match command {
+                Command::Written { weight, .. } => held -= weight,
+                Command::Reload { .. } => is_reloading = true,
+                _ => {}
+            }
+        }
+        assert!(step < 10 || held <= 1 << 20, "{held} at step {step}");
+        if is_reloading {
+            (held, reloads) = (held + whole, reloads + 1);
+            let message = Some(stored.clone());
+            sim.answer([Output::Reloaded { link, message }]);
+        } else if !more {
+            break;
+        } else {
+            sim.perform(&Flow {
+                incoming_window: 1,
+                ..sim.window()
+            });
+        }
+        if let Some(Performative::Transfer(transfer)) = sim.next() {
+            more = transfer.more;
+            received.extend(&sim.payload);
+        }
+    }
+    assert!(received.ends_with(&sent));
+    assert_eq!((held, reloads), (0, 3));
 }
 
 #[test]
