@@ -61,3 +61,12 @@ FROM (SELECT *, json_extract(entry, '$[0]') + json_extract(entry, '$[1]') + 1 AS
              (SELECT CAST(substr(data, json_extract(entry, '$[0]') + 1, json_extract(entry, '$[2]')) AS TEXT)
               FROM blocks WHERE id = block) AS description
       FROM held_entries) held;
+
+-- What consumers have added to a message with the outcome `modified`, as an AMQP section.
+-- Each row has one in `histories`.
+CREATE TABLE annotations (
+    cursor INTEGER NOT NULL,
+    place  INTEGER NOT NULL,
+    added  BLOB NOT NULL,
+    PRIMARY KEY (cursor, place)
+) WITHOUT ROWID;

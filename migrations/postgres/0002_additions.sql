@@ -25,3 +25,10 @@ END $$;
 -- `written_as` names the table and the transaction that wrote the row. Loading a dump changes both.
 CREATE TABLE numbering (sequence_base bigint NOT NULL, written_as text NOT NULL);
 INSERT INTO numbering VALUES (0, 'numbering'::regclass::oid || '/' || pg_current_xact_id()::xid);
+
+CREATE TABLE annotations (
+    cursor bigint,
+    place  bigint,
+    added  bytea NOT NULL,
+    PRIMARY KEY (cursor, place)
+) WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_cost_delay = 0);

@@ -7,8 +7,11 @@ use super::outcome::{Outcome, State};
 use super::performative::Disposition;
 use super::runs::Run;
 use crate::broker::api::{self, LinkId, TransactionId};
-use crate::message::wire::{Reader, Value};
-use crate::message::{Condition, MAX_ERROR_LEN, retry_time};
+use crate::message::wire::{Entries, Reader, Value};
+use crate::message::{AddedAnnotations, Condition, MAX_ERROR_LEN, retry_time};
+
+/// Each delivery in a range stores its own copy of the annotations, so their total has a limit.
+const MAX_ADDED_BYTES: u64 = 1 << 20;
 
 /// Read once for a whole range of deliveries, and small however large its frame was.
 pub struct Settlement {
@@ -26,8 +29,12 @@ impl Settlement {
             transaction,
             outcome,
         } = &disposition.state;
+        let count = u64::from(disposition.last.wrapping_sub(disposition.first)) + 1;
         Ok(Self {
-            outcome: outcome.as_ref().map(|it| meaning(it, cx)).transpose()?,
+            outcome: outcome
+                .as_ref()
+                .map(|it| meaning(it, count, cx))
+                .transpose()?,
             transaction: transaction
                 .map(|name| cx.transactions.find(name))
                 .transpose()?,
@@ -48,7 +55,7 @@ impl Settlement {
 }
 
 #[inline]
-fn meaning(outcome: &Outcome, cx: &Context) -> Result<api::Outcome, Fault> {
+fn meaning(outcome: &Outcome, count: u64, cx: &Context) -> Result<api::Outcome, Fault> {
     Ok(match outcome {
         Outcome::Accepted => api::Outcome::Accepted,
         Outcome::Released => api::Outcome::Released,
@@ -60,20 +67,40 @@ fn meaning(outcome: &Outcome, cx: &Context) -> Result<api::Outcome, Fault> {
             failed,
             undeliverable_here,
             annotations,
-        } => api::Outcome::Modified {
-            failed: *failed,
-            undeliverable_here: *undeliverable_here,
-            retry_at: match annotations.as_deref().map(|map| Reader::new(map).read()) {
-                None => None,
-                Some(Ok(Value::Map(map))) => retry_time(map, cx.now.wall, cx.limits.max_delay)?,
+        } => {
+            let map = match annotations.as_deref().map(|map| Reader::new(map).read()) {
+                None => Entries::default(),
+                Some(Ok(Value::Map(map))) => map,
                 Some(_) => return Err(DecodeError::Field("message-annotations").into()),
-            },
-        },
+            };
+            api::Outcome::Modified {
+                failed: *failed,
+                undeliverable_here: *undeliverable_here,
+                retry_at: retry_time(map, cx.now.wall, cx.limits.max_delay)?,
+                annotations: added_to_each(map, count)?.map(Box::new),
+            }
+        }
         Outcome::Declared(_) => {
             let text = "declared is not an outcome for a message";
             return Err(Fault::of(Condition::InvalidField, text));
         }
     })
+}
+
+/// What an outcome's annotations add to each of `count` messages.
+fn added_to_each(map: Entries<'_>, count: u64) -> Result<Option<AddedAnnotations>, Fault> {
+    let added = AddedAnnotations::read(map)?;
+    let total = count
+        * added
+            .as_ref()
+            .map_or(0, |added| added.stored().len() as u64);
+    if total > MAX_ADDED_BYTES {
+        return Err(Fault::over_limit(format!(
+            "one disposition adds {total} bytes of annotations to {count} deliveries, \
+             and may add {MAX_ADDED_BYTES}"
+        )));
+    }
+    Ok(added)
 }
 
 /// The same outcome without its error or annotations, so that it fits any frame.

@@ -183,6 +183,7 @@ fn default_outcome(outcome: &messaging::Outcome) -> Outcome {
             failed: modified.delivery_failed == Some(true),
             undeliverable_here: modified.undeliverable_here == Some(true),
             retry_at: None,
+            annotations: None,
         },
     }
 }

@@ -6,9 +6,13 @@ use super::Broker;
 use super::address::Address;
 use super::context::{Attempt, refuse};
 use super::intake::{Arrival, gone, still_there};
+use super::room::{OVERHEAD, footprint};
 use crate::config::Overflow;
 use crate::journal::{AddressId, Journal};
 use crate::message::{Condition, Millis};
+
+/// About what a receipt takes in the journal.
+const RECEIPT_FOOTPRINT: u64 = 2 * OVERHEAD;
 
 /// How a batch came, which decides what can be done with it if it cannot be stored.
 #[derive(Clone, Copy)]
@@ -91,6 +95,10 @@ impl Broker {
         let mut growth: BTreeMap<AddressId, i64> = BTreeMap::new();
         let mut targets = BTreeSet::new();
         for (index, arrival) in sends.iter().enumerate() {
+            // Even a duplicate has a receipt.
+            if let Some(to) = arrival.receipt_to {
+                self.claim_temporary_room(to, RECEIPT_FOOTPRINT)?;
+            }
             if earlier.has_original(arrival) {
                 continue;
             }
@@ -100,6 +108,10 @@ impl Broker {
                 None => self.claim_room(self.room_for(arrival))?,
             }
             let mut address = self.directory.get(arrival.address).ok_or_else(gone)?;
+            if address.owner.is_some() && arrival.request.cancel.is_none() {
+                self.claim_temporary_room(arrival.address, footprint(&arrival.message))?;
+                address = self.directory.get(arrival.address).ok_or_else(gone)?;
+            }
             if arrival.request.replication.is_some() || address.routes.has_peers() {
                 self.check_backlogs(arrival)?;
                 address = self.directory.get(arrival.address).ok_or_else(gone)?;

@@ -7,7 +7,9 @@
 use std::ops::RangeInclusive;
 
 use crate::access::User;
-use crate::message::{Kind, Message, Millis, PEER_PREFIX, Record, Refusal, Request};
+use crate::message::{
+    AddedAnnotations, Kind, Message, Millis, PEER_PREFIX, Record, Refusal, Request,
+};
 
 /// A connection may keep back one [`Command::Written`] of less than this weight.
 pub const UNREPORTED_WEIGHT: usize = 16 << 10;
@@ -187,6 +189,8 @@ pub enum Outcome {
         failed: bool,
         undeliverable_here: bool,
         retry_at: Option<Millis>,
+        /// To be merged into the message. Boxed, since every outcome has the size of the largest.
+        annotations: Option<Box<AddedAnnotations>>,
     },
     /// The connection never sent these deliveries, because their credit was taken back.
     Unsent,

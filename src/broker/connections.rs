@@ -223,11 +223,15 @@ impl Broker {
         Ok(id)
     }
 
-    /// Takes its messages and its schedule with it. Senders stay attached, and their sends are refused.
+    /// Takes its messages and its schedule with it. Senders stay attached, and their sends are
+    /// refused until an address of its name exists again.
     pub(super) fn delete_address(&mut self, id: AddressId) -> Result<()> {
         let Some(address) = self.directory.get(id) else {
             return Ok(());
         };
+        if let Some(owner) = address.owner {
+            self.temporary.forget(id, owner);
+        }
         let cause = Refusal::new(
             Condition::ResourceDeleted,
             format!("{:?} has been deleted", address.row.name),

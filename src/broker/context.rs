@@ -7,7 +7,7 @@ use super::outbox::Outbox;
 use super::store::Store;
 use super::time::Now;
 use crate::journal::{AddressId, JournalError, Place};
-use crate::message::{Condition, DeadLetterReason, Millis, Refusal};
+use crate::message::{AddedAnnotations, Condition, DeadLetterReason, Millis, Refusal};
 use crate::threshold::Threshold;
 
 pub struct Context {
@@ -31,6 +31,7 @@ pub struct Departure {
     pub reason: DeadLetterReason,
     pub error: Option<String>,
     pub expires_at: Option<Millis>,
+    pub annotations: Option<AddedAnnotations>,
 }
 
 /// Why a request was not carried out.

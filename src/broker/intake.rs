@@ -149,7 +149,7 @@ impl Broker {
         message: Message,
         mut request: Request,
     ) -> Attempt<Arrival> {
-        let id = match (
+        let mut id = match (
             self.senders.get(&link).and_then(|sender| sender.address),
             request.to.take(),
         ) {
@@ -162,8 +162,10 @@ impl Broker {
                 );
             }
         };
-        let address = still_there(&mut self.directory, id)?;
-        address.mark_used(&self.cx);
+        match self.directory.touch(id) {
+            Some(address) => address.mark_used(&self.cx),
+            None => id = self.retarget(link)?,
+        }
         let address = self.directory.get(id).ok_or_else(gone)?;
         let limits = self
             .directory
@@ -233,7 +235,7 @@ impl Broker {
         {
             return self.carry_out(arrival, Verdict::Duplicate(Some(last_tick)));
         }
-        let address = still_there(&mut self.directory, arrival.address)?;
+        let mut address = still_there(&mut self.directory, arrival.address)?;
         match verdict {
             Verdict::Store => {}
             Verdict::Wait(_) => return full(address),
@@ -241,6 +243,10 @@ impl Broker {
             Verdict::Duplicate(original) => {
                 return Ok(self.send_receipt(&arrival, original, None, true)?);
             }
+        }
+        if address.owner.is_some() {
+            self.count_temporary_ids(&arrival)?;
+            address = still_there(&mut self.directory, arrival.address)?;
         }
         let (store, now, request) = (&mut self.cx.store, self.cx.now.wall, &arrival.request);
         let (mut id, lifetime) = (store.next_id(), address.rules.time_to_live);

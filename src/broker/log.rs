@@ -40,6 +40,7 @@ pub struct Log {
     /// How many messages it has ever taken.
     length: u64,
     bytes: u64,
+    footprint: u64,
     /// The end of each lane that is not written yet.
     tails: BTreeMap<usize, Tail>,
     /// Places whose messages are gone.
@@ -61,6 +62,7 @@ impl Log {
             lane_lengths: totals.lane_lengths,
             length: totals.lane_lengths.iter().sum(),
             bytes: totals.ready_bytes,
+            footprint: 0,
             tails: BTreeMap::new(),
             released: store.load_set(address.0, SpanKind::Released)?,
             unwanted: PlaceSet::default(),
@@ -78,6 +80,12 @@ impl Log {
 
     pub fn bytes(&self) -> u64 {
         self.bytes
+    }
+
+    /// About what the blocks written since the start take in the journal, with the released
+    /// messages that they still have.
+    pub fn footprint(&self) -> u64 {
+        self.footprint
     }
 
     /// How many messages it holds.
@@ -179,6 +187,7 @@ impl Log {
             block: id,
             next_expiry,
         })?;
+        self.footprint += block.weight() as u64;
         store.must_sync = owed_sync || self.needs_sync;
         store.cache_ready(self.address, ReadyBlock { id, first, block });
         Ok(())
@@ -231,6 +240,7 @@ impl Log {
                 self.released
                     .update_word(word, |released| released | in_block);
                 if self.released.next_absent(block.first) >= block.end() {
+                    self.footprint = self.footprint.saturating_sub(block.block.weight() as u64);
                     store.drop_ready(self.address, &block)?;
                 }
                 bits &= !in_block;

@@ -32,6 +32,7 @@ mod senders;
 mod settlement;
 mod store;
 mod subscription;
+mod temporary;
 #[cfg(test)]
 mod tests;
 mod time;
@@ -69,6 +70,7 @@ pub struct Broker {
     links_attached: u64,
     blocked_bytes: usize,
     transaction_bytes: usize,
+    temporary: temporary::TemporarySpace,
     /// The address whose merge is under way.
     merging: Option<AddressId>,
     /// What this turn has added to schedules, as a budget counts it.
@@ -115,6 +117,7 @@ impl Broker {
             links_attached: 0,
             blocked_bytes: 0,
             transaction_bytes: 0,
+            temporary: temporary::TemporarySpace::default(),
             merging: None,
             newly_scheduled: 0,
             merging_owed: 0,

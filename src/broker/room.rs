@@ -10,7 +10,7 @@ use crate::message::{Condition, Message, Millis};
 /// How soon to look again whether there is room.
 const RETRY: Millis = 250;
 /// What a message's entry, seal and ids take in the journal, at most.
-const OVERHEAD: u64 = 256;
+pub const OVERHEAD: u64 = 256;
 
 /// About what it takes to store a message, with the part of a page that it leaves unused.
 pub fn footprint(message: &Message) -> u64 {

@@ -1,8 +1,9 @@
 //! Moves accepted messages: into schedules, out of them when due, to listeners and to dead-letter queues.
 
 use super::Broker;
-use super::context::{Budget, Departure};
+use super::context::{Budget, Departure, answer_to};
 use super::log::ready_time;
+use super::room::footprint;
 use super::schedule::succession::note_end;
 use super::schedule::ticks::{self, Fired};
 use crate::journal::{AddressId, Result};
@@ -83,6 +84,7 @@ impl Broker {
                 continue;
             }
             if record.repeats {
+                let is_temporary = address.owner.is_some();
                 let Fired { tick, next } = ticks::fire(&mut self.cx, &address.row.name, record);
                 match (next, name, &tick) {
                     (Some(next), name, _) => self.enqueue(id, next, name)?,
@@ -90,6 +92,12 @@ impl Broker {
                     (None, ..) => {}
                 }
                 let Some(tick) = tick else { continue };
+                // A tick has no sender to refuse.
+                if is_temporary
+                    && answer_to(self.claim_temporary_room(id, footprint(&tick.message)))?.is_err()
+                {
+                    continue;
+                }
                 record = tick;
             }
             self.cx.meters.fired(self.cx.now.wall - ready_time(&record));
@@ -108,6 +116,7 @@ impl Broker {
                 reason,
                 error,
                 expires_at,
+                annotations,
             } = departure;
             let Some(address) = self.directory.get(address) else {
                 continue;
@@ -116,7 +125,8 @@ impl Broker {
             if old.damaged {
                 continue;
             }
-            let message = old.message.dead_letter(
+            let annotated = annotations.map(|added| old.message.annotated(&added));
+            let message = annotated.as_ref().unwrap_or(&old.message).dead_letter(
                 &address.row.name,
                 &queue,
                 reason,

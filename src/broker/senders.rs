@@ -7,10 +7,10 @@ use super::Broker;
 use super::address::Claim;
 use super::api::{Attachment, Node, Target};
 use super::context::{Attempt, refuse};
-use super::intake::still_there;
+use super::intake::{gone, still_there};
 use super::outbox::LinkKey;
 use crate::journal::AddressId;
-use crate::message::{Condition, PEER_PREFIX, Refusal};
+use crate::message::{Condition, Kind, PEER_PREFIX, Refusal};
 
 /// How many pairs of a producer name and an address one link may use.
 const MAX_CLAIMS: usize = 100_000;
@@ -18,6 +18,8 @@ const MAX_CLAIMS: usize = 100_000;
 pub struct Sender {
     /// `None` on the anonymous relay.
     pub address: Option<AddressId>,
+    /// The kind and name of that address, by which another can take its place.
+    target: Option<(Kind, String)>,
     serial: u64,
     pub name: Option<Arc<str>>,
     is_from_peer: bool,
@@ -48,6 +50,8 @@ impl Broker {
         let name: Option<Arc<str>> = target.producer_name.map(Arc::from);
         let sender = Sender {
             address: id,
+            target: (id.and_then(|id| self.directory.get(id)))
+                .map(|it| (it.row.kind, it.row.name.clone())),
             serial: self.next_serial(),
             name: name.clone(),
             is_from_peer,
@@ -75,6 +79,21 @@ impl Broker {
             self.claim(link, id, &name)?;
         }
         Ok(attachment)
+    }
+
+    /// Moves a link whose address was deleted to the one that has been created in its place.
+    #[cold]
+    pub(super) fn retarget(&mut self, link: LinkKey) -> Attempt<AddressId> {
+        let target = self.senders.get(&link).and_then(|it| it.target.as_ref());
+        let (kind, name) = target.ok_or_else(gone)?;
+        // Its rights may have changed while there was no address to check them against.
+        self.check_send(link.connection, name)?;
+        let id = self.directory.find(*kind, name).ok_or_else(gone)?;
+        still_there(&mut self.directory, id)?.senders += 1;
+        if let Some(sender) = self.senders.get_mut(&link) {
+            sender.address = Some(id);
+        }
+        Ok(id)
     }
 
     /// Gives the name that a sequenced send goes by: the message's own, else its link's.

@@ -5,7 +5,9 @@ use std::ops::RangeInclusive;
 
 use super::Broker;
 use super::api::{LinkId, Outcome, REMEMBERED_LINKS, TransactionId};
+use super::context::answer_to;
 use super::outbox::LinkKey;
+use super::room::OVERHEAD;
 use super::subscription::{Flight, Subscription};
 use crate::journal::{AddressId, Result, SubscriptionId};
 
@@ -37,6 +39,17 @@ impl Settlement {
         }
     }
 
+    /// About what its annotations add to the journal.
+    pub fn added_bytes(&self) -> usize {
+        match &self.outcome {
+            Outcome::Modified {
+                annotations: Some(added),
+                ..
+            } => self.flights.len() * (added.stored().len() + OVERHEAD as usize),
+            _ => 0,
+        }
+    }
+
     /// What takes its place when its transaction does not commit.
     pub fn rolled_back(self) -> Self {
         if matches!(self.outcome, Outcome::Released | Outcome::Unsent) {
@@ -46,6 +59,7 @@ impl Settlement {
             failed: true,
             undeliverable_here: false,
             retry_at: None,
+            annotations: None,
         };
         Self { outcome, ..self }
     }
@@ -143,7 +157,18 @@ impl Broker {
         }
     }
 
-    pub(super) fn settle(&mut self, settlement: Settlement) -> Result<()> {
+    pub(super) fn settle(&mut self, mut settlement: Settlement) -> Result<()> {
+        let added_bytes = settlement.added_bytes() as u64;
+        // Consumers must be able to go on where room is short, since it is they who make room.
+        if added_bytes > 0
+            && let Outcome::Modified { annotations, .. } = &mut settlement.outcome
+        {
+            let claim = (self.claim_temporary_room(settlement.subscription.0, added_bytes))
+                .and_then(|()| self.claim_room(added_bytes));
+            if answer_to(claim)?.is_err() {
+                *annotations = None;
+            }
+        }
         let Some(subscription) = self.directory.subscription(settlement.subscription) else {
             return Ok(());
         };

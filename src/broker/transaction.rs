@@ -143,7 +143,9 @@ impl Broker {
         id: TransactionId,
         settlement: Settlement,
     ) -> Result<()> {
-        let bytes = size_of::<Settlement>() + settlement.flights.capacity() * size_of::<Flight>();
+        let bytes = size_of::<Settlement>()
+            + settlement.flights.capacity() * size_of::<Flight>()
+            + settlement.added_bytes();
         match self.enlist(connection, id, Ok(bytes)) {
             Ok(transaction) => transaction.settlements.push(settlement),
             Err(_) => self.settle(settlement.rolled_back())?,

@@ -132,6 +132,9 @@ impl Broker {
         {
             return self.delete_address(id);
         }
+        if let Some(owner) = address.owner {
+            self.measure_temporary(id, owner);
+        }
         self.directory.file(id);
         Ok(())
     }

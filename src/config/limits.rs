@@ -35,6 +35,8 @@ pub struct Limits {
     pub max_delay: i64,
     /// Bytes in the open transactions of one connection.
     pub max_transaction_size: usize,
+    /// Bytes in the temporary addresses that one connection has made.
+    pub max_temporary_size: u64,
     /// Bytes that all connections together hold of messages and requests that are still arriving.
     pub max_incoming_size: usize,
     /// Sessions, links and transactions on all connections together.
@@ -55,6 +57,7 @@ impl Default for Limits {
             producer_credit: 10_000,
             max_delay: DAYS_IN_100_YEARS * DAY,
             max_transaction_size: 64 << 20,
+            max_temporary_size: 128 << 20,
             max_incoming_size: 256 << 20,
             max_total_links: 500_000,
         }
@@ -108,6 +111,9 @@ impl Limits {
             max_transaction_size: table
                 .take("max_transaction_size", size(KIB..=64 * GIB))?
                 .unwrap_or(default.max_transaction_size),
+            max_temporary_size: table
+                .take("max_temporary_size", size(KIB..=64 * GIB))?
+                .unwrap_or(default.max_temporary_size),
             max_incoming_size: table
                 .take("max_incoming_size", size(MIB..=64 * GIB))?
                 .unwrap_or(default.max_incoming_size),

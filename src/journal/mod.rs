@@ -117,6 +117,13 @@ pub trait Journal: Send {
     /// When the next ready message may expire, and the first place of its block.
     fn next_expiry(&mut self, address: AddressId) -> Result<Option<(Millis, Place)>>;
     fn history(&mut self, subscription: SubscriptionId, place: Place) -> Result<History>;
+    /// The places that have [`Change::Annotations`].
+    fn annotated(&mut self, subscription: SubscriptionId) -> Result<Vec<Place>>;
+    fn annotations(
+        &mut self,
+        subscription: SubscriptionId,
+        place: Place,
+    ) -> Result<Option<Vec<u8>>>;
     /// The earliest retries, in order.
     fn retries(&mut self, subscription: SubscriptionId, limit: u32)
     -> Result<Vec<(Millis, Place)>>;

@@ -204,6 +204,8 @@ pub enum Change<'a> {
         span: Option<Span>,
     },
     History(SubscriptionId, Place, Option<History>),
+    /// What consumers have added to a message, encoded.
+    Annotations(SubscriptionId, Place, Option<&'a [u8]>),
     PutScheduled(&'a ScheduledBlock),
     DropScheduled(BlockId),
     /// Deleting takes the block too.
@@ -235,6 +237,7 @@ impl Change<'_> {
                 | Self::DropReady { .. }
                 | Self::NextExpiry { .. }
                 | Self::History(_, _, None)
+                | Self::Annotations(_, _, None)
         )
     }
 }

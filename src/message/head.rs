@@ -143,7 +143,7 @@ impl Annotations<'_> {
     }
 
     #[inline]
-    fn copy(
+    pub(super) fn copy(
         &mut self,
         encoded_key: &[u8],
         encoded_value: &[u8],

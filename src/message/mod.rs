@@ -1,5 +1,6 @@
 //! An encoded message, and what its annotations and properties ask for.
 
+mod added;
 mod cron;
 mod declaration;
 mod delivery;
@@ -25,6 +26,7 @@ pub mod wire;
 mod wishes;
 mod zone;
 
+pub use added::AddedAnnotations;
 pub use cron::{Calendar, Cron, CronError};
 pub(crate) use delivery::Mark;
 pub use intake::Intake;

@@ -142,7 +142,7 @@ impl Message {
         self.with_sections([&front, sections.bare])
     }
 
-    fn with_sections(&self, pieces: [&[u8]; 2]) -> Self {
+    pub(super) fn with_sections(&self, pieces: [&[u8]; 2]) -> Self {
         Self::assemble(self.split().0, pieces)
     }
 }

@@ -60,11 +60,14 @@ impl Walk {
             Some(reader) => reader.state_of(store, place)?,
             None => (MessageState::Ready, History::default()),
         };
-        let record = found.address.log.get(store, place)?.clone();
+        let mut record = found.address.log.get(store, place)?.clone();
+        let mut is_unwanted = false;
+        if let Some(reader) = found.reader() {
+            is_unwanted = reader.turns_down(place, &record);
+            reader.annotations.apply(store, place, &mut record)?;
+        }
         Ok(Some(Sighting {
-            is_unwanted: found
-                .reader()
-                .is_some_and(|reader| reader.turns_down(place, &record)),
+            is_unwanted,
             place,
             record,
             state,

@@ -133,6 +133,11 @@ impl Schedule {
         self.count
     }
 
+    /// About what its messages take in the journal.
+    pub fn footprint(&self) -> u64 {
+        self.bytes + self.count * super::room::OVERHEAD
+    }
+
     /// The memory that merging would free.
     pub fn pinned_weight(&self) -> usize {
         self.pinned_weight

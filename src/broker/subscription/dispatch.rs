@@ -168,7 +168,7 @@ impl Subscription {
         cx: &mut Context,
         id: ConsumerId,
         place: Place,
-        record: Record,
+        mut record: Record,
         stored: Mark,
     ) -> Result<bool> {
         if record.damaged {
@@ -196,6 +196,7 @@ impl Subscription {
             order_key: record.order_key,
             ..self.history(&mut cx.store, place)?
         };
+        self.annotations.apply(&mut cx.store, place, &mut record)?;
         let Some(consumer) = self.consumers.get_mut(&id) else {
             return Ok(false);
         };

@@ -3,6 +3,7 @@
 //! A queue has one subscription, and a topic any number. Each message is, to a subscription,
 //! available, parked behind its key, with a consumer, waiting for a retry, or settled.
 
+mod annotations;
 mod consumer;
 mod dispatch;
 mod flights;
@@ -56,6 +57,8 @@ pub struct Subscription {
     pub newly_overrun: bool,
     /// Messages that have a [`crate::journal::History`] in the journal.
     with_history: PlaceSet,
+    /// Only messages with a history have any.
+    pub annotations: annotations::Annotations,
     /// Settled since the address last looked.
     pub newly_settled: PlaceSet,
     keys: FxHashMap<u64, keys::Key>,
@@ -105,6 +108,9 @@ impl Subscription {
         let delivered = store.load_set(row.id.0, SpanKind::Delivered)?;
         let mut subscription = Self::new(row, queue_name, settings, settled, delivered)?;
         subscription.recover_histories(store)?;
+        if !subscription.with_history.is_empty() {
+            subscription.annotations.recover(store)?;
+        }
         Ok(subscription)
     }
 
@@ -120,6 +126,7 @@ impl Subscription {
         let mut taken = PlaceSet::default();
         taken.insert_all(&settled);
         Ok(Self {
+            annotations: annotations::Annotations::new(row.id),
             row,
             queue_name: queue_name.into(),
             settings,

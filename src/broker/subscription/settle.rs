@@ -88,7 +88,16 @@ impl Subscription {
                 failed,
                 undeliverable_here,
                 retry_at,
+                ref annotations,
             } => {
+                if let Some(added) = annotations
+                    && !self.settled.contains(flight.place)
+                {
+                    if !self.with_history.contains(flight.place) {
+                        self.write_history(&mut cx.store, flight.place, flight.history)?;
+                    }
+                    self.annotations.add(&mut cx.store, flight.place, added)?;
+                }
                 if undeliverable_here
                     && let Some(consumer) = self.consumers.get_mut(&flight.consumer)
                 {
@@ -346,6 +355,7 @@ impl Subscription {
         {
             let (address, queue) = (self.row.address, self.queue_name.clone());
             cx.departures.push(Departure {
+                annotations: self.annotations.get(&mut cx.store, place)?,
                 address,
                 place,
                 queue,
@@ -381,6 +391,7 @@ impl Subscription {
         self.expired.remove(place);
         if self.with_history.remove(place) {
             store.write(Change::History(self.row.id, place, None))?;
+            self.annotations.remove(store, place)?;
         }
         Ok(())
     }

@@ -197,6 +197,25 @@ fn deleting_takes_the_schedule_the_overrides_and_the_consumers() {
 }
 
 #[test]
+fn a_producer_carries_on_once_its_address_is_created_again() {
+    let mut sim = Simulation::new("");
+    let producer = sim.sender("q");
+    for _ in 0..2 {
+        sim.call(|broker| broker.remove_address("queue://q"))
+            .unwrap();
+        sim.receiver("topic://q");
+        let refused = condition(sim.try_send(producer, text("refused")));
+        assert_eq!(refused, Condition::NotFound);
+        sim.create("queue://q");
+        sim.send(producer, [text("stored")]);
+        assert_eq!(sim.detail("queue://q").unwrap().info.producers, 1);
+        assert_eq!(bodies(&sim.empty("queue://q")), ["stored"]);
+    }
+    sim.detach(producer, Ending::Closed);
+    assert_eq!(sim.detail("queue://q").unwrap().info.producers, 0);
+}
+
+#[test]
 fn a_peek_pages_in_the_order_of_delivery_and_searches_past_a_slice() {
     let mut sim = Simulation::new("");
     sim.put(

@@ -2,6 +2,7 @@
 
 mod admin;
 mod admin_schedule;
+mod annotations;
 mod capacity;
 mod damage;
 mod deduplication;
@@ -20,6 +21,7 @@ mod scheduling;
 mod seeded;
 mod simulation;
 mod storage;
+mod temporary;
 mod topics;
 mod transactions;
 
@@ -37,6 +39,7 @@ const FAILED: Outcome = Outcome::Modified {
     failed: true,
     undeliverable_here: false,
     retry_at: None,
+    annotations: None,
 };
 
 fn pick<T: Copy>(random: &mut fastrand::Rng, choices: &[T]) -> T {

@@ -106,6 +106,7 @@ fn a_retry_at_a_time_and_the_delivery_count_survive_a_restart() {
             failed: true,
             undeliverable_here: false,
             retry_at: Some(NOW + DAY),
+            annotations: None,
         },
     );
     sim.restart_after(1000);
@@ -151,6 +152,7 @@ fn undeliverable_here_goes_to_another_link() {
             failed: false,
             undeliverable_here: true,
             retry_at: None,
+            annotations: None,
         },
     );
     sim.put("q", [text("next")]);

@@ -75,6 +75,7 @@ fn every_limit_is_read() {
         max_delay = '10ms'
         max_incoming_size = '1MiB'
         max_total_links = 12
+        max_temporary_size = '13KiB'
         max_transaction_size = '11KiB'";
     let expected = Limits {
         max_frame_size: 512,
@@ -90,6 +91,7 @@ fn every_limit_is_read() {
         max_transaction_size: 11_264,
         max_incoming_size: 1 << 20,
         max_total_links: 12,
+        max_temporary_size: 13_312,
     };
     assert_eq!(config(text).limits, expected);
 }

@@ -215,6 +215,18 @@ impl Journal for Deferring {
         self.tables.history(subscription, place)
     }
 
+    fn annotated(&mut self, subscription: SubscriptionId) -> Result<Vec<Place>> {
+        self.tables.annotated(subscription)
+    }
+
+    fn annotations(
+        &mut self,
+        subscription: SubscriptionId,
+        place: Place,
+    ) -> Result<Option<Vec<u8>>> {
+        self.tables.annotations(subscription, place)
+    }
+
     fn retries(
         &mut self,
         subscription: SubscriptionId,

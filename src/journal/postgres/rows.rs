@@ -105,6 +105,11 @@ impl PostgresJournal {
                     ]
                 }),
             ),
+            Change::Annotations(id, place, added) => self.set(
+                Table::Annotations,
+                row![id.0, place],
+                added.map(|added| row![added]),
+            ),
             Change::PutScheduled(s) => self.put(
                 Table::Scheduled,
                 row![

@@ -297,6 +297,22 @@ impl Journal for PostgresJournal {
         found.map(rows::history).ok_or_else(lost)
     }
 
+    fn annotated(&mut self, subscription: SubscriptionId) -> Result<Vec<Place>> {
+        let sql = "SELECT place FROM annotations WHERE cursor = $1";
+        let found = self.read(sql, row![subscription.0])?;
+        Ok(found.iter().map(|row| row[0].bits()).collect())
+    }
+
+    fn annotations(
+        &mut self,
+        subscription: SubscriptionId,
+        place: Place,
+    ) -> Result<Option<Vec<u8>>> {
+        let clauses = "WHERE cursor = $1 AND place = $2";
+        let found = self.rows(Table::Annotations, clauses, row![subscription.0, place])?;
+        Ok(found.first().map(|row| row[2].bytes().to_vec()))
+    }
+
     fn retries(
         &mut self,
         subscription: SubscriptionId,

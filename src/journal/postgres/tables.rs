@@ -25,6 +25,7 @@ pub(super) enum Table {
     Expiries,
     Spans,
     Histories,
+    Annotations,
     Scheduled,
     Inbox,
     ScheduleIds,
@@ -43,11 +44,11 @@ struct Shape {
 
 impl Table {
     #[rustfmt::skip]
-    pub const ALL: [Self; 20] = [
+    pub const ALL: [Self; 21] = [
         Self::Counter, Self::Redo, Self::Nodes, Self::Totals, Self::Cursors, Self::Backlogs,
         Self::Blocks, Self::Damaged, Self::Ready, Self::Expiries, Self::Spans, Self::Histories,
         Self::Scheduled, Self::Inbox, Self::ScheduleIds, Self::Producers, Self::Seen,
-        Self::Controls, Self::Orphans, Self::Numbering,
+        Self::Controls, Self::Orphans, Self::Numbering, Self::Annotations,
     ];
 
     #[rustfmt::skip]
@@ -69,6 +70,7 @@ impl Table {
             Self::Spans => ("spans", "owner kind first_word", "last_word bits"),
             Self::Histories => ("histories", "cursor place",
                 "delivery_count attempts releases order_key retry_at"),
+            Self::Annotations => ("annotations", "cursor place", "*added"),
             Self::Scheduled => ("scheduled_blocks", "block",
                 "node merged size pending due message last_due least_id greatest_id has_repeats"),
             Self::Inbox => ("inbox", "block", "*owners"),

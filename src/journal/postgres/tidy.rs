@@ -11,13 +11,14 @@ use crate::message::Millis;
 const ORPHANS_PER_SLICE: usize = 100;
 
 /// Where an orphan's rows are: the table, the condition, and whether each row names a block.
-const OWNED: [(Table, &str, bool); 7] = [
+const OWNED: [(Table, &str, bool); 8] = [
     (Table::Ready, "node = orphan", true),
     (Table::Scheduled, "node = orphan AND merged = 1", true),
     (Table::ScheduleIds, "node = orphan", false),
     (Table::Producers, "node = orphan", false),
     (Table::Seen, "node = orphan", false),
     (Table::Histories, "cursor = orphan", false),
+    (Table::Annotations, "cursor = orphan", false),
     (Table::Spans, "owner = orphan", false),
 ];
 

@@ -334,6 +334,22 @@ impl Journal for SqliteJournal {
         )?)
     }
 
+    fn annotated(&mut self, subscription: SubscriptionId) -> Result<Vec<Place>> {
+        let sql = "SELECT place FROM annotations WHERE cursor = ?";
+        self.rows(sql, [subscription.0], |row| row.get(0))
+    }
+
+    fn annotations(
+        &mut self,
+        subscription: SubscriptionId,
+        place: Place,
+    ) -> Result<Option<Vec<u8>>> {
+        let sql = "SELECT added FROM annotations WHERE cursor = ? AND place = ?";
+        Ok(self
+            .row(sql, [subscription.0, place], |row| row.get(0))
+            .optional()?)
+    }
+
     fn retries(
         &mut self,
         subscription: SubscriptionId,

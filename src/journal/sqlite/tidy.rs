@@ -21,11 +21,12 @@ const BLOCK_SWEEPS: [&str; 2] = [
      (SELECT block FROM scheduled_blocks WHERE node = ?1 AND merged LIMIT ?2) RETURNING block",
 ];
 /// Other tables: name, owner's column, and the rest of the primary key.
-const ROW_SWEEPS: [(&str, &str, &str); 5] = [
+const ROW_SWEEPS: [(&str, &str, &str); 6] = [
     ("schedule_ids", "node", "hash"),
     ("producers", "node", "name"),
     ("seen_ids", "node", "name"),
     ("histories", "cursor", "place"),
+    ("annotations", "cursor", "place"),
     ("spans", "owner", "kind, first_word"),
 ];
 

@@ -142,6 +142,14 @@ impl SqliteJournal {
                 "DELETE FROM histories WHERE cursor = ? AND place = ?",
                 [id.0, place],
             ),
+            Change::Annotations(id, place, Some(added)) => self.execute(
+                "INSERT OR REPLACE INTO annotations VALUES (?, ?, ?)",
+                (id.0, place, added),
+            ),
+            Change::Annotations(id, place, None) => self.execute(
+                "DELETE FROM annotations WHERE cursor = ? AND place = ?",
+                [id.0, place],
+            ),
             Change::PutScheduled(row) => self.execute(
                 "INSERT INTO scheduled_blocks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
                  ON CONFLICT DO UPDATE SET pending = ?5, due = ?6, message = ?7",

@@ -33,6 +33,18 @@ def test_undeliverable_here_bars_only_that_link(client: Client, queue: str) -> N
     assert client.consumer(queue).receive().body == "a"
 
 
+def test_modified_merges_its_annotations(client: Client, queue: str) -> None:
+    client.send(queue, "a", {symbol("x-opt-kept"): 1, symbol("x-opt-step"): 1})
+    consumer = client.consumer(queue)
+    added = {symbol("x-opt-step"): 2, symbol("x-opt-errors"): ["timeout"]}
+    settle(consumer.take()[1], Delivery.MODIFIED, annotations=added)
+    again = consumer.receive()
+    assert again.body == "a"
+    assert again.annotations["x-opt-kept"] == 1
+    assert again.annotations["x-opt-step"] == 2
+    assert again.annotations["x-opt-errors"] == ["timeout"]
+
+
 def test_a_dead_letter_tells_its_story(client: Client, queue: str) -> None:
     client.send(queue, "poison", expiry_time=(now() + HOUR) / 1000)
     original, delivery = client.consumer(queue).take()

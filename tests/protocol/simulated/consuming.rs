@@ -196,6 +196,7 @@ fn a_modified_outcome_can_name_a_delay() {
         failed: true,
         undeliverable_here: false,
         retry_at: Some(WALL + 250),
+        annotations: None,
     };
     assert!(
         matches!(&sim.commands()[..], [Command::Settle { outcome, .. }] if *outcome == expected)
@@ -203,6 +204,23 @@ fn a_modified_outcome_can_name_a_delay() {
     sim.perform(&settle(1, 1, modified("soon".into())));
     sim.answer([detached(link)]);
     assert_eq!(condition(expect!(sim, Detach).error), "amqp:invalid-field");
+}
+
+#[test]
+fn annotations_past_their_limits_end_the_link() {
+    for (size, last) in [(70_000, 0), (60_000, 19)] {
+        let (mut sim, link) = holding(&receiver(0, "q"), 20);
+        let added = [("x-opt-trace".into(), " ".repeat(size).into())];
+        let modified = DeliveryState::Modified(Modified {
+            delivery_failed: None,
+            undeliverable_here: None,
+            message_annotations: Some(added.into_iter().collect()),
+        });
+        sim.perform(&settle(0, last, modified));
+        sim.answer([detached(link)]);
+        let refused = condition(expect!(sim, Detach).error);
+        assert_eq!(refused, "amqp:resource-limit-exceeded");
+    }
 }
 
 #[test]

@@ -240,6 +240,7 @@ impl Run {
                 failed: self.random.u8(..3) > 0,
                 undeliverable_here: self.random.u8(..8) == 0,
                 retry_at: self.sometimes(3, |random| now + 1000 * random.i64(-1..5)),
+                annotations: None,
             },
         };
         self.reference.settle(link, tag, &outcome);

@@ -289,6 +289,7 @@ impl Reference {
                 failed,
                 undeliverable_here,
                 retry_at,
+                ..
             } => {
                 consumer.barred.extend(undeliverable_here.then_some(label));
                 (failed, retry_at)

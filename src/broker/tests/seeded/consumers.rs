@@ -161,6 +161,7 @@ impl Run {
                     failed: random.bool(),
                     undeliverable_here: random.u8(..6) == 0,
                     retry_at: sometimes(random, 2, |it| now + it.i64(-500..3000)),
+                    annotations: None,
                 },
             };
             self.settle(link, tag, outcome, self.transaction_for(link));

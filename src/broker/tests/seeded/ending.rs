@@ -9,13 +9,14 @@ use crate::journal::sqlite::check::check;
 const HOUR: Millis = 3_600_000;
 
 /// Each counts rows that an empty broker must not have.
-const LEFTOVERS: [&str; 13] = [
+const LEFTOVERS: [&str; 14] = [
     "blocks",
     "ready_blocks",
     "scheduled_blocks",
     "inbox",
     "redo",
     "histories",
+    "annotations",
     "schedule_ids",
     "seen_ids",
     "orphans",

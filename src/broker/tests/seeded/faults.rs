@@ -166,6 +166,8 @@ impl Journal for Failing {
         ready_block(address: AddressId, place: Place) -> (Place, BlockId);
         next_expiry(address: AddressId) -> Option<(Millis, Place)>;
         history(id: SubscriptionId, place: Place) -> History;
+        annotated(id: SubscriptionId) -> Vec<Place>;
+        annotations(id: SubscriptionId, place: Place) -> Option<Vec<u8>>;
         retries(id: SubscriptionId, limit: u32) -> Vec<(Millis, Place)>;
         scheduled_block(id: BlockId) -> Option<ScheduledBlock>;
         redo() -> Vec<Vec<u8>>;

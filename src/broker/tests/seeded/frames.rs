@@ -78,8 +78,10 @@ pub fn outcome(outcome: &Outcome) -> outcome::Outcome<'_> {
         } => outcome::Outcome::Modified {
             failed,
             undeliverable_here,
+            // The second is merged into the message, and must leave the journal with it.
             annotations: retry_at.map(|at| {
-                let time = [("x-opt-delivery-time".into(), at.into())];
+                let time =
+                    ["x-opt-delivery-time", "x-opt-noted"].map(|key| (key.into(), at.into()));
                 plain::encode(&fe2o3_amqp_types::definitions::Fields::from_iter(time)).into()
             }),
         },

@@ -1,0 +1,65 @@
+//! The annotations that consumers have added to a subscription's messages. The journal holds them;
+//! memory knows only which places have some.
+
+use crate::broker::place_set::PlaceSet;
+use crate::broker::store::Store;
+use crate::journal::{Change, Journal, Place, Result, SubscriptionId};
+use crate::message::{AddedAnnotations, Record};
+
+pub struct Annotations {
+    subscription: SubscriptionId,
+    places: PlaceSet,
+}
+
+impl Annotations {
+    pub fn new(subscription: SubscriptionId) -> Self {
+        Self {
+            subscription,
+            places: PlaceSet::default(),
+        }
+    }
+
+    pub fn recover(&mut self, store: &mut Store) -> Result<()> {
+        for place in store.journal.annotated(self.subscription)? {
+            self.places.insert(place);
+        }
+        Ok(())
+    }
+
+    /// The most that they take in the journal.
+    pub fn max_bytes(&self) -> u64 {
+        self.places.len() * AddedAnnotations::MAX_BYTES as u64
+    }
+
+    #[inline]
+    pub fn get(&self, store: &mut Store, place: Place) -> Result<Option<AddedAnnotations>> {
+        if self.places.is_empty() || !self.places.contains(place) {
+            return Ok(None);
+        }
+        let stored = store.journal.annotations(self.subscription, place)?;
+        Ok(stored.and_then(AddedAnnotations::from_stored))
+    }
+
+    /// Makes a record of the log what the subscription's consumers are to see.
+    #[inline]
+    pub fn apply(&self, store: &mut Store, place: Place, record: &mut Record) -> Result<()> {
+        if let Some(added) = self.get(store, place)?.filter(|_| !record.damaged) {
+            record.message = record.message.annotated(&added);
+        }
+        Ok(())
+    }
+
+    pub fn add(&mut self, store: &mut Store, place: Place, added: &AddedAnnotations) -> Result<()> {
+        let merged = (self.get(store, place)?).map(|earlier| earlier.followed_by(added));
+        let stored = merged.as_ref().unwrap_or(added).stored();
+        self.places.insert(place);
+        store.write(Change::Annotations(self.subscription, place, Some(stored)))
+    }
+
+    pub fn remove(&mut self, store: &mut Store, place: Place) -> Result<()> {
+        if self.places.remove(place) {
+            store.write(Change::Annotations(self.subscription, place, None))?;
+        }
+        Ok(())
+    }
+}
