@@ -8,6 +8,8 @@ use crate::database::{Database, PASSWORD};
 use crate::node::{LONG, Node, duemq, refused};
 use crate::support::process::{Exit, Process, command, wait_for};
 
+const SCRAM: &str = "password_encryption = 'scram-sha-256'";
+
 fn check(url: &str) -> Exit {
     duemq(&format!("check --journal {url}"))
 }
@@ -55,7 +57,7 @@ fn a_socket_a_name_and_a_timeout_are_taken() {
 
 #[test]
 fn the_password_can_come_from_the_environment_or_a_file() {
-    let database = Database::start(&[]);
+    let database = Database::start(&[SCRAM]);
     let url = database.url().replace(&format!(":{PASSWORD}"), "");
     let home = tempfile::tempdir().unwrap();
     let check_with = |name: &str, value: &str| {
@@ -104,7 +106,7 @@ const CHAINED: &str = "
 
 #[test]
 fn certificates_are_judged_as_psql_judges_them() {
-    let database = Database::start(&[]);
+    let database = Database::start(&[SCRAM]);
     let folder = database.folder();
     let older = "\necho \"ssl_max_protocol_version = TLSv1.2\" >>data/postgresql.conf";
     for recipe in [SELF_SIGNED, CHAINED, &format!("{CHAINED}{older}")] {
