@@ -11,7 +11,7 @@ use super::names::{self, Name};
 use super::sections::{Section, Sections, encoded_entries, property, write_properties};
 use super::wire::{Reader, Value, encode};
 use super::wishes::Wish;
-use super::{Millis, Record};
+use super::{Message, Millis, Record};
 
 /// An annotation of the broker's that a delivery also carries as an application property.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -58,6 +58,21 @@ impl Record {
             || self.tick > 0
             || self.dead_lettered
             || Description::has_instructions(self.message.split().0)
+    }
+
+    /// The record without its due time, for another address. Its deliveries there still leave out
+    /// what was carried out here.
+    pub fn unscheduled(self) -> Self {
+        let (description, encoded) = self.message.split();
+        let noted = (self.may_have_instructions())
+            .then(|| Description::with_instructions(description))
+            .flatten()
+            .map(|noted| Message::assemble(&noted, [encoded, &[]]));
+        Self {
+            due_at: None,
+            message: noted.unwrap_or(self.message),
+            ..self
+        }
     }
 
     /// Whether an annotation or property has done its work, and would do harm if it were sent on.

@@ -69,6 +69,18 @@ impl Description {
         self.member(b'i', Value::Unsigned(edition as u64));
     }
 
+    /// A finished description that notes instructions, unless it did already.
+    pub fn with_instructions(json: &[u8]) -> Option<Vec<u8>> {
+        let members = json.strip_suffix(b"}");
+        let mut noted = Self {
+            json: members.filter(|_| !Self::has_instructions(json))?.into(),
+            in_properties: false,
+        };
+        noted.instructions(Edition::First);
+        noted.finish();
+        Some(noted.json)
+    }
+
     #[inline]
     pub fn has_instructions(json: &[u8]) -> bool {
         Self::edition(json).is_some()

@@ -245,12 +245,12 @@ fn table(folded: &[u8]) -> Option<(Name, Form)> {
         b"xoptjmsdest" => (JmsDestination, Stamp("x-opt-jms-dest")),
         b"xoptdeadletterreason" => (DeadLetterReason, Stamp(DEAD_LETTER_REASON)),
 
-        // Artemis over STOMP, HornetQ, JBoss, Qpid Broker-J, JMS's header, Service Bus, RocketMQ.
+        // Artemis over STOMP, HornetQ, JBoss, Qpid Broker-J, Service Bus, RocketMQ. `JMSDeliveryTime`
+        // is not one of them: Camel copies that header into the properties of all that it forwards.
         b"amqscheduledtime"
         | b"hqscheddelivery"
         | b"jmsjbossscheduleddelivery"
         | b"xqpidnotvalidbefore"
-        | b"jmsdeliverytime"
         | b"scheduledenqueuetime"
         | b"scheduledenqueuetimeutc"
         | b"startdelivertime"
@@ -263,6 +263,9 @@ fn table(folded: &[u8]) -> Option<(Name, Form)> {
         | b"xoptdeliverat"
         | b"xoptdeliveryat"
         | b"xoptdeliverydate"
+        | b"xoptdeliverytimems"
+        | b"xoptdeliverytimestamp"
+        | b"xoptdeliverytimeutc"
         | b"xoptscheduledtime"
         | b"xoptscheduletime"
         | b"xoptscheduledat"

@@ -183,14 +183,18 @@ pub fn check_instant(what: impl AsRef<[u8]>, at: Millis) -> Result<(), Refusal> 
 pub(super) fn mistaken_instant(what: impl AsRef<[u8]>, at: Millis) -> Refusal {
     let looks_like = match at {
         ..0 => return Refusal::of_field(what, "is negative: it lies before 1970"),
-        19_700_101..=22_001_231 => "the digits of a date",
+        19_700_101..=22_001_231 | 197_001_010_000..=220_012_312_359 => "the digits of a date",
         1_000_000_000..=10_000_000_000 => "seconds",
-        _ => "a length of time",
+        ..1_000_000_000 => "a length of time",
+        _ => "a mistake",
     };
+    // The sender may have written a date, and would not know the number.
+    let date = Timestamp::from_millisecond(at).unwrap_or_default();
     Refusal::of_field(
         what,
         format_args!(
-            "is {at}, which looks like {looks_like}: give epoch milliseconds, after September 2001"
+            "is {at}, which looks like {looks_like}: in epoch milliseconds it is {date}, and the \
+             time must be after September 2001"
         ),
     )
 }

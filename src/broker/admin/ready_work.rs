@@ -130,9 +130,9 @@ impl ReadyWork {
     }
 
     fn copy(&self, broker: &mut Broker, record: Record, to: Target) -> Attempt<()> {
+        let record = record.unscheduled();
         let record = Record {
             enqueued_at: broker.cx.now.wall,
-            due_at: None,
             origin: None,
             dead_lettered: record.dead_lettered && !matches!(self.action, ReadyAction::Redrive),
             message: match self.action {

@@ -108,6 +108,25 @@ fn an_instant_stays_unless_the_message_was_run_ahead_of_it() {
 }
 
 #[test]
+fn a_moved_message_still_leaves_out_what_was_carried_out() {
+    let run_early = order().property("_AMQ_SCHED_DELIVERY", NOW + DAY);
+    let delayed = order().property("AMQ_SCHEDULED_DELAY", 500);
+    // Version 0.1.0 noted no instructions in a description.
+    let released = Message::assemble(b"{}", [&delayed.encode(), &[]]);
+    for message in [run_early.message(), delayed.message(), released] {
+        let fired = Record {
+            due_at: Some(NOW),
+            ..record(message)
+        };
+        let moved = fired.unscheduled();
+        assert_eq!(moved.due_at, None);
+        assert_bare_message(&moved, &order());
+        serde_json::from_slice::<serde_json::Value>(moved.message.split().0).unwrap();
+    }
+    assert_eq!(order().record().unscheduled(), order().record());
+}
+
+#[test]
 fn ticks_and_dead_letters_are_marked_in_properties_that_selectors_see() {
     let stale = order()
         .property("x_opt_schedule_tick", 9_i64)

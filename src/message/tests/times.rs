@@ -154,7 +154,12 @@ fn a_time_that_must_be_a_mistake_is_refused() {
         (INSTANTS, 1.into(), "a length of time"),
         (INSTANTS, 60_000.into(), "a length of time"),
         (INSTANTS, "20270301".into(), "the digits of a date"),
-        (INSTANTS, 202_703_010_900_i64.into(), "epoch milliseconds"),
+        (INSTANTS, 202_703_010_900_i64.into(), "the digits of a date"),
+        (
+            INSTANTS,
+            "2000-01-01T02:00Z".into(),
+            "is 2000-01-01T02:00:00Z",
+        ),
         (INSTANTS, 20_270_301_090_000_i64.into(), "max_delay"),
         (
             INSTANTS,

@@ -67,8 +67,35 @@ class CamelTest extends JmsTest {
         send(queue, "later");
         Message message = expectNotBefore(due, session.createConsumer(onward), "later");
         assertFalse(message.propertyExists("x_HYPHEN_opt_HYPHEN_delivery_HYPHEN_delay"));
-        // If Camel copied this header, every forwarded message would override its queue's delay.
-        assertFalse(message.propertyExists("JMSDeliveryTime"));
+    }
+
+    /** Camel writes the header JMSDeliveryTime among the properties, where it must not pass for a time. */
+    @Test
+    @DiffersFromArtemis
+    void aForwardedMessageWaitsForTheDelayOfItsNewQueue() throws Exception {
+        Queue delayed = queue("delayed");
+        forward(queue, delayed);
+        send(queue, "plain");
+        send(queue, "later", Map.of("AMQ_SCHEDULED_DELAY", 50L));
+        String sql = "SELECT count(*) FROM messages WHERE address = '%s' AND state = 'scheduled'";
+        eventually("2", () -> Broker.query(sql.formatted(delayed.getQueueName())));
+    }
+
+    @Test
+    @DiffersFromArtemis
+    void aRouteThatDeclaresAJobForEachMessageStartsItOnce() throws Exception {
+        start(routes -> routes.from(uri(queue))
+                .setHeader("x-opt-schedule-id").constant("job")
+                .setHeader("AMQ_SCHEDULED_PERIOD").constant(HOUR)
+                .setHeader("AMQ_SCHEDULED_REPEAT").constant(-1)
+                .to(uri(onward)));
+        MessageConsumer consumer = session.createConsumer(onward);
+        send(queue, "first");
+        expect(consumer, "first");
+        send(queue, "second");
+        String sql = "SELECT body FROM messages WHERE address = '%s' AND state = 'scheduled'";
+        eventually("second", () -> Broker.query(sql.formatted(onward.getQueueName())));
+        expectOnly(consumer);
     }
 
     @Test
