@@ -1,9 +1,11 @@
 //! Reads the parts of a request, and refuses bad ones in JSON.
 
+use std::error::Error;
 use std::sync::Arc;
 
 use axum::Extension;
 use axum::body::Bytes;
+use axum::extract::rejection::JsonRejection;
 use axum::extract::{self, FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
@@ -13,6 +15,12 @@ use super::{Admin, ApiError};
 use crate::access::User;
 use crate::api::AddressQuery;
 
+/// What is wrong with a field, without axum's words about deserializing.
+fn bad_value(rejection: &dyn Error) -> ApiError {
+    let cause = rejection.source().unwrap_or(rejection);
+    ApiError::new(StatusCode::BAD_REQUEST, cause.to_string())
+}
+
 pub struct Query<T>(pub T);
 
 impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
@@ -21,7 +29,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
         match extract::Query::try_from_uri(&parts.uri) {
             Ok(extract::Query(query)) => Ok(Self(query)),
-            Err(bad) => Err(ApiError::new(bad.status(), bad.body_text())),
+            Err(bad) => Err(bad_value(&bad)),
         }
     }
 }
@@ -87,6 +95,7 @@ impl Unread {
     pub fn read<T: DeserializeOwned>(&self) -> Result<T, ApiError> {
         match axum::Json::from_bytes(if self.0.is_empty() { b"{}" } else { &self.0 }) {
             Ok(axum::Json(body)) => Ok(body),
+            Err(JsonRejection::JsonDataError(bad)) => Err(bad_value(&bad)),
             Err(bad) => Err(ApiError::new(StatusCode::BAD_REQUEST, bad.body_text())),
         }
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use super::time::{DueTime, event_time};
+use super::time::{ZonedTimes, event_time};
 use super::{Object, Span, Time};
 
 /// The most messages in one request.
@@ -51,11 +51,13 @@ pub struct NewMessage {
     /// How many further deliveries; -1 for no end.
     pub repeat: Option<i64>,
     pub cron: Option<String>,
-    /// The zone of `cron` or of a local time in `at`, such as `Europe/Paris`.
+    /// The zone of `cron`, or of a local time in `at` or `expires_at`, such as `Europe/Paris`.
     pub timezone: Option<String>,
 
     /// Counted from the due time.
     pub time_to_live: Option<Span>,
+    /// A deadline, which can be a local time in `timezone`.
+    #[serde(deserialize_with = "skip")]
     pub expires_at: Option<Time>,
     pub delivery_limit: Option<u32>,
     pub deduplication_id: Option<String>,
@@ -67,15 +69,18 @@ impl Serialize for NewMessage {
     }
 }
 
-/// `at` is read apart from the derived fields, since it depends on `timezone`, which may follow it.
+/// `at` and `expires_at` are read apart from the derived fields, since they depend on `timezone`,
+/// which may follow them.
 impl<'de> Deserialize<'de> for NewMessage {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let json = <Box<RawValue>>::deserialize(deserializer)?;
         let message = Self::deserialize(&*json).map_err(de::Error::custom)?;
-        let at = DueTime::deserialize(&*json)
-            .map_err(de::Error::custom)?
-            .instant()?;
-        Ok(Self { at, ..message })
+        let times = ZonedTimes::deserialize(&*json).map_err(de::Error::custom)?;
+        Ok(Self {
+            at: times.at()?,
+            expires_at: times.expires_at()?,
+            ..message
+        })
     }
 }
 

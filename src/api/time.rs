@@ -84,22 +84,32 @@ pub(super) fn event_time<'de, D: Deserializer<'de>>(
     time.transpose().map_err(de::Error::custom)
 }
 
-/// A message's `at`, which can be a local time in its `timezone`.
+/// Those of a message's times that can be local times in its `timezone`.
 #[derive(Deserialize)]
-pub(super) struct DueTime {
+pub(super) struct ZonedTimes {
     at: Option<Text>,
+    expires_at: Option<Text>,
     timezone: Option<String>,
 }
 
-impl DueTime {
-    pub fn instant<E: de::Error>(self) -> Result<Option<Time>, E> {
-        let Some(Text(text)) = self.at else {
+impl ZonedTimes {
+    pub fn at<E: de::Error>(&self) -> Result<Option<Time>, E> {
+        self.instant("at", self.at.as_ref())
+    }
+
+    pub fn expires_at<E: de::Error>(&self) -> Result<Option<Time>, E> {
+        self.instant("expires_at", self.expires_at.as_ref())
+    }
+
+    fn instant<E: de::Error>(&self, field: &str, text: Option<&Text>) -> Result<Option<Time>, E> {
+        let Some(Text(text)) = text else {
             return Ok(None);
         };
-        let time = WrittenTime::parse(&text).map_err(E::custom)?;
-        let zone = self.timezone.map(|name| name.parse()).transpose();
-        let at = time.in_zone(zone.map_err(E::custom)?.as_ref());
-        at.map(|at| Some(Time(at))).map_err(E::custom)
+        let zone = self.timezone.as_ref().map(|name| name.parse()).transpose();
+        let zone = zone.map_err(|error| E::custom(format_args!("timezone: {error}")))?;
+        let instant = WrittenTime::parse(text).and_then(|time| time.in_zone(zone.as_ref()));
+        let instant = instant.map_err(|error| E::custom(format_args!("{field}: {error}")))?;
+        Ok(Some(Time(instant)))
     }
 }
 

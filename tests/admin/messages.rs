@@ -95,6 +95,28 @@ async fn a_time_has_the_forms_that_it_has_in_amqp() {
         .get("/api/scheduled/count?from=2090-07-01T09:00%5BEurope/Berlin%5D")
         .await;
     assert_eq!(count["count"], 4);
+
+    let expiring = json!({"expires_at": "2090-07-01T09:00", "timezone": "Europe/Berlin"});
+    api.publish("expiring", expiring).await;
+    let ready = api.get("/api/messages?address=expiring").await;
+    assert_eq!(ready["items"][0]["expires_at"], "2090-07-01T07:00:00.000Z");
+}
+
+#[tokio::test]
+async fn a_mistaken_time_is_refused_by_the_name_of_its_field() {
+    let api = Api::start("");
+    for (request, body, start) in [
+        ("POST /api/messages?address=q", json!({"at": 60_000}), "at"),
+        ("GET /api/scheduled/count?from=60000", json!(null), "from"),
+    ] {
+        let (status, answer) = api.ask(request, body).await;
+        let error = answer["error"].as_str().unwrap();
+        assert_eq!(status, 400);
+        assert!(
+            error.starts_with(&format!("{start}: the time is 60000")),
+            "{error}"
+        );
+    }
 }
 
 #[tokio::test]
