@@ -46,6 +46,19 @@ test(
   { timezoneId: "Asia/Tokyo" },
 );
 
+test("a repeat that is sent again links to the one that is pending", async ({ ui, page, broker }) => {
+  await ui.open("send", { address: "q", when: "every" });
+  await ui.fill({ Body: "report", Period: "1h", "Schedule id": "job" });
+  await ui.press("Send message");
+  await ui.see("Stored as");
+  await ui.press("Send message");
+  await ui.see(", due", page.locator("output"));
+  const [first, ...others] = await broker.ready("q");
+  assert.deepEqual(others, []);
+  await ui.follow(`message ${first.id}`);
+  await ui.see("every 1h");
+});
+
 test("a refused send says why, and keeps what was typed", async ({ ui, page, broker }) => {
   await ui.open("send", { address: "q", when: "cron" });
   await ui.fill({ Body: "precious", Properties: "{oops", "Cron pattern": "nightly", "Schedule id": "n" });

@@ -15,6 +15,9 @@ function due({ due_at }) {
   return h("span", { title: dateTime(instant) }, muted(dayOfMonth(instant)), " ", clockSeconds(instant));
 }
 
+/** @param {RepeatInfo} repeat */
+const repeatBadge = (repeat) => badge(`↻ ${repeatRule(repeat)}`, repeat.error ? "bad" : "good");
+
 /** @param {boolean} onlyRepeats @returns {import("../parts/table.js").Column<MessageInfo>[]} */
 const columns = (onlyRepeats) => [
   { title: onlyRepeats ? "Next run" : "Due", look: "optional", cell: due },
@@ -28,7 +31,7 @@ const columns = (onlyRepeats) => [
   {
     title: "Body",
     look: "fill",
-    cell: (message) => [message.repeat && [badge(`↻ ${repeatRule(message.repeat)}`, "good"), " "], preview(message)],
+    cell: (message) => [message.repeat && [repeatBadge(message.repeat), " "], preview(message)],
   },
 ];
 

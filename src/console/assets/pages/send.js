@@ -13,7 +13,7 @@ const scheduleIdField = (required) =>
   field(
     "Schedule id",
     input("schedule_id", { required }),
-    "A name to cancel it by. It replaces what is pending under that name.",
+    "A name to cancel it by. It replaces what is pending under that name, but an unchanged repeat goes on.",
   );
 
 /** @type {Record<string, { name: string, fields: () => Child }>} */
@@ -69,13 +69,15 @@ const newMessage = ({ text, properties, priority, at, repeat, ...rest }) => ({
   }),
 });
 
-/** @param {string} address @param {Published} published */
-function receipt(address, { id, due_at, duplicate }) {
+/** @param {string} address @param {string | undefined} scheduleId @param {Published} published */
+function receipt(address, scheduleId, { id, due_at, duplicate }) {
   if (duplicate) return "Not stored: it is a duplicate of an earlier message.";
   if (id === null) return "Discarded: the address is full.";
   const due = Date.parse(due_at ?? "");
   const isPending = due > Date.now();
-  const link = href(isPending ? "scheduled" : "address", { address, by: "id", find: id });
+  // A repeat has a new id after each tick, and keeps its schedule id.
+  const search = isPending && scheduleId ? { by: "schedule_id", find: scheduleId } : { by: "id", find: id };
+  const link = href(isPending ? "scheduled" : "address", { address, ...search });
   return ["Stored as ", h("a", { href: link }, `message ${id}`), isPending && `, due ${dateTime(due)}`, "."];
 }
 
@@ -88,7 +90,7 @@ async function send(event) {
   const page = location.hash;
   try {
     const published = await post("api/messages", { address }, newMessage(values));
-    outcome = { page, told: () => receipt(address, published) };
+    outcome = { page, told: () => receipt(address, values.schedule_id, published) };
   } catch (error) {
     outcome = { page, told: () => h("span", { class: "failure" }, reason(error)) };
   }
