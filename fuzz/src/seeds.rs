@@ -21,12 +21,14 @@ use serde_amqp::described::Described;
 use serde_amqp::descriptor::Descriptor;
 
 const TIMES: &str = "1800000000123|1800000005000.5|1.9e12|2027-03-28T02:30:00.0001+01:00|-1|1h 30m|PT5S|7d|\
-    * * * * *|30 2 * * *|*/20 0-3 * * * *|0 0 29 2 MON|1-5/2 3,4 L JAN-MAR 5#2|0 0 15W * ?|@daily|0 0 * * 5L";
-const ZONES: &str = "UTC|Europe/Paris|America/Santiago|Australia/Lord_Howe|Africa/Casablanca";
+    * * * * *|30 2 * * *|*/20 0-3 * * * *|0 0 29 2 MON|1-5/2 3,4 L JAN-MAR 5#2|0 0 15W * ?|@daily|0 0 * * 5L|\
+    0 0/5 * * * ?|0 0 22-2 L-3W * ? 2030-2040/3|0 0 8 1-7 * SAT|0 0 9 ? * 2-6|2030-01-31T09:00[GMT+2]|1799999999000";
+const ZONES: &str = "UTC|Europe/Paris|America/Santiago|Australia/Lord_Howe|Africa/Casablanca|GMT+2";
 const WISHES: &str = "x-opt-delivery-time|x-opt-delivery-delay|x-delay|AMQ_SCHEDULED_PERIOD|\
     AMQ_SCHEDULED_REPEAT|x-opt-delivery-cron|x-opt-schedule-id|x_opt_schedule_cancel|x-opt-key|\
     x-opt-ordering-key|x-opt-event-time|x-opt-sequence-id|x-opt-producer-name|_AMQ_DUPL_ID|\
-    x-opt-delivery-limit|x-opt-receipt-to|x-opt-jms-dest|x-opt-schedule-tick|a|b|c";
+    x-opt-delivery-limit|x-opt-receipt-to|x-opt-jms-dest|x-opt-schedule-tick|\
+    x-opt-delivery-timezone|x_HYPHEN_delay|x_opt_dead_letter_reason|TIMER_DELAY_SEC|a|b|c";
 const CONDITIONS: &str = "a = 'it''s'|b * 2 + 0x1F > -c / 1.5E3F % 07L|a NOT LIKE '%t_!%%' ESCAPE '!'|\
     a IN ('x', 'y')|b BETWEEN 1 AND c|c IS NOT NULL|NOT (TRUE)|JMSMessageID <> JMSCorrelationID|\
     \"m.x-opt-key\" = JMSType|JMSPriority <= JMSXDeliveryCount|JMSDeliveryMode = 'PERSISTENT'";
@@ -135,6 +137,9 @@ fn message(random: &mut Rng) -> Vec<u8> {
     ];
     if random.bool() {
         sections[5] = value(&any_value(random));
+    }
+    if random.u8(..8) == 0 {
+        sections.swap(5, 6);
     }
     sections.retain(|_| random.u8(..4) > 0);
     sections.concat()

@@ -3,7 +3,7 @@
 #![no_main]
 
 use duemq::message::wire::Reader;
-use duemq::message::{DeadLetterReason, Intake, Message};
+use duemq::message::{DeadLetterReason, Intake, MAX_LATENESS, Message};
 use duemq_fuzz::{DAY, MAX_DELAY, NOW, bounded, delivered, take_in};
 
 libfuzzer_sys::fuzz_target!(
@@ -20,17 +20,21 @@ fn check(input: &[u8]) {
         serde_json::from_str(str::from_utf8(description).unwrap()).unwrap();
     assert!(description.len() <= 64 + 8 * input.len());
     assert!(request.priority <= 9);
-    assert!(
-        request
-            .due_at
-            .is_none_or(|at| at == 0 || (NOW..=NOW + MAX_DELAY).contains(&at))
-    );
+    // A repeat keeps a start that has only just passed.
+    let earliest = NOW - request.repeat.as_ref().map_or(0, |_| MAX_LATENESS);
+    let possible = earliest..=NOW + MAX_DELAY;
+    assert!((request.due_at).is_none_or(|at| at == 0 || possible.contains(&at)));
     assert_eq!(message.repeat().ok().map(Box::new), request.repeat);
     assert_eq!(message.schedule_id(), request.schedule_id);
 
+    let input = &with_footer_last(input);
     let dead = message.dead_letter("a", "q", DeadLetterReason::Expired, Some("e"), None);
     // Only instructions let the broker touch the application properties.
-    let kept = if description.ends_with(br#""i":1}"#) { 5 } else { 3 };
+    let kept = if description.ends_with(br#""i":2}"#) {
+        5
+    } else {
+        3
+    };
     // A tick has its own id, and a dead letter loses its expiry.
     check_copy(input, message.tick(NOW + DAY), kept.max(4));
     let from = request.absolute_expiry.map_or(kept, |_| kept.max(4));
@@ -47,6 +51,17 @@ fn check_copy(sent: &[u8], copy: Message, from: usize) {
     if let Err(refusal) = Intake::new(MAX_DELAY).read(&delivery, NOW, false) {
         assert_ne!(refusal.condition.symbol(), "amqp:decode-error", "{refusal}");
     }
+}
+
+/// The broker moves a footer that comes before the body.
+fn with_footer_last(message: &[u8]) -> Vec<u8> {
+    let tail = sections_from(message, 5);
+    let mut reader = Reader::new(tail);
+    if ({ reader }.descriptor().unwrap()).is_some_and(|it| it.is(0x78, "amqp:footer:map")) {
+        reader.skip().unwrap();
+    }
+    let (footer, body) = tail.split_at(tail.len() - reader.rest().len());
+    [&message[..message.len() - tail.len()], body, footer].concat()
 }
 
 /// What is left without the first `count` kinds of section.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use duemq::api::Time;
 use duemq::config::parse_duration;
-use duemq::message::{self, Intake, Millis, parse_instant};
+use duemq::message::{self, Cron, Intake, Millis, parse_instant};
 use duemq_fuzz::frames::encode;
 use duemq_fuzz::{MAX_DELAY, NOW, bounded, take_in};
 
@@ -70,6 +70,7 @@ fn check_cron(pattern: &str, zone: &str, now: Millis) {
     let Ok((_, request)) = Intake::new(MAX_DELAY).read(&payload, now, false) else {
         return;
     };
+    assert!(!pattern.parse::<Cron>().unwrap().in_words().is_empty());
     let (repeat, first) = (request.repeat.unwrap(), request.due_at.unwrap());
     assert!(first >= now && first % 1000 == 0);
     let mut due_at = first;
