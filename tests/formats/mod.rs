@@ -5,8 +5,10 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use duemq::api::Time;
 use duemq::client::{Client, Schema};
 use duemq::config::Config;
+use duemq::message::Calendar;
 use rusqlite::{Connection, OpenFlags};
 use serde_json::{Value, json};
 
@@ -180,6 +182,28 @@ async fn every_schedule_id_still_finds_its_message() {
             api.ok(&cancel(id.as_str().unwrap()), Value::Null).await;
         }
         assert_eq!(api.get(&listing).await["items"], json!([]));
+    }
+}
+
+#[tokio::test]
+async fn a_pattern_that_new_sends_read_otherwise_keeps_its_ticks() {
+    let api = open(SETTINGS);
+    for (id, meaning, zone) in [
+        ("numbered-weekdays", "0 9 * * TUE-SAT", "US/Eastern"),
+        ("two-day-fields", "0 8 1-7 * SAT", "UTC"),
+    ] {
+        let filter = json!({"address": "repeats", "schedule_id": id});
+        let now = json!({"filter": filter, "after": 0});
+        api.job("POST /api/scheduled/reschedule", now).await;
+        let pending = format!("/api/scheduled?address=repeats&schedule_id={id}");
+        api.until(&pending, "/items/0/repeat/tick", json!(2)).await;
+
+        let ticks = each(&api.get("/api/messages?address=repeats").await, "/due_at");
+        let fired: Time =
+            serde_json::from_value(ticks.as_array().unwrap().last().unwrap().clone()).unwrap();
+        let calendar = Calendar::new(&meaning.parse().unwrap(), zone.parse().unwrap());
+        let next = Time(calendar.after(fired.0).unwrap());
+        assert_eq!(api.get(&pending).await["items"][0]["due_at"], json!(next));
     }
 }
 
