@@ -22,11 +22,13 @@ import java.util.Map;
 import java.util.Objects;
 import java.util.Random;
 import java.util.TimeZone;
+import java.util.concurrent.TimeUnit;
 import java.util.function.UnaryOperator;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.Timeout;
 import org.springframework.scheduling.support.CronExpression;
 
 /** Compares DueMQ's cron patterns and zones with Quartz, Spring and ZoneId themselves. */
@@ -133,7 +135,9 @@ class CronTest extends JmsTest {
         return Outcome.NEVER;
     }
 
+    /** It starts a process for each pattern, which takes minutes on a busy machine. */
     @Test
+    @Timeout(value = 15, unit = TimeUnit.MINUTES)
     void aPatternFiresAsInItsToolOrIsRefused() throws Exception {
         Random random = new Random(Long.getLong("cron.seed", 1));
         CronCorpus corpus = new CronCorpus(random);
