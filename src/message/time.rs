@@ -185,7 +185,7 @@ pub(super) fn mistaken_instant(what: impl AsRef<[u8]>, at: Millis) -> Refusal {
         ..0 => return Refusal::of_field(what, "is negative: it lies before 1970"),
         19_700_101..=22_001_231 | 197_001_010_000..=220_012_312_359 => "the digits of a date",
         1_000_000_000..=10_000_000_000 => "seconds",
-        ..1_000_000_000 => "a length of time",
+        _ if at < 1_000_000_000 => "a length of time",
         _ => "a mistake",
     };
     // The sender may have written a date, and would not know the number.
