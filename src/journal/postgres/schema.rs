@@ -9,10 +9,7 @@ use super::{PostgresError, Result, Servers, Url};
 /// A journal's format is how many of these it has had. A released one is never edited.
 const MIGRATIONS: &[&str] = &[
     include_str!("../../../migrations/postgres/0001_journal.sql"),
-    concat!(
-        include_str!("../../../migrations/postgres/0002_additions.sql"),
-        include_str!("../../../migrations/postgres/0002_continuity.sql"),
-    ),
+    include_str!("../../../migrations/postgres/0002_additions.sql"),
 ];
 /// "DuMQ", the first half of the advisory lock under which a schema is created.
 const LOCK_SPACE: i32 = 0x4475_4d51;
