@@ -3,7 +3,7 @@
 //! The system lets a broker go on writing to such files, but its next start would not find them.
 
 use std::error::Error;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -27,8 +27,21 @@ pub(super) struct Watch {
     files: Vec<(PathBuf, Identity)>,
 }
 
+/// Asks for nothing else. Once a file's times have been read, Linux updates them at the next write,
+/// and that makes a lone sender's every sync slower.
+#[cfg(target_os = "linux")]
 fn identity(path: &Path) -> io::Result<Identity> {
-    fs::metadata(path).map(|file| (file.dev(), file.ino()))
+    use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
+    let file = statx(CWD, path, AtFlags::empty(), StatxFlags::INO)?;
+    Ok((
+        makedev(file.stx_dev_major, file.stx_dev_minor),
+        file.stx_ino,
+    ))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn identity(path: &Path) -> io::Result<Identity> {
+    path.metadata().map(|file| (file.dev(), file.ino()))
 }
 
 impl Watch {
