@@ -23,8 +23,8 @@ use futures_util::FutureExt;
 use tempfile::TempDir;
 use tokio::sync::oneshot;
 
-use crate::config::{Config, ConfigError};
-use crate::server::{Server, ServerError};
+use crate::config::{self, Config};
+use crate::server::{self, Server};
 
 /// How long a stop waits for clients to answer. Those on the thread that stops it cannot.
 const GOODBYE: Duration = Duration::from_millis(100);
@@ -42,6 +42,16 @@ pub enum Error {
     #[error("the broker's thread panicked")]
     Panicked,
 }
+
+/// What is wrong with the settings.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct ConfigError(config::ConfigError);
+
+/// How a listener or the journal failed.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct ServerError(server::ServerError);
 
 /// The options of a [`Broker`].
 #[derive(Clone, Default)]
@@ -66,7 +76,7 @@ impl Builder {
 
     /// Returns once the broker is listening.
     pub fn start(self) -> Result<Broker, Error> {
-        let mut config = Config::from_toml(&self.settings)?;
+        let mut config = Config::from_toml(&self.settings).map_err(ConfigError)?;
         let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
         (config.amqp.listen, config.http.listen) = (any_port, Some(any_port));
         config.amqp.tls_listen = config.amqp.tls_listen.and(Some(any_port));
@@ -160,13 +170,13 @@ impl Broker {
         let (stop, stopped) = oneshot::channel();
         let (bound, addresses) = mpsc::channel();
         let serve = async move {
-            let server = Server::start(config).await?;
+            let server = Server::start(config).await.map_err(ServerError)?;
             let _ = bound.send((server.local_addr(), server.tls_addr(), server.http_addr()));
             let stopped = stopped.shared();
             let out_of_patience = stopped.clone().then(|_| tokio::time::sleep(GOODBYE));
             // A server that is dropped still syncs and closes its journal.
             tokio::select! {
-                result = server.run_until(stopped) => Ok(result?),
+                result = server.run_until(stopped) => Ok(result.map_err(ServerError)?),
                 () = out_of_patience => Ok(()),
             }
         };

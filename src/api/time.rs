@@ -14,7 +14,10 @@ use crate::message::{Millis, WrittenTime, parse_instant, parse_length, parse_mom
 /// or a local time with its zone, such as `2030-01-31T09:00[Europe/Paris]`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, ToSchema)]
 #[schema(value_type = String, format = DateTime)]
-pub struct Time(pub Millis);
+pub struct Time(
+    /// Epoch milliseconds.
+    pub i64,
+);
 
 impl Time {
     /// The nearest instant that a calendar can show.
@@ -56,7 +59,7 @@ impl<'de> Deserialize<'de> for Time {
 /// Milliseconds. Requests may give a duration such as `"2h 30m"`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
 #[schema(value_type = i64)]
-pub struct Span(pub Millis);
+pub struct Span(pub i64);
 
 impl FromStr for Span {
     type Err = String;

@@ -85,15 +85,16 @@ impl RedoRow {
         if let Edit::AddBlock(_, block) = edit {
             let (entries, seals) = block.encode().map_err(damaged)?;
             let parts = [&seals, entries.as_bytes(), block.data()].map(Raw);
-            postcard::to_io(&parts, &mut self.blocks).map_err(damaged)?;
+            postcard::to_extend(&parts, &mut self.blocks).map_err(damaged)?;
         }
-        postcard::to_io(edit, &mut self.edits).map_err(damaged)?;
+        postcard::to_extend(edit, &mut self.edits).map_err(damaged)?;
         Ok(())
     }
 
     pub fn take(&mut self) -> Result<Vec<u8>> {
         let mut row = Vec::with_capacity(self.edits.len() + self.blocks.len() + 16);
-        postcard::to_io(&(xxh3_64(&self.edits), Raw(&self.edits)), &mut row).map_err(damaged)?;
+        postcard::to_extend(&(xxh3_64(&self.edits), Raw(&self.edits)), &mut row)
+            .map_err(damaged)?;
         row.append(&mut self.blocks);
         self.edits.clear();
         Ok(row)
