@@ -140,7 +140,9 @@ impl Capped {
         self.still_serves();
         let (peak, log) = (self.status("VmHWM"), self.log());
         println!("peak memory: {} MiB", peak / MIB);
-        assert!(peak < self.memory, "the broker took {} MiB", peak / MIB);
+        // The program's own pages say nothing of a limit, and a debug build has many.
+        let data = peak.saturating_sub(self.status("RssFile"));
+        assert!(data < self.memory, "the broker took {} MiB", data / MIB);
         assert!(!log.contains("panicked"), "{log}");
         self.good.must_stop.store(true, Relaxed);
         self.thread.join().unwrap().verify("the good client");

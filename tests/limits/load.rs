@@ -88,11 +88,13 @@ fn many_idle_connections_take_little_memory() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn idle_tls_connections_take_little_memory() {
     check_memory_for_each(size(400, 2000), Capped::dial_tls);
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn idle_websockets_take_little_memory() {
     check_memory_for_each(size(400, 2000), |broker| websocket(socket(broker.http)));
 }
