@@ -50,6 +50,7 @@ mod bench;
 #[cfg(feature = "server")]
 mod console;
 #[cfg(feature = "server")]
+#[cfg_attr(not(feature = "cli"), allow(dead_code))]
 mod dial;
 #[cfg(feature = "client")]
 mod duration;

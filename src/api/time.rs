@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use utoipa::ToSchema;
 
 use crate::duration::DurationError;
-use crate::message::{Millis, WrittenTime, parse_instant, parse_length, parse_moment};
+use crate::message::{WrittenTime, parse_instant, parse_length, parse_moment};
 
 /// An RFC 3339 time, such as `2030-01-31T09:00:00.000Z`. Requests may give epoch milliseconds,
 /// or a local time with its zone, such as `2030-01-31T09:00[Europe/Paris]`.

@@ -28,6 +28,7 @@ mod zone;
 
 pub use added::AddedAnnotations;
 pub use cron::{Calendar, Cron, CronError};
+#[cfg(feature = "server")]
 pub(crate) use delivery::Mark;
 pub use intake::Intake;
 pub use names::Edition;

@@ -8,7 +8,7 @@ use serde_amqp::primitives::Timestamp;
 use super::code::*;
 use super::{Descriptor, Error, Items, Reader, Value};
 
-/// The next value. It must have passed [`check`](super::check), which bounds the recursion.
+/// The next value. It must have passed `check`, which bounds the recursion.
 ///
 /// Text that is not UTF-8 becomes binary, which keeps its bytes.
 pub fn next(reader: &mut Reader<'_>) -> Result<Owned, Error> {

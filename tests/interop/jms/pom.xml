@@ -49,13 +49,13 @@
     <dependency>
       <groupId>org.apache.camel</groupId>
       <artifactId>camel-core</artifactId>
-      <version>4.23.0</version>
+      <version>4.22.3</version>
       <scope>test</scope>
     </dependency>
     <dependency>
       <groupId>org.apache.camel</groupId>
       <artifactId>camel-jms</artifactId>
-      <version>4.23.0</version>
+      <version>4.22.3</version>
       <scope>test</scope>
     </dependency>
     <dependency>
