@@ -113,6 +113,22 @@ fn under_https_a_page_without_tls_is_another_origin() {
 }
 
 #[test]
+fn under_https_only_a_programs_websocket_may_name_an_origin_without_tls() {
+    let authority = Authority::new();
+    let broker = TestBroker::start(&authority.settings(""));
+    let (login, key) = (basic("shop", "pohs"), "Sec-WebSocket-Key: AAAA");
+    for (origin, agent, expected) in [
+        ("Origin: http://localhost", "Accept: */*", 404),
+        ("Origin: http://localhost", "User-Agent: Mozilla/5.0", 403),
+        ("Origin: http://other.example", "Accept: */*", 403),
+    ] {
+        let https = authority.dial(broker.http_address(), None);
+        let (status, _) = get(https, NOWHERE, &[&login, key, origin, agent]);
+        assert_eq!(status, expected, "{origin}, {agent}");
+    }
+}
+
+#[test]
 fn passwords_work_over_every_transport_at_once() {
     let authority = Authority::new();
     let broker = TestBroker::start(&authority.settings(""));

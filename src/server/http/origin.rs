@@ -33,7 +33,10 @@ fn objection(request: &Request, http: &Http) -> Option<String> {
     }
     if let Some(origin) = header("origin") {
         // Anyone on the network can forge a page that comes without TLS.
-        let needs_tls = http.tls || header("x-forwarded-proto") == Some("https");
+        let has_tls = http.tls || header("x-forwarded-proto") == Some("https");
+        // Qpid JMS names an `http` origin under TLS too. No page's WebSocket lacks a `User-Agent`.
+        let is_program = header("sec-websocket-key").is_some() && header("user-agent").is_none();
+        let needs_tls = has_tls && !is_program;
         let own = origin.split_once("://").zip(host);
         let is_own = own.is_some_and(|((scheme, authority), host)| {
             authority.eq_ignore_ascii_case(host) && (scheme == "https" || !needs_tls)
