@@ -145,6 +145,7 @@ fn consumers_that_take_nothing_share_one_bound() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn stalled_consumers_of_large_messages_share_one_bound_and_lose_nothing() {
     const STALLED: u64 = 40;
     const SIZE: usize = 15_000_000;

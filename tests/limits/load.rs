@@ -83,6 +83,7 @@ fn check_memory_for_each<T: Transport>(count: usize, dial: impl Fn(&Capped) -> C
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn many_idle_connections_take_little_memory() {
     check_memory_for_each(size(400, 8334), |broker| Client::dial(broker.amqp));
 }
