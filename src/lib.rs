@@ -43,8 +43,6 @@ pub mod server;
 #[cfg(test)]
 extern crate self as duemq;
 
-#[cfg(feature = "server")]
-mod admin;
 #[cfg(feature = "cli")]
 mod bench;
 #[cfg(feature = "server")]
@@ -54,5 +52,7 @@ mod console;
 mod dial;
 #[cfg(feature = "client")]
 mod duration;
+#[cfg(feature = "client")]
+mod net;
 #[cfg(feature = "server")]
 mod threshold;

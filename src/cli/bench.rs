@@ -2,12 +2,10 @@
 
 use std::error::Error;
 use std::io::{self, Write};
-use std::sync::Arc;
 
 use super::client::TlsOptions;
 use super::url::UrlOption;
 use crate::bench::{self, Plan};
-use crate::client::endpoint::Endpoint;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -27,17 +25,10 @@ pub struct Arguments {
 
 impl Arguments {
     fn endpoint(&self) -> Result<bench::Endpoint, Box<dyn Error>> {
-        let endpoint: Endpoint = self.url.url.parse()?;
-        let tls = match endpoint.tls {
-            true => Some(Arc::new(self.tls.read()?.config(true)?)),
-            false => None,
-        };
+        let url = self.url.url.parse()?;
         Ok(bench::Endpoint {
-            authority: endpoint.authority,
-            host: endpoint.host,
-            login: endpoint.login,
-            tls,
             is_websocket: self.websocket,
+            ..bench::Endpoint::new(url, &self.tls.read()?)?
         })
     }
 }

@@ -5,8 +5,8 @@ use std::time::SystemTime;
 use std::{env, fs, io};
 
 use super::url::UrlOption;
-use crate::client::endpoint::Endpoint;
 use crate::client::{self, Client, Tls};
+use crate::net::BrokerUrl;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -59,7 +59,7 @@ impl BrokerOptions {
         &self,
         work: impl AsyncFnOnce(&Client) -> Result<(), ClientError>,
     ) -> Result<(), ClientError> {
-        let endpoint: Endpoint = self.url.url.parse()?;
+        let endpoint: BrokerUrl = self.url.url.parse().map_err(client::Error::invalid)?;
         let mut builder = Client::builder(&self.url.url);
         if let (None, Ok(user)) = (endpoint.login, env::var("DUEMQ_USER")) {
             builder = builder.login(user, env::var("DUEMQ_PASSWORD").unwrap_or_default());

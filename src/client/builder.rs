@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::connection::{Connection, Settings};
-use super::endpoint::Endpoint;
 use super::{Client, Error, Result, Tls};
+use crate::net::BrokerUrl;
 
 /// The options of a [`Client`].
 #[derive(Clone)]
@@ -56,7 +56,7 @@ impl ClientBuilder {
 
     /// Connects. This first attempt is not repeated, so that a wrong URL fails at once.
     pub async fn connect(self) -> Result<Client> {
-        let mut endpoint: Endpoint = self.url.parse()?;
+        let mut endpoint: BrokerUrl = self.url.parse().map_err(Error::invalid)?;
         endpoint.login = self.login.or(endpoint.login);
         if self.tls.is_some() && !endpoint.tls {
             return Err(Error::invalid("TLS options need an amqps:// URL"));
@@ -71,7 +71,8 @@ impl ClientBuilder {
             tls: endpoint
                 .tls
                 .then(|| tls.config(true))
-                .transpose()?
+                .transpose()
+                .map_err(Error::invalid)?
                 .map(Arc::new),
             has_certificate: tls.identity.is_some(),
             endpoint,

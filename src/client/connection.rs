@@ -19,9 +19,9 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsConnector;
 use uuid::Uuid;
 
-use super::endpoint::Endpoint;
 use super::error::Ended;
 use super::{Error, Result, external, received};
+use crate::net::BrokerUrl;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A broker that is silent for this long is gone.
@@ -32,7 +32,7 @@ const BUFFER_BYTES: usize = 256 << 10;
 type ClosedWith = Arc<OnceLock<definitions::Error>>;
 
 pub struct Settings {
-    pub endpoint: Endpoint,
+    pub endpoint: BrokerUrl,
     pub tls: Option<Arc<ClientConfig>>,
     pub has_certificate: bool,
     pub backoff: (Duration, Duration),

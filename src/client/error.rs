@@ -79,7 +79,7 @@ impl Error {
         self.condition() == Some("amqp:not-found")
     }
 
-    pub(super) fn invalid(cause: impl ToString) -> Self {
+    pub(crate) fn invalid(cause: impl ToString) -> Self {
         Self::Invalid(cause.to_string())
     }
 

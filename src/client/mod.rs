@@ -8,7 +8,6 @@ mod conf;
 mod connection;
 mod consumer;
 mod delivery;
-pub(crate) mod endpoint;
 mod error;
 pub mod events;
 mod external;
@@ -21,13 +20,13 @@ mod queue;
 mod queue_config;
 mod received;
 pub(crate) mod schema;
-pub(crate) mod tls;
 mod topic;
 mod wire;
 
 use std::fmt;
 use std::sync::Arc;
 
+pub use crate::net::Tls;
 pub use builder::ClientBuilder;
 use connection::Connection;
 pub use consumer::{Consumer, ConsumerBuilder, Start};
@@ -41,7 +40,6 @@ pub use queue_config::{Consumers, OnReject, Overflow, ProcessingMode, QueueConfi
 pub use schema::{Body, Schema};
 /// The value of an application property. A list, map or array can be received, and not sent.
 pub use serde_amqp::Value as Property;
-pub use tls::Tls;
 pub use topic::{Reliable, Topic};
 
 /// One connection to a broker, made again whenever it is lost. Clones share it.

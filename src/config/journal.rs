@@ -8,7 +8,7 @@ use config::Value;
 use super::error::ConfigError;
 use super::table::Table;
 use super::value::{self, Parsed, must_be};
-use crate::journal::postgres::{Url, UrlError};
+use crate::net::postgres::{Url, UrlError};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Journal {

@@ -9,13 +9,13 @@ use config::Value;
 use super::table::{Place, Table};
 use super::value::{self, Parsed};
 use super::{Config, ConfigError};
-use crate::client::endpoint::Endpoint;
+use crate::net::BrokerUrl;
 
 pub const MAX_CLUSTER_NAME_LENGTH: usize = 64;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PeerSettings {
-    pub(crate) endpoint: Endpoint,
+    pub(crate) endpoint: BrokerUrl,
     /// The certificates to trust in place of the system's.
     pub ca: Option<PathBuf>,
     /// The most bytes that may wait for it, in all topics together. `None` lets the disk decide.
@@ -58,7 +58,7 @@ fn read(mut table: Table, folder: &Path) -> Result<PeerSettings, ConfigError> {
 }
 
 /// The error does not quote the value, which holds a password.
-fn url(value: &Value) -> Parsed<Endpoint> {
+fn url(value: &Value) -> Parsed<BrokerUrl> {
     let endpoint = value::text(value).ok().and_then(|text| text.parse().ok());
     endpoint.ok_or_else(|| "must have the form \"amqp[s]://[USER:PASSWORD@]HOST[:PORT]\"".into())
 }

@@ -17,6 +17,9 @@ use tokio_tungstenite::tungstenite::{self, ClientRequestBuilder, Message};
 use tokio_tungstenite::{WebSocketStream, client_async};
 
 const READ_SIZE: usize = 256 << 10;
+use crate::net::BrokerUrl;
+use crate::net::tls::{OptionsError, Tls};
+
 /// A broker limits the size of a WebSocket message, and AMQP frames may be split anywhere.
 const WEBSOCKET_MESSAGE_SIZE: usize = 128 << 10;
 
@@ -29,6 +32,20 @@ pub struct Endpoint {
     pub login: Option<(String, String)>,
     pub tls: Option<Arc<ClientConfig>>,
     pub is_websocket: bool,
+}
+
+impl Endpoint {
+    /// `options` apply if the URL asks for TLS.
+    pub fn new(url: BrokerUrl, options: &Tls) -> Result<Self, OptionsError> {
+        let tls = url.tls.then(|| options.config(true)).transpose()?;
+        Ok(Self {
+            authority: url.authority,
+            host: url.host,
+            login: url.login,
+            tls: tls.map(Arc::new),
+            is_websocket: false,
+        })
+    }
 }
 
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}

@@ -1,5 +1,6 @@
 //! Sockets, threads and clocks: this drives the protocol and the broker.
 
+mod admin;
 mod admittance;
 mod descriptors;
 pub mod engine;
@@ -11,7 +12,6 @@ mod patience;
 mod peer;
 pub mod replication;
 mod room;
-mod routes;
 mod settings;
 mod socket_owner;
 pub mod tls;
@@ -205,8 +205,9 @@ impl Server {
     pub async fn run_until(mut self, shutdown: impl Future) -> Result<(), ServerError> {
         let settings = self.reloader.settings.clone();
         let (upgrades, mut upgraded) = mpsc::channel(1);
+        let admin = admin::router(self.engine.handle(), &settings.borrow().config);
         let router = http::guard(
-            self.routes(),
+            admin.merge(crate::console::routes()),
             settings.subscribe(),
             upgrades,
             self.room.clone(),

@@ -18,8 +18,8 @@ use webpki::EndEntityCert;
 
 use super::settings::{Current, Settings, stopping};
 use crate::access::Caller;
-use crate::client::tls as pem;
 use crate::config::Tls;
+use crate::net::tls as pem;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot use {} as `{key}` in [tls]: {cause}", path.display())]

@@ -9,8 +9,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::api::Problem;
-use crate::client::Tls;
-use crate::client::endpoint::{login_in, parse_url};
+use crate::net::Tls;
+use crate::net::broker_url::{login_in, parse_url};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the broker holds back any answer.

@@ -10,12 +10,12 @@ use tokio::time::sleep;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::cell::row;
-use super::location::authority;
 use super::servers::{GRACE, IS_SYNCHRONOUS};
 use super::session::{Driver, Query, Session, field, within};
 use super::tenure::{self, Tenure};
 use super::writer::{self, CommitWaiter};
 use super::{LEASE_PASSED, PostgresError, PostgresJournal, Result, Servers, Url, schema};
+use crate::net::postgres::authority;
 
 /// The one scope so far, which has every address.
 const SCOPE: u64 = 0;

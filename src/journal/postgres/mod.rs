@@ -7,7 +7,6 @@ mod batch;
 mod cache;
 mod cell;
 mod lease;
-mod location;
 mod rows;
 mod schema;
 mod search;
@@ -27,8 +26,8 @@ use std::error::Error;
 use std::io;
 use std::path::PathBuf;
 
+pub use crate::net::postgres::Url;
 pub use lease::{Candidate, Node};
-pub use location::{Url, UrlError};
 pub use schema::holds_journal;
 pub use search::PostgresSnapshot;
 pub use servers::Servers;

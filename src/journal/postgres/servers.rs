@@ -14,9 +14,9 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_postgres::config::TargetSessionAttrs;
 
-use super::location::Host;
 use super::session::{Session, field, within};
 use super::{PostgresError, Result, Url};
+use crate::net::postgres::Host;
 
 /// How long the first server that takes writes waits for the other hosts to answer.
 pub(super) const GRACE: Duration = Duration::from_secs(1);

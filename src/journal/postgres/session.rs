@@ -20,9 +20,9 @@ use tokio_postgres::{
 };
 
 use super::cell::{Cell, Row};
-use super::location::Host;
 use super::servers::Timeline;
 use super::{PostgresError, Result, Url, tls};
+use crate::net::postgres::Host;
 
 /// These hold whatever the defaults of the server, the database and the role are.
 const SETTINGS: [&str; 10] = [

@@ -23,9 +23,9 @@ use x509_cert::der::{Decode, Encode};
 use x509_cert::ext::pkix::name::GeneralName;
 use x509_cert::ext::pkix::{BasicConstraints, ExtendedKeyUsage, KeyUsage, SubjectAltName};
 
-use super::location::SslMode;
 use super::{PostgresError, Result, Url};
-use crate::client::Tls;
+use crate::net::Tls;
+use crate::net::postgres::SslMode;
 
 type Checked<T = ()> = std::result::Result<T, Error>;
 
@@ -49,7 +49,7 @@ pub(super) fn connector(url: &Url, mode: SslMode) -> Result<MakeRustlsConnect> {
             .set_certificate_verifier(Arc::new(verifier));
     }
     if let Some((certificate, path)) = &url.identity {
-        let key = crate::client::tls::private_key(&read(path)?);
+        let key = crate::net::tls::private_key(&read(path)?);
         let key = key.and_then(|key| provider.key_provider.load_private_key(key).ok());
         let key = key.ok_or_else(|| {
             PostgresError::Refused(format!("{path:?} is not an unencrypted private key in PEM"))
@@ -67,7 +67,7 @@ fn read(path: &Path) -> Result<Vec<u8>> {
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let pem = read(path)?;
-    crate::client::tls::certificates(&pem, &format!("{path:?}"))
+    crate::net::tls::certificates(&pem, &format!("{path:?}"))
         .map_err(|cause| PostgresError::Refused(cause.to_string()))
 }
 

@@ -16,9 +16,9 @@ use tracing::Instrument;
 use super::engine::{Handle, Role};
 use super::fence::fenced;
 use super::settings::Current;
-use crate::client::Tls;
 use crate::config::{Config, PeerSettings};
 use crate::dial::{self, Connection, Endpoint};
+use crate::net::Tls;
 use carrier::Carrier;
 
 /// How long a peer may be silent, heartbeats included, before it is taken for gone.
@@ -60,18 +60,7 @@ fn endpoint(peer: &PeerSettings) -> Result<Endpoint, Box<dyn std::error::Error>>
         Some(path) => Tls::default().ca(std::fs::read(path)?),
         None => Tls::default(),
     };
-    let url = peer.endpoint.clone();
-    Ok(Endpoint {
-        authority: url.authority,
-        host: url.host,
-        login: url.login,
-        tls: url
-            .tls
-            .then(|| trust.config(true))
-            .transpose()?
-            .map(Arc::new),
-        is_websocket: false,
-    })
+    Ok(Endpoint::new(peer.endpoint.clone(), &trust)?)
 }
 
 /// Follows the settings until the server stops.

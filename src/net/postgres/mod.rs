@@ -16,25 +16,25 @@ use parameters::Parameters;
 /// Where a journal is, and how to log in. It prints without its password.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Url {
-    pub(super) hosts: Vec<Host>,
+    pub(crate) hosts: Vec<Host>,
     /// The login and the socket's options, which are the same for every host.
     common: tokio_postgres::Config,
     password_file: Option<PathBuf>,
-    pub(super) connect_timeout: Duration,
-    pub(super) application_name: Option<String>,
+    pub(crate) connect_timeout: Duration,
+    pub(crate) application_name: Option<String>,
     /// Safe to put in a statement.
-    pub(super) schema: String,
+    pub(crate) schema: String,
     /// Whether a journal may be created on servers whose failover can lose commits.
-    pub(super) allows_asynchronous: bool,
+    pub(crate) allows_asynchronous: bool,
     /// `None` leaves it to each host.
     ssl_mode: Option<SslMode>,
-    pub(super) root_certificate: Option<PathBuf>,
+    pub(crate) root_certificate: Option<PathBuf>,
     /// A certificate and its key.
-    pub(super) identity: Option<(PathBuf, PathBuf)>,
+    pub(crate) identity: Option<(PathBuf, PathBuf)>,
 }
 
 #[derive(Clone, PartialEq, Eq)]
-pub(super) struct Host {
+pub(crate) struct Host {
     /// A name, an IP address, or the folder of a Unix socket.
     pub name: String,
     /// Used in place of looking the name up.
@@ -43,7 +43,7 @@ pub(super) struct Host {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum SslMode {
+pub(crate) enum SslMode {
     Disable,
     /// TLS if the server offers it.
     Prefer,
@@ -80,7 +80,7 @@ impl Url {
         self
     }
 
-    pub(super) fn ssl_mode(&self, host: &Host) -> SslMode {
+    pub(crate) fn ssl_mode(&self, host: &Host) -> SslMode {
         let has_files = self.root_certificate.is_some() || self.identity.is_some();
         match self.ssl_mode {
             // PostgreSQL has no TLS on a Unix socket.
@@ -92,7 +92,7 @@ impl Url {
     }
 
     /// What it takes to log in at one host. The password file is read each time, as it can change.
-    pub(super) fn config(&self, host: &Host) -> tokio_postgres::Config {
+    pub(crate) fn config(&self, host: &Host) -> tokio_postgres::Config {
         use tokio_postgres::config::SslMode::{Disable, Prefer, Require};
         let mut config = self.common.clone();
         config.host(&host.name).port(host.port);
@@ -151,7 +151,7 @@ impl Host {
 }
 
 /// A host and port as a URL has them.
-pub(super) fn authority(host: &str, port: u16) -> String {
+pub(crate) fn authority(host: &str, port: u16) -> String {
     if host.contains(':') {
         format!("[{host}]:{port}")
     } else {

@@ -6,13 +6,11 @@ use std::str::FromStr;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::Error;
-
 const PORT: u16 = 5672;
 const TLS_PORT: u16 = 5671;
 
 #[derive(Clone, PartialEq, Eq)]
-pub struct Endpoint {
+pub struct BrokerUrl {
     /// `host:port`, which is safe to print.
     pub authority: String,
     pub host: String,
@@ -21,18 +19,17 @@ pub struct Endpoint {
     pub login: Option<(String, String)>,
 }
 
-impl FromStr for Endpoint {
-    type Err = Error;
+/// It does not quote the text, which may hold a password.
+#[derive(Debug, thiserror::Error)]
+#[error("the broker's URL must have the form amqp[s]://[USER:PASSWORD@]HOST[:PORT]")]
+pub struct MalformedUrl;
 
-    /// No error quotes the text, which may hold a password.
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let malformed = || {
-            Error::invalid(
-                "the broker's URL must have the form amqp[s]://[USER:PASSWORD@]HOST[:PORT]",
-            )
-        };
-        let (url, tls) = parse_url(text, "amqp").ok_or_else(malformed)?;
-        let host = url.host_str().ok_or_else(malformed)?;
+impl FromStr for BrokerUrl {
+    type Err = MalformedUrl;
+
+    fn from_str(text: &str) -> Result<Self, MalformedUrl> {
+        let (url, tls) = parse_url(text, "amqp").ok_or(MalformedUrl)?;
+        let host = url.host_str().ok_or(MalformedUrl)?;
         let port = url.port().unwrap_or(if tls { TLS_PORT } else { PORT });
         Ok(Self {
             authority: format!("{host}:{port}"),
@@ -44,7 +41,7 @@ impl FromStr for Endpoint {
 }
 
 /// Reads `scheme[s]://[USER:PASSWORD@]HOST[:PORT]`, and says whether it asks for TLS.
-pub(super) fn parse_url(text: &str, scheme: &str) -> Option<(Url, bool)> {
+pub(crate) fn parse_url(text: &str, scheme: &str) -> Option<(Url, bool)> {
     let url = Url::parse(text).ok()?;
     let tls = url.scheme().strip_suffix('s') == Some(scheme);
     // An unescaped `/`, `?` or `#` in a password would turn its start into the port.
@@ -52,13 +49,13 @@ pub(super) fn parse_url(text: &str, scheme: &str) -> Option<(Url, bool)> {
     ((tls || url.scheme() == scheme) && !has_rest).then_some((url, tls))
 }
 
-pub(super) fn login_in(url: &Url) -> Option<(String, String)> {
+pub(crate) fn login_in(url: &Url) -> Option<(String, String)> {
     let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
     (!url.username().is_empty())
         .then(|| (decode(url.username()), decode(url.password().unwrap_or(""))))
 }
 
-impl fmt::Debug for Endpoint {
+impl fmt::Debug for BrokerUrl {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.authority.fmt(formatter)
     }
@@ -70,7 +67,7 @@ mod tests {
 
     #[test]
     fn the_login_is_decoded_and_kept_out_of_the_authority() {
-        let endpoint: Endpoint = "amqps://shop:p%40ss@[::1]".parse().unwrap();
+        let endpoint: BrokerUrl = "amqps://shop:p%40ss@[::1]".parse().unwrap();
         assert_eq!(format!("{endpoint:?}"), r#""[::1]:5671""#);
         assert_eq!((endpoint.host.as_str(), endpoint.tls), ("::1", true));
         assert_eq!(endpoint.login, Some(("shop".into(), "p@ss".into())));
@@ -84,7 +81,7 @@ mod tests {
             "amqp:123",
             "123",
         ] {
-            let error = url.parse::<Endpoint>().unwrap_err().to_string();
+            let error = url.parse::<BrokerUrl>().unwrap_err().to_string();
             assert!(error.contains("form") && !error.contains("123"), "{url}");
         }
     }

@@ -1,4 +1,4 @@
-//! Whom the client trusts, and who it says it is.
+//! Whom a caller trusts, and who it says it is.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,13 +8,25 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
 
-use super::{Error, Result};
+#[derive(Debug, thiserror::Error)]
+pub enum OptionsError {
+    #[error("{0} is not a certificate in PEM")]
+    NotACertificate(String),
+    #[error("the client's key is not a private key in PEM")]
+    NotAKey,
+    #[error("cannot use the client's key: {0}")]
+    UnusableKey(rustls::Error),
+    #[error(transparent)]
+    Rustls(#[from] rustls::Error),
+}
+
+type Result<T, E = OptionsError> = std::result::Result<T, E>;
 
 /// TLS options for an `amqps://` URL. By default the system's roots are trusted.
 #[derive(Clone, Default)]
 pub struct Tls {
-    pub(super) ca: Option<Vec<u8>>,
-    pub(super) identity: Option<(Vec<u8>, Vec<u8>)>,
+    pub(crate) ca: Option<Vec<u8>>,
+    pub(crate) identity: Option<(Vec<u8>, Vec<u8>)>,
 }
 
 impl Tls {
@@ -34,16 +46,15 @@ impl Tls {
     pub(crate) fn config(&self, is_used: bool) -> Result<ClientConfig> {
         #[expect(deprecated, reason = "the other provider needs more than a C compiler")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let builder = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .map_err(Error::invalid)?;
+        let builder =
+            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
         let mut roots = RootCertStore::empty();
         let builder = match (is_used, &self.ca) {
             (false, _) => builder.with_root_certificates(roots),
-            (true, None) => builder.with_platform_verifier().map_err(Error::invalid)?,
+            (true, None) => builder.with_platform_verifier()?,
             (true, Some(pem)) => {
                 for certificate in certificates(pem, "the CA")? {
-                    roots.add(certificate).map_err(Error::invalid)?;
+                    roots.add(certificate)?;
                 }
                 builder.with_root_certificates(roots)
             }
@@ -51,11 +62,10 @@ impl Tls {
         let Some((chain, key)) = &self.identity else {
             return Ok(builder.with_no_client_auth());
         };
-        let key = private_key(key)
-            .ok_or_else(|| Error::invalid("the client's key is not a private key in PEM"))?;
+        let key = private_key(key).ok_or(OptionsError::NotAKey)?;
         builder
             .with_client_auth_cert(certificates(chain, "the client's certificate")?, key)
-            .map_err(|cause| Error::Invalid(format!("cannot use the client's key: {cause}")))
+            .map_err(OptionsError::UnusableKey)
     }
 }
 
@@ -74,7 +84,7 @@ pub(crate) fn certificates(pem: &[u8], what: &str) -> Result<Vec<CertificateDer<
     let parsed: Result<Vec<_>, _> =
         CertificateDer::pem_slice_iter(unmarked(pem).as_bytes()).collect();
     (parsed.ok().filter(|found| !found.is_empty()))
-        .ok_or_else(|| Error::Invalid(format!("{what} is not a certificate in PEM")))
+        .ok_or_else(|| OptionsError::NotACertificate(what.into()))
 }
 
 impl fmt::Debug for Tls {
