@@ -1,12 +1,14 @@
 //! The `[[queue]]` or `[[topic]]` entries, and which of them apply to a name.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::fmt;
 
-use super::error::ConfigError;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use super::name::Name;
 use super::pattern::Pattern;
-use super::table::{Place, Table};
-use super::value;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Entries<T> {
@@ -17,33 +19,38 @@ pub(super) struct Entries<T> {
     patterns: Vec<(Pattern, T)>,
 }
 
-impl<T: Default> Entries<T> {
-    pub fn read(
-        top: &mut Table,
-        kind: &'static str,
-        read_entry: impl Fn(&mut Table, &str) -> Result<T, ConfigError>,
-    ) -> Result<Self, ConfigError> {
-        let mut entries = Self::default();
-        let mut names = BTreeSet::new();
-        for mut table in top.entries(kind)? {
-            let Some(name) = table.take("name", value::name)? else {
-                return Err(table.place.bad_value("name", "is missing"));
-            };
-            if !names.insert(name.clone()) {
-                return Err(ConfigError::Duplicate { kind, name });
-            }
-            table.place = Place::named_entry(kind, &name);
-            let entry = read_entry(&mut table, &name)?;
-            table.finish()?;
+impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for Entries<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_map(Self::default())
+    }
+}
+
+/// It fills itself, since a map would forget the order in which the patterns were written.
+impl<'de, T: Deserialize<'de>> Visitor<'de> for Entries<T> {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("named entries")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        while let Some((Name(name), entry)) = entries.next_entry()? {
             if Pattern::is_wildcard(&name) {
-                entries.patterns.push((Pattern::new(&name), entry));
+                self.patterns.push((Pattern::new(&name), entry));
             } else {
-                entries.exact.insert(name, entry);
+                self.exact.insert(name, entry);
             }
         }
-        let patterns = &mut entries.patterns;
-        patterns.sort_by_cached_key(|(pattern, _)| Reverse(pattern.specificity()));
-        Ok(entries)
+        (self.patterns).sort_by_cached_key(|(pattern, _)| Reverse(pattern.specificity()));
+        Ok(self)
+    }
+}
+
+impl<T> Entries<T> {
+    /// The file's entries, with their names.
+    pub fn in_file(&self) -> impl Iterator<Item = (String, &T)> {
+        let exact = self.exact.iter().map(|(name, entry)| (name.clone(), entry));
+        exact.chain((self.patterns.iter()).map(|(pattern, entry)| (pattern.to_string(), entry)))
     }
 
     pub fn exact_names(&self) -> impl Iterator<Item = &str> {

@@ -1,41 +1,54 @@
 //! `[amqp]`, `[http]` and `[tls]`: where the broker listens, and for whom.
 
-use std::net::{Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
 
-use config::Value;
+use config::{Value, ValueKind};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
 use url::{Host, Url};
 
-use super::error::ConfigError;
-use super::table::Table;
-use super::value::{self, Parsed, must_be};
+use super::error::{ConfigError, Section};
+use super::value::{count, must_be, path, scalar, text};
 
 /// Addresses are already resolved, so that the one that was checked is the one that is bound.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(default)]
 pub struct Amqp {
+    #[serde(deserialize_with = "address")]
     pub listen: SocketAddr,
     /// `None` is off.
+    #[serde(deserialize_with = "address_or_off")]
     pub tls_listen: Option<SocketAddr>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(default)]
 pub struct Http {
     /// `None` is off.
+    #[serde(deserialize_with = "address_or_off")]
     pub listen: Option<SocketAddr>,
     pub tls: bool,
+    #[serde(deserialize_with = "count::<_, _, 1_000_000>")]
     pub max_connections: usize,
     /// Host names, in lower case, that requests may be addressed to.
+    #[serde(deserialize_with = "hosts")]
     pub allowed_hosts: Vec<String>,
     /// The origins, as browsers write them, of other pages that may make requests.
+    #[serde(deserialize_with = "origins")]
     pub allowed_origins: Vec<String>,
 }
 
 /// PEM files.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Default, Deserialize)]
+#[serde(default)]
 pub struct Tls {
+    #[serde(deserialize_with = "path")]
     pub certificate: PathBuf,
+    #[serde(deserialize_with = "path")]
     pub key: PathBuf,
     /// The authorities that sign clients' certificates.
+    #[serde(deserialize_with = "path")]
     pub client_ca: Option<PathBuf>,
     pub require_client_certificate: bool,
 }
@@ -61,106 +74,73 @@ impl Default for Http {
     }
 }
 
-impl Amqp {
-    pub(super) fn read(mut table: Table, flag: Option<String>) -> Result<Self, ConfigError> {
-        let mut amqp = Self::default();
-        let listen = take_listen(&mut table, "--listen", flag, value::socket_address)?;
-        amqp.listen = listen.unwrap_or(amqp.listen);
-        table.set("tls_listen", &mut amqp.tls_listen, address_or_off)?;
-        table.finish()?;
-        Ok(amqp)
-    }
-}
-
-impl Http {
-    pub(super) fn read(mut table: Table, flag: Option<String>) -> Result<Self, ConfigError> {
-        let mut http = Self::default();
-        let listen = take_listen(&mut table, "--http-listen", flag, address_or_off)?;
-        http.listen = listen.unwrap_or(http.listen);
-        table.set("tls", &mut http.tls, value::boolean)?;
-        let count = value::whole(1..=1_000_000);
-        table.set("max_connections", &mut http.max_connections, count)?;
-        table.set("allowed_hosts", &mut http.allowed_hosts, words(host))?;
-        table.set("allowed_origins", &mut http.allowed_origins, words(origin))?;
-        table.finish()?;
-        Ok(http)
-    }
-}
-
 impl Tls {
-    pub(super) fn read(mut table: Table, folder: &Path) -> Result<Option<Self>, ConfigError> {
-        let certificate = table.take("certificate", value::path_from(folder))?;
-        let key = table.take("key", |value| match value::text(value) {
-            // Later errors quote the path.
-            Ok(text) if text.contains("-----BEGIN") => {
-                Err("must be a file's path, not the key itself".into())
-            }
-            _ => value::path_from(folder)(value),
-        })?;
-        let client_ca = table.take("client_ca", value::path_from(folder))?;
-        let required = table.take("require_client_certificate", value::boolean)?;
-        let require_client_certificate = required.unwrap_or(false);
-        table.finish()?;
-        let missing = |key| Err(table.place.bad_value(key, "is missing"));
-        match (certificate, key, client_ca) {
-            (_, _, None) if require_client_certificate => missing("client_ca"),
-            (None, None, None) => Ok(None),
-            (None, ..) => missing("certificate"),
-            (_, None, _) => missing("key"),
-            (Some(certificate), Some(key), client_ca) => Ok(Some(Self {
-                certificate,
-                key,
-                client_ca,
-                require_client_certificate,
-            })),
-        }
+    pub(super) fn check(&self) -> Result<(), ConfigError> {
+        let missing = |is_missing, key| Section::Named("tls").refuse(is_missing, key, "is missing");
+        missing(
+            self.require_client_certificate && self.client_ca.is_none(),
+            "client_ca",
+        )?;
+        missing(self.certificate.as_os_str().is_empty(), "certificate")?;
+        missing(self.key.as_os_str().is_empty(), "key")
     }
 }
 
-fn take_listen<T>(
-    table: &mut Table,
-    flag_name: &str,
-    flag: Option<String>,
-    parse: fn(&Value) -> Parsed<T>,
-) -> Result<Option<T>, ConfigError> {
-    let Some(flag) = flag else {
-        return table.take("listen", parse);
-    };
-    // The address that loses may name a host that does not resolve here.
-    table.take("listen", |_| Ok(()))?;
-    parse(&Value::from(flag)).map(Some).map_err(|problem| {
-        let key = flag_name.into();
-        ConfigError::BadValue { key, problem }
-    })
+fn resolve<E: Error>(value: &Value) -> Result<SocketAddr, E> {
+    let expected = || must_be::<E>("a host and port such as \"127.0.0.1:5672\"", value);
+    let addresses = (scalar::<String>(value)
+        .ok_or_else(expected)?
+        .to_socket_addrs())
+    .map_err(|cause| E::custom(format_args!("{} ({cause})", expected())))?;
+    // `localhost` often lists ::1 first, which many clients and containers cannot use.
+    (addresses.min_by_key(SocketAddr::is_ipv6)).ok_or_else(expected)
 }
 
-fn address_or_off(value: &Value) -> Parsed<Option<SocketAddr>> {
-    match value::text(value) {
-        Ok("off") => Ok(None),
-        _ => value::socket_address(value).map(Some),
-    }
+fn address<'de, D: Deserializer<'de>>(from: D) -> Result<SocketAddr, D::Error> {
+    resolve(&Value::deserialize(from)?)
+}
+
+fn address_or_off<'de, D: Deserializer<'de>>(from: D) -> Result<Option<SocketAddr>, D::Error> {
+    let value = Value::deserialize(from)?;
+    (text(&value) != Some("off"))
+        .then(|| resolve(&value))
+        .transpose()
 }
 
 /// A list, or text with commas, since a variable has no other form.
-fn words(word: fn(&Value) -> Parsed<String>) -> impl Fn(&Value) -> Parsed<Vec<String>> {
-    move |value| match value::text(value) {
-        Ok(text) => text.split(',').map(|it| word(&it.trim().into())).collect(),
-        Err(_) => value::list(value, word),
-    }
+fn words<'de, D: Deserializer<'de>>(
+    from: D,
+    expected: &str,
+    convert: fn(&str) -> Option<String>,
+) -> Result<Vec<String>, D::Error> {
+    let items = match Value::deserialize(from)?.kind {
+        ValueKind::String(text) => text.split(',').map(|it| it.trim().into()).collect(),
+        ValueKind::Array(items) => items,
+        other => vec![other.into()],
+    };
+    let word = |item| {
+        text(item)
+            .and_then(convert)
+            .ok_or_else(|| must_be(expected, item))
+    };
+    items.iter().map(word).collect()
 }
 
-fn host(value: &Value) -> Parsed<String> {
-    match Host::parse(value::text(value)?) {
-        Ok(host) if !host.to_string().contains('*') => Ok(host.to_string()),
-        _ => Err(must_be("host names such as \"mq.example.com\"", value)),
-    }
+fn hosts<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    words(from, "host names such as \"mq.example.com\"", |text| {
+        Some(Host::parse(text).ok()?.to_string()).filter(|host| !host.contains('*'))
+    })
 }
 
-fn origin(value: &Value) -> Parsed<String> {
-    Url::parse(value::text(value)?)
-        .ok()
-        .filter(|url| matches!(url.scheme(), "http" | "https") && url.path() == "/")
-        .map(|url| url.origin().ascii_serialization())
-        .filter(|origin| !origin.contains('*'))
-        .ok_or_else(|| must_be("origins such as \"https://app.example.com\"", value))
+fn origins<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    words(
+        from,
+        "origins such as \"https://app.example.com\"",
+        |text| {
+            let url = Url::parse(text).ok()?;
+            let is_site = matches!(url.scheme(), "http" | "https") && url.path() == "/";
+            let origin = url.origin().ascii_serialization();
+            (is_site && !origin.contains('*')).then_some(origin)
+        },
+    )
 }

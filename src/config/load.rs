@@ -1,18 +1,16 @@
 //! Layers the file, the environment and the flags, and checks the result.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use config::{Environment, File, FileFormat, Source};
+use config::{File, FileFormat, Source, Value};
 
-use super::entries::Entries;
+use super::error::Section;
 use super::queue::{QueueEntry, check_retry_cap};
-use super::table::{Place, Table};
-use super::topic::TopicEntry;
+use super::user::ADMIN;
 use super::variables::Variables;
-use super::{
-    ANONYMOUS, Amqp, Config, ConfigError, Http, Journal, Limits, Tls, loops, peer, user, value,
-};
+use super::{ANONYMOUS, Config, ConfigError, Tls, check_name, loops, reader};
 
 const DEFAULT_FILE: &str = "broker.toml";
 
@@ -45,8 +43,7 @@ impl Config {
 
     /// Reads settings from text alone.
     pub fn from_toml(text: &str) -> Result<Self, ConfigError> {
-        let top = layer(text, Variables::default())?;
-        Self::read(top, Path::new(""), Overrides::default())
+        Self::read(text, None, &Variables::default(), Overrides::default())
     }
 
     pub(super) fn from_sources(
@@ -54,65 +51,92 @@ impl Config {
         variables: impl Iterator<Item = (String, String)>,
         overrides: Overrides,
     ) -> Result<Self, ConfigError> {
-        let variables = Variables(variables.collect());
-        let Some(path) = file else {
-            variables.check("")?;
-            return Self::read(layer("", variables)?, Path::new(""), overrides);
+        let read = |path: &Path| {
+            let path = path.to_owned();
+            fs::read_to_string(&path).map_err(|cause| ConfigError::Unreadable { path, cause })
         };
-        let text = fs::read_to_string(path).map_err(|cause| ConfigError::Unreadable {
-            path: path.into(),
-            cause,
-        })?;
+        let text = file.map(read).transpose()?.unwrap_or_default();
+        let variables = Variables(variables.collect());
         variables.check(&text)?;
-        let top = layer(&text, variables).map_err(|error| ConfigError::InFile {
-            path: path.into(),
-            error: error.into(),
-        })?;
-        Self::read(top, path.parent().unwrap_or(Path::new("")), overrides)
+        Self::read(&text, file, &variables, overrides)
     }
 
-    fn read(mut top: Table, folder: &Path, overrides: Overrides) -> Result<Self, ConfigError> {
-        let mut config = Self::default();
-        top.set("name", &mut config.name, peer::cluster_name)?;
-        top.set("auto_create", &mut config.auto_create, value::boolean)?;
-        top.set(
-            "allow_anonymous",
-            &mut config.allow_anonymous,
-            value::boolean,
-        )?;
-        config.amqp = Amqp::read(top.section("amqp")?, overrides.listen)?;
-        config.http = Http::read(top.section("http")?, overrides.http_listen)?;
-        config.tls = Tls::read(top.section("tls")?, folder)?;
-        config.users = user::read_all(&mut top)?;
-        config.peers = peer::read_all(&mut top, folder)?;
-        config.journal = Journal::read(top.section("journal")?, folder, overrides.journal)?;
-        config.limits = Limits::read(top.section("limits")?)?;
-        config.queues = Entries::read(&mut top, "queue", |table, name| {
-            QueueEntry::read(table, name, &config.limits)
-        })?;
-        config.topics = Entries::read(&mut top, "topic", |table, name| {
-            TopicEntry::read(table, name, &config.limits)
-        })?;
-        top.finish()?;
-        let targets = config.queues.all().flat_map(QueueEntry::targets);
-        config.dead_letter_queues = targets.cloned().collect();
-        config.check()?;
-        Ok(config)
+    fn read(
+        text: &str,
+        file: Option<&Path>,
+        variables: &Variables,
+        flags: Overrides,
+    ) -> Result<Self, ConfigError> {
+        let mut given = variables.settings();
+        for (key, flag, address) in [
+            ("amqp.listen", "--listen", flags.listen),
+            ("http.listen", "--http-listen", flags.http_listen),
+        ] {
+            given.extend(address.map(|it| (key.into(), Value::new(Some(&flag.into()), it))));
+        }
+        let table = layer(text, file, &given)?;
+        let mut config: Self = reader::read(table, Section::Top, Some(variables))?;
+
+        config.tls.take_if(|tls| *tls == Tls::default());
+        config.tls.iter().try_for_each(Tls::check)?;
+        config.resolve_paths(file.and_then(Path::parent).unwrap_or(Path::new("")), &given);
+        if let Some(flag) = flags.journal {
+            config.journal.apply_flag(flag)?;
+        }
+        if let Some(admin) = config.admin.take()
+            && config.users.insert(ADMIN.into(), admin).is_some()
+        {
+            let (list, name) = ("[[user]]".into(), ADMIN.into());
+            return Err(ConfigError::Duplicate { list, name });
+        }
+        for (name, entry) in config.queues.in_file() {
+            entry.check(&name, &Section::entry("queue", &name), &config.limits)?;
+        }
+        for (name, entry) in config.topics.in_file() {
+            entry.check(&name, &Section::entry("topic", &name), &config.limits)?;
+        }
+        config.find_dead_letter_queues();
+        config.check().map(|()| config)
+    }
+
+    /// A relative path starts at the file's `folder`, unless a variable gives it.
+    fn resolve_paths(&mut self, folder: &Path, given: &BTreeMap<String, Value>) {
+        self.journal.url = self.journal.url.take().map(|url| url.relative_to(folder));
+        let mut paths = vec![("journal.path", &mut self.journal.path)];
+        if let Some(tls) = &mut self.tls {
+            paths.push(("tls.certificate", &mut tls.certificate));
+            paths.push(("tls.key", &mut tls.key));
+            paths.extend(tls.client_ca.as_mut().map(|path| ("tls.client_ca", path)));
+        }
+        let authorities = self.peers.values_mut().flat_map(|peer| &mut peer.ca);
+        paths.extend(authorities.map(|path| ("peer.ca", path)));
+        for (_, path) in paths.into_iter().filter(|it| !given.contains_key(it.0)) {
+            *path = folder.join(&path);
+        }
+    }
+
+    pub(super) fn find_dead_letter_queues(&mut self) {
+        let targets = self.queues.all().flat_map(QueueEntry::targets);
+        self.dead_letter_queues = targets.cloned().collect();
+    }
+
+    /// For a `retry_delay` and a `retry_max_delay` that come from different entries.
+    pub(super) fn check_retries(&self, name: &str) -> Result<(), ConfigError> {
+        let queue = self.queue(name, self.is_dead_letter_queue(name));
+        let section = Section::entry("queue", name);
+        check_retry_cap(&section, queue.retry_delay, queue.retry_max_delay)
     }
 
     /// Finds what is wrong only in combination.
     pub(super) fn check(&self) -> Result<(), ConfigError> {
         self.check_access()?;
         self.check_peers()?;
-        for name in self.declared_queues() {
-            let queue = self.queue(name, self.is_dead_letter_queue(name));
-            let place = Place::named_entry("queue", name);
-            check_retry_cap(&place, queue.retry_delay, queue.retry_max_delay)?;
-        }
+        self.declared_queues()
+            .try_for_each(|name| self.check_retries(name))?;
         let declared = self.declared_queues().chain(self.declared_topics()).count();
         if declared > self.limits.max_addresses {
             let problem = format!("is less than the {declared} queues and topics declared");
-            return Err(Place::Section("limits").bad_value("max_addresses", problem));
+            return Err(Section::Named("limits").bad_value("max_addresses", problem));
         }
         loops::check(self)
     }
@@ -131,40 +155,47 @@ impl Config {
                 return Err(ConfigError::OpenToAnyone { key, address });
             }
         }
-        let anonymous = self.users.get(ANONYMOUS);
-        if anonymous.is_some_and(|user| user.password.is_some()) {
+        for (name, user) in &self.users {
+            let section = Section::entry("user", name);
+            check_name(name)
+                .map_err(|it| section.bad_value("name", format!("is not valid: {it}")))?;
             let problem = "cannot be set: this user stands for clients that give none";
-            return Err(Place::named_entry("user", ANONYMOUS).bad_value("password", problem));
+            let is_locked = name == ANONYMOUS && user.password.is_some();
+            section.refuse(is_locked, "password", problem)?;
         }
-        if self.allow_anonymous && !self.users.is_empty() && anonymous.is_none() {
+        if self.allow_anonymous && !self.users.is_empty() && !self.users.contains_key(ANONYMOUS) {
             let problem = format!(
                 "needs a [[user]] named {ANONYMOUS:?}, which says what such clients may do"
             );
-            return Err(Place::Top.bad_value("allow_anonymous", problem));
+            return Err(Section::Top.bad_value("allow_anonymous", problem));
         }
         let needs_files = "needs a `certificate` and a `key` in [tls]";
         match (&self.tls, self.amqp.tls_listen, self.http.tls) {
-            (None, Some(_), _) => Err(Place::Section("amqp").bad_value("tls_listen", needs_files)),
-            (None, _, true) => Err(Place::Section("http").bad_value("tls", needs_files)),
+            (None, Some(_), _) => Err(Section::Named("amqp").bad_value("tls_listen", needs_files)),
+            (None, _, true) => Err(Section::Named("http").bad_value("tls", needs_files)),
             (Some(_), None, false) => Err(ConfigError::UnusedTls),
             _ => Ok(()),
         }
     }
 }
 
-fn layer(text: &str, variables: Variables) -> Result<Table, ConfigError> {
-    let environment = Environment::with_prefix("DUEMQ")
-        .prefix_separator("_")
-        .separator("__")
-        .ignore_empty(true)
-        .source(Some(variables.settings()));
-    let values = config::Config::builder()
-        .add_source(File::from_str(text, FileFormat::Toml))
-        .add_source(environment)
-        .build()
-        .and_then(|layered| layered.collect())
-        .map_err(|error| ConfigError::Syntax(without_excerpt(&error.to_string())))?;
-    Ok(Table::of_file(values, variables))
+/// The file's values, with those that variables and flags have `given` laid over them.
+fn layer(
+    text: &str,
+    file: Option<&Path>,
+    given: &BTreeMap<String, Value>,
+) -> Result<config::Map<String, Value>, ConfigError> {
+    let mut layers = config::Config::builder().add_source(File::from_str(text, FileFormat::Toml));
+    for (key, value) in given {
+        layers = (layers.set_override(key, value.clone())).map_err(|_| ConfigError::BadValue {
+            key: value.origin().unwrap_or(key).into(),
+            problem: "names no setting".into(),
+        })?;
+    }
+    (layers.build().and_then(|layered| layered.collect())).map_err(|error| {
+        let place = file.map(|path| format!("{}: ", path.display()));
+        ConfigError::Syntax(place.unwrap_or_default() + &without_excerpt(&error.to_string()))
+    })
 }
 
 /// What copying from a web page or a chat leaves in a line, and the parser takes for something else.

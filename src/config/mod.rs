@@ -4,7 +4,6 @@
 
 mod entries;
 mod error;
-mod intake;
 mod journal;
 mod limits;
 mod listeners;
@@ -15,8 +14,8 @@ mod overlay;
 mod pattern;
 mod peer;
 mod queue;
+mod reader;
 mod reload;
-mod table;
 #[cfg(test)]
 mod tests;
 mod topic;
@@ -28,7 +27,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use entries::Entries;
 pub use error::ConfigError;
-pub use intake::Overflow;
 pub use journal::Journal;
 pub use limits::Limits;
 pub use listeners::{Amqp, Http, Tls};
@@ -36,17 +34,20 @@ pub use load::Overrides;
 pub use name::{DEAD_LETTER_SUFFIX, MAX_NAME_LENGTH, NameError, TEMPORARY_PREFIX, check_name};
 pub use pattern::Pattern;
 pub use peer::PeerSettings;
-pub use queue::{Consumers, OnReject, ProcessingMode, QueueSettings};
+pub use queue::{Consumers, OnReject, Overflow, ProcessingMode, QueueSettings};
 pub use topic::{Retain, TopicSettings};
 pub use user::{ANONYMOUS, Password, Right, UserSettings};
 
 pub use crate::duration::{DurationError, parse_duration};
 use crate::message::PEER_PREFIX;
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, serde::Deserialize)]
+#[serde(default)]
 pub struct Config {
     /// What its peers call this broker, or this cluster.
+    #[serde(deserialize_with = "peer::cluster_name")]
     pub name: String,
+    #[serde(rename = "peer")]
     pub peers: BTreeMap<String, PeerSettings>,
     /// Whether first use creates a queue or topic.
     pub auto_create: bool,
@@ -55,12 +56,19 @@ pub struct Config {
     pub amqp: Amqp,
     pub http: Http,
     pub tls: Option<Tls>,
+    #[serde(rename = "user")]
     pub users: BTreeMap<String, UserSettings>,
     pub journal: Journal,
     pub limits: Limits,
+    /// Loading moves it to `users`.
+    #[serde(deserialize_with = "user::admin")]
+    admin: Option<UserSettings>,
+    #[serde(rename = "queue")]
     queues: Entries<queue::QueueEntry>,
+    #[serde(rename = "topic")]
     topics: Entries<topic::TopicEntry>,
     /// Every name that an entry gives as its `dead_letter_queue` or `expiry_queue`.
+    #[serde(skip)]
     dead_letter_queues: BTreeSet<String>,
 }
 
@@ -77,6 +85,7 @@ impl Default for Config {
             users: BTreeMap::new(),
             journal: Journal::default(),
             limits: Limits::default(),
+            admin: None,
             queues: Entries::default(),
             topics: Entries::default(),
             dead_letter_queues: BTreeSet::new(),

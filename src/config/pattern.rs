@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Deserialize)]
+#[serde(from = "super::name::Name")]
 pub struct Pattern {
     words: Vec<Word>,
 }

@@ -1,17 +1,31 @@
 //! `[[queue]]`.
 
+use serde::{Deserialize, Serialize};
+
 use super::entries::Entries;
-use super::error::ConfigError;
-use super::intake::{Intake, IntakeEntry, Overflow};
+use super::error::{ConfigError, Section};
 use super::limits::Limits;
-use super::name::{DEAD_LETTER_SUFFIX, is_subscription};
+use super::name::{DEAD_LETTER_SUFFIX, is_subscription, target_queue};
 use super::pattern::Pattern;
-use super::table::{Place, Table};
-use super::value::{choice, duration, number, patterns, target_queue, unless_zero, whole};
+use super::value::{HOUR, SECOND, duration, number, size, unless_zero};
 
 const DEFAULT_DELIVERY_LIMIT: u32 = 10;
+pub(super) const DEFAULT_BLOCK_TIMEOUT: i64 = 30 * SECOND;
+pub(super) const DEFAULT_DEDUPLICATION_WINDOW: i64 = HOUR;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+/// What a send to a full address does.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Overflow {
+    #[default]
+    Reject,
+    Block,
+    DiscardOldest,
+    DiscardNewest,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum ProcessingMode {
     #[default]
     Parallel,
@@ -21,13 +35,8 @@ pub enum ProcessingMode {
     SequentialPerKey,
 }
 
-pub(super) const PROCESSING_MODE: &[(&str, ProcessingMode)] = &[
-    ("parallel", ProcessingMode::Parallel),
-    ("sequential", ProcessingMode::Sequential),
-    ("sequential_per_key", ProcessingMode::SequentialPerKey),
-];
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Consumers {
     #[default]
     Shared,
@@ -37,23 +46,13 @@ pub enum Consumers {
     Exclusive,
 }
 
-pub(super) const CONSUMERS: &[(&str, Consumers)] = &[
-    ("shared", Consumers::Shared),
-    ("failover", Consumers::Failover),
-    ("exclusive", Consumers::Exclusive),
-];
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum OnReject {
     #[default]
     DeadLetter,
     Retry,
 }
-
-pub(super) const ON_REJECT: &[(&str, OnReject)] = &[
-    ("dead_letter", OnReject::DeadLetter),
-    ("retry", OnReject::Retry),
-];
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct QueueSettings {
@@ -116,7 +115,6 @@ impl QueueSettings {
         let dead_letter_queue = own
             .get(|e| &e.dead_letter_queue)
             .or_else(|| (!is_dead_letter_queue).then(|| format!("{name}{DEAD_LETTER_SUFFIX}")));
-        let intake = Intake::resolve(&all, |e| &e.intake);
         Self {
             delivery_limit: own
                 .get(|e| &e.delivery_limit)
@@ -128,10 +126,10 @@ impl QueueSettings {
             time_to_live: unless_zero(own.get(|e| &e.time_to_live)),
             expiry_queue: unless_zero(own.get(|e| &e.expiry_queue)),
             delay: unless_zero(own.get(|e| &e.delay)),
-            max_size: intake.max_size,
-            max_message_size: intake.max_message_size,
-            overflow: intake.overflow,
-            block_timeout: intake.block_timeout,
+            max_size: unless_zero(all.get(|e| &e.max_size)),
+            max_message_size: unless_zero(all.get(|e| &e.max_message_size)).map(|it| it as usize),
+            overflow: all.get(|e| &e.overflow).unwrap_or_default(),
+            block_timeout: (all.get(|e| &e.block_timeout)).unwrap_or(DEFAULT_BLOCK_TIMEOUT),
             processing_mode: all.get(|e| &e.processing_mode).unwrap_or_default(),
             consumers: all.get(|e| &e.consumers).unwrap_or_default(),
             retry_delay: all.get(|e| &e.retry_delay).unwrap_or(0),
@@ -140,63 +138,66 @@ impl QueueSettings {
                 .unwrap_or(limits.max_delay),
             retry_jitter: all.get(|e| &e.retry_jitter).unwrap_or(0.0),
             on_reject: all.get(|e| &e.on_reject).unwrap_or_default(),
-            deduplication_window: intake.deduplication_window,
+            deduplication_window: (all.get(|e| &e.deduplication_window))
+                .unwrap_or(DEFAULT_DEDUPLICATION_WINDOW),
             subscribe: subscriber.get(|e| &e.subscribe).unwrap_or_default(),
         }
     }
 }
 
 /// The keys that one entry sets.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
 pub(super) struct QueueEntry {
     delivery_limit: Option<u32>,
+    #[serde(deserialize_with = "target_queue")]
     dead_letter_queue: Option<String>,
+    #[serde(deserialize_with = "duration")]
     visibility: Option<i64>,
+    #[serde(deserialize_with = "duration")]
     time_to_live: Option<i64>,
+    #[serde(deserialize_with = "target_queue")]
     expiry_queue: Option<String>,
+    #[serde(deserialize_with = "duration")]
     delay: Option<i64>,
-    intake: IntakeEntry,
+    max_size: Option<u64>,
+    #[serde(deserialize_with = "size::<_, _, 0, { u64::MAX }>")]
+    max_message_size: Option<u64>,
+    overflow: Option<Overflow>,
+    #[serde(deserialize_with = "duration")]
+    block_timeout: Option<i64>,
+    #[serde(deserialize_with = "duration")]
+    deduplication_window: Option<i64>,
     processing_mode: Option<ProcessingMode>,
     consumers: Option<Consumers>,
+    #[serde(deserialize_with = "duration")]
     retry_delay: Option<i64>,
+    #[serde(deserialize_with = "number::<_, 1, 1000>")]
     retry_multiplier: Option<f64>,
+    #[serde(deserialize_with = "duration")]
     retry_max_delay: Option<i64>,
+    #[serde(deserialize_with = "number::<_, 0, 1>")]
     retry_jitter: Option<f64>,
     on_reject: Option<OnReject>,
     subscribe: Option<Vec<Pattern>>,
 }
 
 impl QueueEntry {
-    pub fn read(table: &mut Table, name: &str, limits: &Limits) -> Result<Self, ConfigError> {
-        let delay = |value: &_| match duration(value)? {
-            millis if millis <= limits.max_delay => Ok(millis),
-            _ => Err("is longer than `max_delay` in [limits] allows".into()),
-        };
-        let entry = Self {
-            delivery_limit: table.take("delivery_limit", whole(0..=u32::MAX))?,
-            dead_letter_queue: table.take("dead_letter_queue", target_queue)?,
-            visibility: table.take("visibility", duration)?,
-            time_to_live: table.take("time_to_live", duration)?,
-            expiry_queue: table.take("expiry_queue", target_queue)?,
-            delay: table.take("delay", delay)?,
-            intake: IntakeEntry::read(table, limits)?,
-            processing_mode: table.take("processing_mode", |v| choice(PROCESSING_MODE, v))?,
-            consumers: table.take("consumers", |v| choice(CONSUMERS, v))?,
-            retry_delay: table.take("retry_delay", delay)?,
-            retry_multiplier: table.take("retry_multiplier", number(1.0..=1000.0))?,
-            retry_max_delay: table.take("retry_max_delay", delay)?,
-            retry_jitter: table.take("retry_jitter", number(0.0..=1.0))?,
-            on_reject: table.take("on_reject", |v| choice(ON_REJECT, v))?,
-            subscribe: table.take("subscribe", patterns)?,
-        };
-        if is_subscription(name) && entry.subscribe.as_ref().is_some_and(|to| !to.is_empty()) {
-            let problem = "cannot be set for a subscription, which reads only its own topic";
-            return Err(table.place.bad_value("subscribe", problem));
+    pub fn check(&self, name: &str, section: &Section, limits: &Limits) -> Result<(), ConfigError> {
+        check_message_size(section, self.max_message_size, limits)?;
+        for (key, delay) in [
+            ("delay", self.delay),
+            ("retry_delay", self.retry_delay),
+            ("retry_max_delay", self.retry_max_delay),
+        ] {
+            let problem = "is longer than `max_delay` in [limits] allows";
+            section.refuse(delay > Some(limits.max_delay), key, problem)?;
         }
-        if let (Some(delay), Some(cap)) = (entry.retry_delay, unless_zero(entry.retry_max_delay)) {
-            check_retry_cap(&table.place, delay, cap)?;
-        }
-        Ok(entry)
+        let subscribes = self.subscribe.as_ref().is_some_and(|to| !to.is_empty());
+        let problem = "cannot be set for a subscription, which reads only its own topic";
+        section.refuse(subscribes && is_subscription(name), "subscribe", problem)?;
+        let cap = unless_zero(self.retry_max_delay).unwrap_or(i64::MAX);
+        check_retry_cap(section, self.retry_delay.unwrap_or(0), cap)
     }
 
     /// The queues that this entry moves messages to.
@@ -206,10 +207,17 @@ impl QueueEntry {
     }
 }
 
-pub(super) fn check_retry_cap(place: &Place, delay: i64, cap: i64) -> Result<(), ConfigError> {
-    if delay > cap {
-        let problem = format!("({delay}ms) is longer than its `retry_max_delay` ({cap}ms)");
-        return Err(place.bad_value("retry_delay", problem));
-    }
-    Ok(())
+pub(super) fn check_message_size(
+    section: &Section,
+    size: Option<u64>,
+    limits: &Limits,
+) -> Result<(), ConfigError> {
+    let problem = "is more than `max_message_size` in [limits] allows";
+    let is_too_large = size > Some(limits.max_message_size as u64);
+    section.refuse(is_too_large, "max_message_size", problem)
+}
+
+pub(super) fn check_retry_cap(section: &Section, delay: i64, cap: i64) -> Result<(), ConfigError> {
+    let problem = || format!("({delay}ms) is longer than its `retry_max_delay` ({cap}ms)");
+    (delay <= cap).ok_or_else(|| section.bad_value("retry_delay", problem()))
 }

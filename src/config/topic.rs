@@ -2,16 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use config::Value;
+use serde::{Deserialize, Deserializer};
 
 use super::entries::Layers;
-use super::error::ConfigError;
-use super::intake::{Intake, IntakeEntry, Overflow};
+use super::error::{ConfigError, Section};
 use super::limits::Limits;
 use super::name::is_subscription;
-use super::peer::cluster_name;
-use super::table::Table;
-use super::value::{Parsed, count, duration, list, must_be};
+use super::queue::{
+    DEFAULT_BLOCK_TIMEOUT, DEFAULT_DEDUPLICATION_WINDOW, Overflow, check_message_size,
+};
+use super::value::{duration, expect, millis, scalar, size, unless_zero};
 
 /// What a topic keeps for replay after every subscription has read it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -37,40 +37,42 @@ pub struct TopicSettings {
 
 impl TopicSettings {
     pub(super) fn resolve(layers: &Layers<TopicEntry>) -> Self {
-        let intake = Intake::resolve(layers, |e| &e.intake);
         Self {
-            max_size: intake.max_size,
-            max_message_size: intake.max_message_size,
-            overflow: intake.overflow,
-            block_timeout: intake.block_timeout,
+            max_size: unless_zero(layers.get(|e| &e.max_size)),
+            max_message_size: unless_zero(layers.get(|e| &e.max_message_size))
+                .map(|it| it as usize),
+            overflow: layers.get(|e| &e.overflow).unwrap_or_default(),
+            block_timeout: (layers.get(|e| &e.block_timeout)).unwrap_or(DEFAULT_BLOCK_TIMEOUT),
             retain: layers.get(|e| &e.retain).unwrap_or_default(),
-            deduplication_window: intake.deduplication_window,
+            deduplication_window: (layers.get(|e| &e.deduplication_window))
+                .unwrap_or(DEFAULT_DEDUPLICATION_WINDOW),
             replicate_to: Vec::from_iter(layers.get(|e| &e.replicate_to).unwrap_or_default()),
         }
     }
 }
 
 /// The keys that one entry sets.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
 pub(super) struct TopicEntry {
-    intake: IntakeEntry,
+    max_size: Option<u64>,
+    #[serde(deserialize_with = "size::<_, _, 0, { u64::MAX }>")]
+    max_message_size: Option<u64>,
+    overflow: Option<Overflow>,
+    #[serde(deserialize_with = "duration")]
+    block_timeout: Option<i64>,
+    #[serde(deserialize_with = "duration")]
+    deduplication_window: Option<i64>,
+    #[serde(deserialize_with = "retain")]
     retain: Option<Retain>,
     replicate_to: Option<BTreeSet<String>>,
 }
 
 impl TopicEntry {
-    pub fn read(table: &mut Table, name: &str, limits: &Limits) -> Result<Self, ConfigError> {
-        if is_subscription(name) {
-            let problem = "is that of a subscription, whose settings go in a [[queue]]";
-            return Err(table.place.bad_value("name", problem));
-        }
-        Ok(Self {
-            intake: IntakeEntry::read(table, limits)?,
-            retain: table.take("retain", retain)?,
-            replicate_to: table.take("replicate_to", |names| {
-                list(names, cluster_name).map(BTreeSet::from_iter)
-            })?,
-        })
+    pub fn check(&self, name: &str, section: &Section, limits: &Limits) -> Result<(), ConfigError> {
+        let problem = "is that of a subscription, whose settings go in a [[queue]]";
+        section.refuse(is_subscription(name), "name", problem)?;
+        check_message_size(section, self.max_message_size, limits)
     }
 
     pub fn clusters(&self) -> impl Iterator<Item = &String> {
@@ -78,11 +80,12 @@ impl TopicEntry {
     }
 }
 
-fn retain(value: &Value) -> Parsed<Retain> {
-    match (count(value), duration(value)) {
-        (_, Ok(0)) => Ok(Retain::Nothing),
-        (Ok(count), _) => Ok(Retain::Count(count)),
-        (_, Ok(millis)) => Ok(Retain::Duration(millis)),
-        _ => Err(must_be("a count or a duration such as \"7d\"", value)),
-    }
+fn retain<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Retain>, D::Error> {
+    expect(from, "a count or a duration such as \"7d\"", |value| {
+        Some(Some(match (scalar(value), millis::<D::Error>(value)) {
+            (_, Ok(0)) => Retain::Nothing,
+            (Some(count), _) => Retain::Count(count),
+            (None, millis) => Retain::Duration(millis.ok()?),
+        }))
+    })
 }

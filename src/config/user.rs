@@ -1,29 +1,27 @@
 //! `[[user]]`: who may log in, and what each may do.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use argon2::password_hash::phc::PasswordHash;
 use argon2::{Algorithm, Params, Version};
-use config::Value;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
 
-use super::error::ConfigError;
-use super::name::check_name;
+use super::name::Name;
 use super::pattern::Pattern;
-use super::table::{Place, Table};
-use super::value::{self, Parsed};
 
 /// The user whose rights a client has that gives no credentials.
 pub const ANONYMOUS: &str = "anonymous";
 
 /// The user that `[admin]` stands for.
-const ADMIN: &str = "admin";
+pub(super) const ADMIN: &str = "admin";
 
 /// Bounds on what one check of a password costs.
 const MAX_HASH_KIB: u32 = 256 * 1024;
 const MAX_HASH_PASSES: u32 = 16;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "UserEntry")]
 pub struct UserSettings {
     /// Without one, only a client certificate logs the user in.
     pub password: Option<Password>,
@@ -48,7 +46,8 @@ impl fmt::Debug for Password {
 }
 
 /// A pattern of addresses, or of some of their subscriptions.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(from = "Name")]
 pub struct Right {
     address: Pattern,
     subscription: Option<Pattern>,
@@ -71,6 +70,12 @@ impl Right {
     }
 }
 
+impl From<Name> for Right {
+    fn from(Name(name): Name) -> Self {
+        Self::new(&name)
+    }
+}
+
 fn split_subscription(name: &str) -> (&str, Option<&str>) {
     match name.split_once("::") {
         Some((address, subscription)) => (address, Some(subscription)),
@@ -78,83 +83,81 @@ fn split_subscription(name: &str) -> (&str, Option<&str>) {
     }
 }
 
-pub(super) fn read_all(top: &mut Table) -> Result<BTreeMap<String, UserSettings>, ConfigError> {
-    let mut users = BTreeMap::new();
-    let admin = read_admin(top.section(ADMIN)?)?;
-    users.extend(admin.map(|user| (ADMIN.into(), user)));
-    for mut table in top.entries("user")? {
-        let Some(name) = table.take("name", name)? else {
-            return Err(table.place.bad_value("name", "is missing"));
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct UserEntry {
+    #[serde(deserialize_with = "secret")]
+    password: Option<String>,
+    #[serde(deserialize_with = "hash")]
+    password_hash: Option<String>,
+    send: Vec<Right>,
+    receive: Vec<Right>,
+    admin: bool,
+    peer: bool,
+}
+
+impl TryFrom<UserEntry> for UserSettings {
+    type Error = &'static str;
+
+    fn try_from(entry: UserEntry) -> Result<Self, Self::Error> {
+        let password = match (entry.password, entry.password_hash) {
+            (Some(_), Some(_)) => return Err("cannot have both `password` and `password_hash`"),
+            (plain, hashed) => plain.map(Password::Plain).or(hashed.map(Password::Hashed)),
         };
-        table.place = Place::named_entry("user", &name);
-        if users.insert(name.clone(), read(table)?).is_some() {
-            return Err(ConfigError::Duplicate { kind: "user", name });
-        }
+        Ok(Self {
+            password,
+            send: entry.send,
+            receive: entry.receive,
+            admin: entry.admin,
+            peer: entry.peer,
+        })
     }
-    Ok(users)
 }
 
 /// Unlike a `[[user]]`, this section can come from a variable, so a container needs no file.
-fn read_admin(mut table: Table) -> Result<Option<UserSettings>, ConfigError> {
-    let password = take_password(&mut table)?;
-    table.finish()?;
-    Ok(password.is_some().then(|| UserSettings {
-        password,
-        send: Vec::new(),
-        receive: Vec::new(),
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct AdminSection {
+    #[serde(deserialize_with = "secret")]
+    password: Option<String>,
+    #[serde(deserialize_with = "hash")]
+    password_hash: Option<String>,
+}
+
+pub(super) fn admin<'de, D: Deserializer<'de>>(from: D) -> Result<Option<UserSettings>, D::Error> {
+    let section = AdminSection::deserialize(from)?;
+    let entry = UserEntry {
+        password: section.password,
+        password_hash: section.password_hash,
         admin: true,
-        peer: false,
-    }))
-}
-
-fn take_password(table: &mut Table) -> Result<Option<Password>, ConfigError> {
-    let plain = table.take("password", secret)?;
-    let hashed = table.take("password_hash", hash)?;
-    if plain.is_some() && hashed.is_some() {
-        let problem = "cannot be given together with `password_hash`";
-        return Err(table.place.bad_value("password", problem));
-    }
-    Ok(plain.map(Password::Plain).or(hashed.map(Password::Hashed)))
-}
-
-fn read(mut table: Table) -> Result<UserSettings, ConfigError> {
-    let rights = |list: &Value| value::list(list, |item| Ok(Right::new(&value::name(item)?)));
-    let user = UserSettings {
-        password: take_password(&mut table)?,
-        send: table.take("send", rights)?.unwrap_or_default(),
-        receive: table.take("receive", rights)?.unwrap_or_default(),
-        admin: table.take("admin", value::boolean)?.unwrap_or(false),
-        peer: table.take("peer", value::boolean)?.unwrap_or(false),
+        ..UserEntry::default()
     };
-    table.finish()?;
-    Ok(user)
-}
-
-fn name(value: &Value) -> Parsed<String> {
-    let name = value::text(value)?;
-    check_name(name).map_err(|error| format!("is not valid: {error}"))?;
-    Ok(name.into())
+    let user = UserSettings::try_from(entry).map_err(Error::custom)?;
+    Ok(user.password.is_some().then_some(user))
 }
 
 /// Unlike other errors, these do not quote the value.
-fn secret(value: &Value) -> Parsed<String> {
-    match value::text(value) {
-        Ok("") => Err("cannot be empty".into()),
-        Ok(text) if text.contains('\0') => Err("cannot contain a zero byte".into()),
-        Ok(text) => Ok(text.into()),
-        Err(_) => Err("must be text in quotes".into()),
+fn secret<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    match String::deserialize(from)? {
+        text if text.is_empty() => Err(Error::custom("cannot be empty")),
+        text if text.contains('\0') => Err(Error::custom("cannot contain a zero byte")),
+        text => Ok(Some(text)),
     }
 }
 
-fn hash(value: &Value) -> Parsed<String> {
-    let text = secret(value)?;
-    let params = argon2_params(&text).ok_or("must be an Argon2 hash, from `duemq user hash`")?;
-    if params.m_cost() > MAX_HASH_KIB || params.t_cost() > MAX_HASH_PASSES {
-        return Err(format!(
-            "can cost at most m={MAX_HASH_KIB} and t={MAX_HASH_PASSES}"
-        ));
+fn hash<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    let text = String::deserialize(from)?;
+    match argon2_params(&text) {
+        None => Err(Error::custom(
+            "must be an Argon2 hash, from `duemq user hash`",
+        )),
+        Some(params) if params.m_cost() > MAX_HASH_KIB || params.t_cost() > MAX_HASH_PASSES => {
+            Err(Error::custom(format_args!(
+                "can cost at most m={MAX_HASH_KIB} and t={MAX_HASH_PASSES}"
+            )))
+        }
+        Some(_) => Ok(Some(text)),
     }
-    Ok(text)
 }
 
 fn argon2_params(text: &str) -> Option<Params> {

@@ -1,30 +1,23 @@
-//! Reads single values.
+//! Reads single values, for `deserialize_with`. Each error ends a sentence that starts with the key.
 //!
-//! The `config` crate's own conversions would take `0.4` or `false` for 0, which often means
-//! "no limit". These refuse them. Each error completes a sentence that starts with the key.
+//! A result is any type that the value converts to, so one function serves `T` and `Option<T>`.
 
 use std::fmt::Display;
-use std::net::{SocketAddr, ToSocketAddrs};
-use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use bytesize::ByteSize;
 use config::{Value, ValueKind};
+use jiff::SignedDuration;
+use serde::de::{Deserialize, Deserializer, Error};
 
-use super::name::{TEMPORARY_PREFIX, check_name};
-use super::pattern::Pattern;
-use super::table::is_variable;
 use crate::duration::{DurationError, parse_duration};
-use crate::message::PEER_PREFIX;
 
 pub(super) const SECOND: i64 = 1000;
 pub(super) const HOUR: i64 = 3600 * SECOND;
 pub(super) const DAY: i64 = 24 * HOUR;
 
-pub(super) type Parsed<T> = Result<T, String>;
-
-pub(super) fn must_be(expected: impl Display, value: &Value) -> String {
+pub(super) fn must_be<E: Error>(expected: impl Display, value: &Value) -> E {
     let found = match &value.kind {
         ValueKind::String(text) => format!("{text:?}"),
         ValueKind::Float(number) => format!("{number:?}"),
@@ -32,7 +25,7 @@ pub(super) fn must_be(expected: impl Display, value: &Value) -> String {
         ValueKind::Array(_) => "a list".into(),
         other => other.to_string(),
     };
-    format!("must be {expected}, not {found}")
+    E::custom(format_args!("must be {expected}, not {found}"))
 }
 
 /// Reads a value from its text, since a variable has no other form.
@@ -40,61 +33,61 @@ pub(super) fn scalar<T: FromStr>(value: &Value) -> Option<T> {
     value.clone().into_string().ok()?.parse().ok()
 }
 
-pub(super) fn text(value: &Value) -> Parsed<&str> {
+pub(super) fn text(value: &Value) -> Option<&str> {
     match &value.kind {
-        ValueKind::String(text) => Ok(text),
-        _ => Err(must_be("text in quotes", value)),
+        ValueKind::String(text) => Some(text),
+        _ => None,
     }
 }
 
-pub(super) fn boolean(value: &Value) -> Parsed<bool> {
-    scalar(value).ok_or_else(|| must_be("true or false", value))
+/// What `convert` makes of the value, or an error that quotes it.
+pub(super) fn expect<'de, D: Deserializer<'de>, T>(
+    from: D,
+    expected: impl Display,
+    convert: impl FnOnce(&Value) -> Option<T>,
+) -> Result<T, D::Error> {
+    let value = Value::deserialize(from)?;
+    convert(&value).ok_or_else(|| must_be(expected, &value))
 }
 
-pub(super) fn whole<T>(range: RangeInclusive<T>) -> impl Fn(&Value) -> Parsed<T>
-where
-    T: FromStr + PartialOrd + Display,
-{
-    within("a whole number", range)
+pub(super) fn count<'de, D: Deserializer<'de>, T: TryFrom<u64>, const MOST: u64>(
+    from: D,
+) -> Result<T, D::Error> {
+    expect(from, format!("a whole number from 1 to {MOST}"), |value| {
+        T::try_from(scalar(value).filter(|it| (1..=MOST).contains(it))?).ok()
+    })
 }
 
-pub(super) fn number(range: RangeInclusive<f64>) -> impl Fn(&Value) -> Parsed<f64> {
-    within("a number", range)
+pub(super) fn number<'de, D: Deserializer<'de>, const LEAST: u32, const MOST: u32>(
+    from: D,
+) -> Result<Option<f64>, D::Error> {
+    let range = f64::from(LEAST)..=f64::from(MOST);
+    expect(from, format!("a number from {LEAST} to {MOST}"), |value| {
+        scalar(value).filter(|it| range.contains(it)).map(Some)
+    })
 }
 
-fn within<T>(noun: &str, range: RangeInclusive<T>) -> impl Fn(&Value) -> Parsed<T>
-where
-    T: FromStr + PartialOrd + Display,
-{
-    move |value| {
-        let (least, most) = (range.start(), range.end());
-        scalar(value)
-            .filter(|number| range.contains(number))
-            .ok_or_else(|| must_be(format_args!("{noun} from {least} to {most}"), value))
-    }
+pub(super) fn size<
+    'de,
+    D: Deserializer<'de>,
+    T: TryFrom<u64>,
+    const LEAST: u64,
+    const MOST: u64,
+>(
+    from: D,
+) -> Result<T, D::Error> {
+    let value = Value::deserialize(from)?;
+    let bytes = scalar(&value).filter(|_| !matches!(value.kind, ValueKind::Float(_)));
+    let ByteSize(bytes) =
+        bytes.ok_or_else(|| must_be("a size such as 4096 or \"1MiB\"", &value))?;
+    let (least, most) = (ByteSize(LEAST), ByteSize(MOST));
+    (T::try_from(bytes)
+        .ok()
+        .filter(|_| (LEAST..=MOST).contains(&bytes)))
+    .ok_or_else(|| must_be(format_args!("from {least} to {most}"), &value))
 }
 
-/// A count of messages, where 0 means none or no limit.
-pub(super) fn count(value: &Value) -> Parsed<u64> {
-    scalar(value).ok_or_else(|| must_be("a whole number of messages, 0 or more", value))
-}
-
-pub(super) fn size<T: TryFrom<u64>>(range: RangeInclusive<u64>) -> impl Fn(&Value) -> Parsed<T> {
-    move |value| {
-        let bytes = match value.kind {
-            ValueKind::Float(_) => None,
-            _ => scalar::<ByteSize>(value),
-        };
-        let bytes = bytes.ok_or_else(|| must_be("a size such as 4096 or \"1MiB\"", value))?;
-        let (least, most) = (ByteSize(*range.start()), ByteSize(*range.end()));
-        Some(bytes.0)
-            .filter(|bytes| range.contains(bytes))
-            .and_then(|bytes| T::try_from(bytes).ok())
-            .ok_or_else(|| must_be(format_args!("from {least} to {most}"), value))
-    }
-}
-
-pub(super) fn duration(value: &Value) -> Parsed<i64> {
+pub(super) fn millis<E: Error>(value: &Value) -> Result<i64, E> {
     match scalar::<String>(value).unwrap_or_default().as_str() {
         "0" => Ok(0),
         text => parse_duration(text).map_err(|error| match error {
@@ -105,90 +98,31 @@ pub(super) fn duration(value: &Value) -> Parsed<i64> {
     }
 }
 
-/// A duration of more than 0 and at most so many days.
-pub(super) fn positive_duration(days: i64) -> impl Fn(&Value) -> Parsed<i64> {
-    move |value| match duration(value)? {
-        millis if (1..=days * DAY).contains(&millis) => Ok(millis),
-        _ => Err(must_be(format_args!("from 1ms to {days}d"), value)),
-    }
+pub(super) fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<i64>, D::Error> {
+    millis(&Value::deserialize(from)?).map(Some)
 }
 
-pub(super) fn choice<T: Copy>(choices: &[(&str, T)], value: &Value) -> Parsed<T> {
-    let chosen = choices.iter().find(|(name, _)| text(value) == Ok(name));
-    chosen.map(|&(_, choice)| choice).ok_or_else(|| {
-        let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
-        must_be(format_args!("one of {}", names.join(", ")), value)
-    })
-}
-
-/// A relative path starts at `folder`, unless a variable gives it.
-pub(super) fn path_from(folder: &Path) -> impl Fn(&Value) -> Parsed<PathBuf> {
-    move |value| match text(value)? {
-        "" => Err(must_be("a file's path", value)),
-        path if is_variable(value) => Ok(path.into()),
-        path => Ok(folder.join(path)),
-    }
-}
-
-pub(super) fn socket_address(value: &Value) -> Parsed<SocketAddr> {
-    let expected = || must_be("a host and port such as \"127.0.0.1:5672\"", value);
-    let addresses = text(value)
-        .map_err(|_| expected())?
-        .to_socket_addrs()
-        .map_err(|cause| format!("{} ({cause})", expected()))?;
-    // `localhost` often lists ::1 first, which many clients and containers cannot use.
-    addresses
-        .min_by_key(SocketAddr::is_ipv6)
-        .ok_or_else(expected)
-}
-
-/// The name of an address, or a pattern.
-pub(super) fn name(value: &Value) -> Parsed<String> {
-    const KIND_PREFIXES: [&str; 3] = ["queue:", "topic:", "/queues/"];
-    let name = text(value)?;
-    check_name(name).map_err(|error| format!("is not valid: {error}"))?;
-    let is_partly_wild = |word: &str| word.len() > 1 && word.contains(['*', '#']);
-    let kind_prefix = KIND_PREFIXES.iter().find(|prefix| {
-        name.strip_prefix(**prefix)
-            .is_some_and(|rest| !rest.starts_with(':'))
+pub(super) fn duration_within<'de, D: Deserializer<'de>, const LEAST: i64, const MOST: i64>(
+    from: D,
+) -> Result<i64, D::Error> {
+    let value = Value::deserialize(from)?;
+    let [least, most] = [LEAST, MOST].map(|bound| match bound % DAY {
+        0 => format!("{}d", bound / DAY),
+        _ => format!("{:#}", SignedDuration::from_millis(bound)),
     });
-    if name.starts_with(TEMPORARY_PREFIX) {
-        Err(format!(
-            "cannot start with {TEMPORARY_PREFIX:?}, which is reserved for temporary addresses"
-        ))
-    } else if name.starts_with(PEER_PREFIX) {
-        Err(format!(
-            "cannot start with {PEER_PREFIX:?}, which is reserved for replication"
-        ))
-    } else if let Some(prefix) = kind_prefix {
-        Err(must_be(format_args!("a name without {prefix:?}"), value))
-    } else if name.split('.').any(is_partly_wild) {
-        Err(format!(
-            "can have * and # only as whole words between dots, unlike {name:?}"
-        ))
-    } else {
-        Ok(name.into())
+    (Some(millis(&value)?).filter(|it| (LEAST..=MOST).contains(it)))
+        .ok_or_else(|| must_be(format_args!("from {least} to {most}"), &value))
+}
+
+/// Later errors quote a path, so it refuses the secrets that are put there by mistake.
+pub(super) fn path<'de, D: Deserializer<'de>, T: From<PathBuf>>(from: D) -> Result<T, D::Error> {
+    match String::deserialize(from)? {
+        text if text.is_empty() => Err(must_be("a file's path", &text.into())),
+        text if text.contains("-----BEGIN") => {
+            Err(Error::custom("must be a file's path, not its content"))
+        }
+        text => Ok(PathBuf::from(text).into()),
     }
-}
-
-/// The name of the one queue that messages move to, or "" for none.
-pub(super) fn target_queue(value: &Value) -> Parsed<String> {
-    match text(value)? {
-        "" => Ok(String::new()),
-        text if Pattern::is_wildcard(text) => Err(must_be("one queue's name", value)),
-        _ => name(value),
-    }
-}
-
-pub(super) fn list<T>(value: &Value, item: impl Fn(&Value) -> Parsed<T>) -> Parsed<Vec<T>> {
-    let ValueKind::Array(items) = &value.kind else {
-        return Err(must_be("a list such as [\"prices.#\"]", value));
-    };
-    items.iter().map(item).collect()
-}
-
-pub(super) fn patterns(value: &Value) -> Parsed<Vec<Pattern>> {
-    list(value, |item| Ok(Pattern::new(&name(item)?)))
 }
 
 /// 0 stands for "none" or "no limit", and "" for "no queue".

@@ -2,11 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use config::{Map, Value, ValueKind};
+use config::{Value, ValueKind};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::table::is_variable;
-use super::value::Parsed;
 use super::{Config, ConfigError};
 
 const PREFIX: &str = "DUEMQ_";
@@ -47,16 +45,21 @@ impl Variables {
         Ok(())
     }
 
-    pub fn settings(&self) -> Map<String, String> {
-        let settings = self.0.iter().filter(|(name, _)| is_setting(name));
-        settings
-            .map(|(name, value)| (name.clone(), value.clone()))
+    /// Each setting's key, such as `amqp.listen`, and its value, whose origin is the variable.
+    pub fn settings(&self) -> BTreeMap<String, Value> {
+        let given = self
+            .0
+            .iter()
+            .filter(|(name, value)| is_setting(name) && !value.is_empty());
+        let key = |name: &str| name[PREFIX.len()..].replace("__", ".").to_lowercase();
+        given
+            .map(|(name, value)| (key(name), Value::new(Some(name), &**value)))
             .collect()
     }
 
     /// Replaces each `${NAME}` in text from the file. A table's turn comes with each of its keys.
-    pub fn expand(&self, value: &mut Value) -> Parsed<()> {
-        let is_from_file = !is_variable(value);
+    pub fn expand(&self, value: &mut Value) -> Result<(), String> {
+        let is_from_file = value.origin().is_none();
         match &mut value.kind {
             ValueKind::String(text) if is_from_file => *text = self.expand_text(text)?,
             ValueKind::Array(items) => items.iter_mut().try_for_each(|item| self.expand(item))?,
@@ -66,7 +69,7 @@ impl Variables {
     }
 
     /// The text can be a password, so errors quote only what is a variable's name.
-    fn expand_text(&self, text: &str) -> Parsed<String> {
+    fn expand_text(&self, text: &str) -> Result<String, String> {
         if let Some(name) = text.strip_prefix('$')
             && self.0.contains_key(name)
         {
@@ -94,7 +97,7 @@ impl Variables {
         Ok(expanded + rest)
     }
 
-    fn value_of(&self, name: &str) -> Parsed<&str> {
+    fn value_of(&self, name: &str) -> Result<&str, String> {
         const ESCAPE: &str = "for these characters themselves, write $${ in place of ${";
         let is_name =
             !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
@@ -134,7 +137,7 @@ fn misspelt_setting(name: &str) -> Option<String> {
         return Some(upper);
     }
     let (section, key) = key.split_once('_')?;
-    // The keys are listed nowhere but in the code that reads them.
+    // The keys are listed nowhere but in the types that are read.
     let has_key = || {
         let read = Config::from_toml(&format!("{section}.{key} = []").to_lowercase());
         matches!(read, Err(ConfigError::BadValue { .. }) | Ok(_))

@@ -16,10 +16,10 @@ use tokio_rustls::TlsConnector;
 use tokio_tungstenite::tungstenite::{self, ClientRequestBuilder, Message};
 use tokio_tungstenite::{WebSocketStream, client_async};
 
-const READ_SIZE: usize = 256 << 10;
 use crate::net::BrokerUrl;
 use crate::net::tls::{OptionsError, Tls};
 
+const READ_SIZE: usize = 256 << 10;
 /// A broker limits the size of a WebSocket message, and AMQP frames may be split anywhere.
 const WEBSOCKET_MESSAGE_SIZE: usize = 128 << 10;
 

@@ -29,6 +29,12 @@ fn bad_settings_are_named() {
         ("http.allowed_origins = ['https://a/b']", "must be origins"),
         (&USER.repeat(2), "two [[user]] entries"),
         (&format!("{USER}password = ''"), "cannot be empty"),
+        ("[[user]]\nname = ''", "a name cannot be empty"),
+        ("[[peer]]\nname = 'us'", "[[peer]] \"us\" needs a `url`"),
+        (
+            &format!("admin.password = 'a'\n{}", USER.replace("shop", "admin")),
+            "two [[user]] entries",
+        ),
         (
             &format!("{USER}password_hash = '{costly}'"),
             "can cost at most",
@@ -62,6 +68,9 @@ fn secrets_are_never_quoted() {
     ] {
         let error = error(&format!("{USER}{line}"));
         assert!(!error.contains("31337"), "{error}");
+    }
+    for line in ["admin = '31337'", "journal = 'postgres://a:31337@db/mq'"] {
+        assert!(!error(line).contains("31337"), "{}", error(line));
     }
     let valid = config(&format!("{USER}password = '31337'"));
     assert!(!format!("{valid:?}").contains("31337"));

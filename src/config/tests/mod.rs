@@ -1,4 +1,5 @@
 mod access;
+mod journal;
 mod refusals;
 mod settings;
 mod shipped;

@@ -70,6 +70,25 @@ fn the_default_journal_is_beside_the_file_and_an_absolute_one_stays() {
 }
 
 #[test]
+fn tls_files_are_beside_the_file_unless_a_variable_names_them() {
+    let folder = Folder::with_file("http.tls = true\n[tls]\ncertificate = 'a'\nclient_ca = 'c'");
+    let config = folder.with_variables(&[("DUEMQ_TLS__KEY", "b")]).unwrap();
+    let (tls, beside) = (config.tls.unwrap(), |name| folder.0.path().join(name));
+    assert_eq!(
+        (tls.certificate, tls.key, tls.client_ca),
+        (beside("a"), "b".into(), Some(beside("c")))
+    );
+    let unset = [
+        ("DUEMQ_TLS__KEY", ""),
+        ("DUEMQ_TLS__REQUIRE_CLIENT_CERTIFICATE", "false"),
+    ];
+    assert_eq!(
+        Folder::with_file("").with_variables(&unset).unwrap().tls,
+        None
+    );
+}
+
+#[test]
 fn variables_set_every_kind_of_value_and_keep_the_rest_of_a_section() {
     let config = Folder::with_file("[limits]\nmax_links = 7\nmax_channels = 8")
         .with_variables(&[
