@@ -21,14 +21,15 @@ from comparison.brokers.rabbitmq import RabbitMQ
 from comparison.model import ALL, DUEMQ, Row, Times
 from comparison.process import PROJECT, BenchmarkError, run
 from comparison.results import Results
-from comparison.runner import Runner
+from comparison.runner import Effort, Runner, run_all
 from comparison.scenarios import ROWS, SCENARIOS, TABLES
+from comparison.scenarios.groups import GROUPS
 
 
 def rows_named(text: str) -> list[Row]:
     """`a` also names `a.b`. The rows that a target refers to come along."""
     chosen: set[Row] = set()
-    for name in text.split(","):
+    for name in (name for word in text.split(",") for name in GROUPS.get(word, [word])):
         matches = [row for row in ROWS if f"{row.name}.".startswith(f"{name}.")]
         if not matches:
             raise argparse.ArgumentTypeError(f"no row is named {name!r}; see --list")
@@ -62,7 +63,8 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--list", action="store_true", help="name the rows, and stop")
-    add("--rows", type=rows_named, default=ROWS, help="such as plain,fanout.live (default: all)")
+    groups = " or ".join(GROUPS)
+    add("--rows", type=rows_named, default=ROWS, help=f"such as plain,fanout.live, or {groups}")
     add("--brokers", type=brokers_named, default=ALL, help=f"(default: {','.join(ALL)})")
     add("--runs", type=count, default=3, help="of each row (default: 3)")
     add("--fill-runs", type=count, default=1, help="of the long fills (default: 1)")
@@ -117,13 +119,9 @@ def main() -> int:
     known = (DueMQ(cache, binary), RabbitMQ(cache), Artemis(cache))
     brokers = [broker for broker in known if broker.name in options.brokers]
     results.choose(options.rows, options.brokers, again=options.again)
-    effort = (options.scale, options.timeout, options.runs, options.fill_runs)
+    effort = Effort(options.scale, options.timeout, options.runs, options.fill_runs)
     try:
-        # The long fills come last, so that the brokers' short rows are close in time.
-        for fills in (False, True):
-            scenarios = [scenario for scenario in SCENARIOS if scenario.fills == fills]
-            for broker in brokers:
-                Runner(broker, results, binary, *effort).run(scenarios)
+        run_all([Runner(broker, results, binary, effort) for broker in brokers], SCENARIOS, effort)
     except KeyboardInterrupt:
         return 130
     finally:

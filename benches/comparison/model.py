@@ -89,6 +89,8 @@ class Step:
     rows: Sequence[Row]
     # It changes the broker for good, so one process can run it only once.
     once: bool = False
+    # What comes before each run, and is not measured.
+    prepare: Callable[[Trial], None] = lambda _: None
 
 
 @dataclass(frozen=True)
@@ -105,10 +107,13 @@ class Scenario:
     needs: Needs = field(default_factory=Needs)
 
 
-def throughput(row: Row, options: str = "", queue: str = "work") -> Step:
+def throughput(
+    row: Row, options: str = "", queue: str = "work", seconds: float = LOAD_SECONDS
+) -> Step:
     """Sends and receives for a time. The clock runs until the last delivery."""
 
     def measure(trial: Trial) -> Figures:
-        return {row: trial.on_queue(f"{trial.duration()} {options}", queue)["received"]["rate"]}
+        report = trial.on_queue(f"{trial.duration(seconds)} {options}", queue)
+        return {row: report["received"]["rate"]}
 
     return Step(measure, (row,))

@@ -63,6 +63,14 @@ class Results:
     def wanted(self, rows: Sequence[Row], broker: str) -> list[Row]:
         return [row for row in rows if (row, broker) in self._wanted]
 
+    def unfailed(self, rows: Sequence[Row], broker: str) -> list[Row]:
+        """The wanted rows that have not failed in this sitting."""
+        return [
+            row
+            for row in self.wanted(rows, broker)
+            if not ((row, broker) in self._begun and self.cell(row, broker).failure)
+        ]
+
     def cell(self, row: Row, broker: str) -> Cell:
         return self._cells.get(row.name, {}).get(broker, Cell())
 

@@ -1,11 +1,12 @@
-"""Takes one broker through the scenarios, so that a failure costs only its own rows."""
+"""Takes the brokers through the scenarios by turns, so that a failure costs only its own rows."""
 
 import resource
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from comparison.brokers.base import Broker, Needs
@@ -44,97 +45,112 @@ class CpuMeter:
 
 
 @dataclass(frozen=True)
-class Runner:
-    broker: Broker
-    results: Results
-    binary: Path
+class Effort:
     scale: float
     timeout: float
     runs: int
     fill_runs: int
 
-    def run(self, scenarios: Sequence[Scenario]) -> None:
-        for scenario in self._merged(scenarios):
-            steps = [step for step in scenario.steps if self._wants(step)]
-            if not steps:
-                continue
-            try:
-                self.broker.install()
-                if scenario.fills:
-                    for _ in range(self.fill_runs):
-                        self._run_on_a_fill(scenario, steps)
-                elif self.broker.name == DUEMQ:
-                    self._run_each_afresh(scenario, steps)
-                else:
-                    self._run_on_a_warm_peer(scenario, steps)
-            except Exception as error:
-                self._fail(steps, explain(error))
+
+# The scenarios that agree in this can share a peer's process.
+Setup = tuple[str | None, Needs]
+
+
+class Runner:
+    """One broker. A peer is slow to start, so it stays up, and idle, while the others run."""
+
+    def __init__(self, broker: Broker, results: Results, binary: Path, effort: Effort) -> None:
+        self._broker = broker
+        self._results = results
+        self._binary = binary
+        self._effort = effort
+        self._process = ExitStack()
+        self._warm: tuple[Setup, Trial] | None = None
+        self._is_spent = False
+        self._failed_starts: dict[Setup, str] = {}
+
+    def stop(self) -> None:
+        self._warm, self._is_spent = None, False
+        self._process.close()
+
+    def run_step(self, scenario: Scenario, step: Step, run: int) -> None:
+        """Makes the run with this number, from 0, unless an earlier one failed."""
+        is_ours = self._broker.name == DUEMQ
+        planned = 1 if step.once and not is_ours else self._effort.runs
+        if run >= planned or not self._wants(step):
+            return
+        try:
+            if is_ours:
+                # Peak memory is only a step's own in a new process.
+                with self._started(scenario) as trial:
+                    self._measure(step, trial, planned)
+            elif self._measure(step, self._warm_peer(scenario, step), planned):
+                self._broker.process.wait_until_quiet()
+            else:
+                # A failure can leave messages.
+                self.stop()
+        except Exception as error:
+            self._fail([step], explain(error))
+
+    def run_fill(self, scenario: Scenario) -> None:
+        """A failed step can leave messages, so those after it get a new fill."""
+        fill, *rest = scenario.steps
+        later = [step for step in rest if self._wants(step)]
+        try:
+            while later or self._wants(fill):
+                with self._started(scenario) as trial:
+                    if not self._measure(fill, trial, self._effort.fill_runs):
+                        self._fail(later, "the fill before it failed")
+                        return
+                    while later and self._repeat(later.pop(0), trial):
+                        pass
+                if not later:
+                    return
+        except Exception as error:
+            self._fail([fill, *later], explain(error))
 
     def _wants(self, step: Step) -> bool:
-        return bool(self.results.wanted(step.rows, self.broker.name))
+        return bool(self._results.unfailed(step.rows, self._broker.name))
 
-    def _merged(self, scenarios: Sequence[Scenario]) -> list[Scenario]:
-        """Joins the scenarios that can share a process, because a peer is slow to start."""
-        shared: defaultdict[tuple[str | None, Needs], list[Step]] = defaultdict(list)
-        for scenario in scenarios:
-            if not scenario.fills:
-                shared[scenario.warm_up, self.broker.relevant(scenario.needs)] += scenario.steps
-        return [
-            Scenario(sorted(steps, key=lambda step: step.once), warm_up=warm_up, needs=needs)
-            for (warm_up, needs), steps in shared.items()
-        ] + [scenario for scenario in scenarios if scenario.fills]
-
-    def _run_on_a_fill(self, scenario: Scenario, steps: list[Step]) -> None:
-        """A failed step can leave messages, so those after it get a new fill."""
-        fill = scenario.steps[0]
-        later = [step for step in steps if step is not fill]
-        while True:
-            with self._started(scenario) as trial:
-                if not self._measure(fill, trial, self.fill_runs):
-                    self._fail(later, "the fill before it failed")
-                    return
-                while later and self._repeat(later.pop(0), trial, self.fill_runs):
-                    pass
-            if not later:
-                return
-
-    def _run_each_afresh(self, scenario: Scenario, steps: list[Step]) -> None:
-        """Takes finished steps off `steps`. Peak memory is only a step's own in a new process."""
-        while steps:
-            for _ in range(self.runs):
-                with self._started(scenario) as trial:
-                    if not self._measure(steps[0], trial, self.runs):
-                        break
-            steps.pop(0)
-
-    def _run_on_a_warm_peer(self, scenario: Scenario, steps: list[Step]) -> None:
-        """Takes finished steps off `steps`. A failure can leave messages, so it restarts."""
-        while steps:
-            with self._started(scenario) as trial:
-                while steps and self._repeat(steps.pop(0), trial, processes=1):
-                    self.broker.process.wait_until_quiet()
+    def _warm_peer(self, scenario: Scenario, step: Step) -> Trial:
+        setup = (scenario.warm_up, self._broker.relevant(scenario.needs))
+        if setup in self._failed_starts:
+            raise BenchmarkError(self._failed_starts[setup])
+        if not self._warm or self._warm[0] != setup or (self._is_spent and not step.once):
+            self.stop()
+            try:
+                self._warm = (setup, self._process.enter_context(self._started(scenario)))
+            except Exception as error:
+                self._failed_starts[setup] = explain(error)
+                raise
+        self._is_spent |= step.once
+        return self._warm[1]
 
     @contextmanager
     def _started(self, scenario: Scenario) -> Iterator[Trial]:
-        with self.broker.running(scenario.needs):
-            trial = Trial(self.broker, self.binary, self.scale, self.timeout)
-            if scenario.warm_up is not None and self.broker.name != DUEMQ:
-                trial.on_queue(f"{trial.duration(self.broker.warm_up_seconds)} {scenario.warm_up}")
+        broker = self._broker
+        broker.install()
+        with broker.running(scenario.needs):
+            trial = Trial(broker, self._binary, self._effort.scale, self._effort.timeout)
+            if scenario.warm_up is not None and broker.name != DUEMQ:
+                trial.on_queue(f"{trial.duration(broker.warm_up_seconds)} {scenario.warm_up}")
             yield trial
 
-    def _repeat(self, step: Step, trial: Trial, processes: int) -> bool:
-        runs = 1 if step.once else self.runs
-        return all(self._measure(step, trial, runs * processes) for _ in range(runs))
+    def _repeat(self, step: Step, trial: Trial) -> bool:
+        runs = 1 if step.once else self._effort.runs
+        return all(self._measure(step, trial, runs * self._effort.fill_runs) for _ in range(runs))
 
     def _measure(self, step: Step, trial: Trial, planned_runs: int) -> bool:
-        trial.last_size = None
+        name = self._broker.name
         try:
-            meter = CpuMeter(self.broker) if self.broker.name == DUEMQ else None
+            step.prepare(trial)
+            trial.last_size = None
+            meter = CpuMeter(self._broker) if name == DUEMQ else None
             figures = step.measure(trial)
             threads = [meter.shares()] if meter else []
-            for row in self.results.wanted(step.rows, self.broker.name):
+            for row in self._results.wanted(step.rows, name):
                 run = Cell("", [figures[row]], planned_runs, trial.last_size, threads=threads)
-                self.results.record(row, self.broker.name, run)
+                self._results.record(row, name, run)
         # Even a mistake in one step must not end a run that takes half an hour.
         except Exception as error:
             self._fail([step], explain(error))
@@ -143,4 +159,26 @@ class Runner:
         return True
 
     def _fail(self, steps: Sequence[Step], reason: str) -> None:
-        self.results.fail([row for step in steps for row in step.rows], self.broker.name, reason)
+        self._results.fail([row for step in steps for row in step.rows], self._broker.name, reason)
+
+
+def in_order(scenarios: Sequence[Scenario]) -> list[tuple[Scenario, Step]]:
+    """Puts together the steps that can share a process, with those that spend it last."""
+    shared: defaultdict[Setup, list[tuple[Scenario, Step]]] = defaultdict(list)
+    for scenario in scenarios:
+        steps = shared[scenario.warm_up, scenario.needs.without_addresses()]
+        steps += [(scenario, step) for step in scenario.steps]
+    return [it for steps in shared.values() for it in sorted(steps, key=lambda it: it[1].once)]
+
+
+def run_all(runners: Sequence[Runner], scenarios: Sequence[Scenario], effort: Effort) -> None:
+    """The brokers alternate within each row, so that a change in the machine's speed hits all."""
+    with ExitStack() as peers:
+        for runner in runners:
+            peers.callback(runner.stop)
+        for scenario, step in in_order([it for it in scenarios if not it.fills]):
+            for run, runner in product(range(effort.runs), runners):
+                runner.run_step(scenario, step, run)
+    fills = [it for it in scenarios if it.fills]
+    for scenario, _, runner in product(fills, range(effort.fill_runs), runners):
+        runner.run_fill(scenario)

@@ -2,7 +2,6 @@
 
 import os
 import re
-from dataclasses import replace
 from pathlib import Path
 
 from comparison.brokers.base import INSTALL_TIMEOUT_SECONDS, Broker, Needs
@@ -56,7 +55,7 @@ class Artemis(Broker):
 
     def relevant(self, needs: Needs) -> Needs:
         """It creates queues and subscriptions as they are used."""
-        return replace(needs, subscriber_counts=(), many_queues=0)
+        return needs.without_addresses()
 
     def configure(self, needs: Needs) -> None:
         port = free_port()

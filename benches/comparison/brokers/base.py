@@ -5,7 +5,7 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -31,6 +31,9 @@ class Needs:
     sync_ms: int = 0
     tls: bool = False
     postgres: bool = False
+
+    def without_addresses(self) -> Needs:
+        return replace(self, subscriber_counts=(), many_queues=0)
 
 
 class Broker(ABC):

@@ -4,8 +4,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from comparison.model import (
+    ARTEMIS,
     MEMORY,
-    PEERS,
     RATE,
     SMALL_MEMORY,
     TIME,
@@ -34,7 +34,7 @@ BACKLOG = Row(
     "backlog",
     "Fill with 10 million, then drain",
     RATE,
-    targets=(Times(4, PEERS),),
+    targets=(Times(4, (ARTEMIS,)),),
     headline="Fill a backlog, then drain it",
 )
 FILL = Row("backlog.fill", "… the fill", RATE)

@@ -33,7 +33,7 @@ def feature(
     rate = Row(name, label, RATE, brokers, (HALF_OF_PLAIN,) if has_target else ())
     flat = (FLAT_MEMORY,) if has_target else ()
     memory = Row(f"{name}.memory", "… peak memory", MEMORY, (DUEMQ,), flat)
-    return with_memory(rate, memory, options)
+    return with_memory(throughput(rate, options), memory)
 
 
 def transactions(size: int) -> Step:

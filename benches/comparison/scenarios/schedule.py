@@ -94,19 +94,22 @@ NEXT_DUE_MS = Row("next due", "", "")
 MONTH = fill("schedule.month", "Schedule 10 million over 30 days", OVER_30_DAYS)
 HOUR = fill("schedule.hour", "Schedule 10 million over an hour", "--after 5m --spread 1h")
 MANY_QUEUES = fill(
-    "schedule.queues", "Schedule 10 million over 1,000 queues", f"{OVER_30_DAYS} --addresses 1000"
+    "schedule.queues",
+    "Schedule 10 million over 1,000 queues",
+    f"{OVER_30_DAYS} --addresses 1000",
+    targets=(Times(0.7, (DUEMQ,), MONTH.rate),),
 )
 WITH_IDS = fill(
     "schedule.ids",
     "Schedule 10 million with ids",
     f"{OVER_30_DAYS} --schedule-ids",
     (DUEMQ,),
-    HALF_OF_RABBITMQ,
+    (Times(0.6, (DUEMQ,), MONTH.rate),),
 )
 CANCEL = Row("cancel", "… cancel 1 million of them by id", RATE, (DUEMQ,), HALF_OF_RABBITMQ)
 COUNTS = Row("counts", "… exact counts and next due time, in SQL", TIME, (DUEMQ,), (Below(10),))
 LATENESS = Row(
-    "lateness", "… p99 lateness at 10,000 due a second, none early", TIME, SCHEDULERS, (Below(5),)
+    "lateness", "… p99 lateness at 10,000 due a second, none early", TIME, SCHEDULERS, (Below(2),)
 )
 BURST = Row(
     "burst", "… 1 million due in one millisecond", RATE, SCHEDULERS, (Times(4, (ARTEMIS,)),)

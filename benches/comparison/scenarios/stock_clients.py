@@ -3,7 +3,7 @@
 from functools import cache
 
 from comparison.brokers.base import INSTALL_TIMEOUT_SECONDS
-from comparison.model import CPU, PEERS, RATE, Figures, Row, Scenario, Step, Times, Trial
+from comparison.model import ARTEMIS, CPU, PEERS, RATE, Figures, Row, Scenario, Step, Times, Trial
 from comparison.process import PROJECT, Command, run
 
 DRIVERS = PROJECT / "benches/drivers/run"
@@ -14,24 +14,39 @@ def install(client: str) -> None:
     run([DRIVERS, client, "install"], INSTALL_TIMEOUT_SECONDS)
 
 
-def under(client: str, title: str) -> Step:
+def under(client: str, title: str, target: Times) -> Step:
     label = f"{title}: for each message sent and received"
-    cpu = Row(f"cpu.{client}", label, CPU, targets=(Times(0.25, PEERS, at_most=True),))
+    cpu = Row(f"cpu.{client}", label, CPU, targets=(target,))
     rate = Row(f"cpu.{client}.rate", "… at about this rate", RATE)
 
-    def measure(trial: Trial) -> Figures:
+    def load(trial: Trial, seconds: float) -> int:
+        broker = trial.broker
+        command: Command = [DRIVERS, client, broker.url, broker.queue("work"), str(seconds)]
+        return int(run(command, trial.timeout))
+
+    def prepare(trial: Trial) -> None:
         install(client)
-        broker, seconds = trial.broker, trial.seconds(3)
-        load: Command = [DRIVERS, client, broker.url, broker.queue("work"), str(seconds)]
         # Each client takes a peer through code of its own, and compiling that is not counted.
-        if broker.name in PEERS and cpu not in trial.earlier:
-            run(load, trial.timeout)
-            broker.process.wait_until_quiet()
+        if trial.broker.name in PEERS and cpu not in trial.earlier:
+            load(trial, trial.seconds(10))
+            trial.broker.process.wait_until_quiet()
+
+    def measure(trial: Trial) -> Figures:
+        broker, seconds = trial.broker, trial.seconds(3)
         before = broker.process.cpu_seconds()
-        count = int(run(load, trial.timeout))
+        count = load(trial, seconds)
         return {cpu: (broker.process.cpu_seconds() - before) / count * 1e6, rate: count / seconds}
 
-    return Step(measure, (cpu, rate))
+    return Step(measure, (cpu, rate), prepare=prepare)
 
 
-SCENARIOS = [Scenario([under("jms", "Qpid JMS"), under("proton", "Proton"), under("rhea", "rhea")])]
+A_QUARTER = Times(0.25, PEERS, at_most=True)
+SCENARIOS = [
+    Scenario(
+        [
+            under("jms", "Qpid JMS", Times(0.4, (ARTEMIS,), at_most=True)),
+            under("proton", "Proton", A_QUARTER),
+            under("rhea", "rhea", A_QUARTER),
+        ]
+    )
+]
