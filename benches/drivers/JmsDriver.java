@@ -13,7 +13,7 @@ import org.apache.qpid.jms.JmsConnectionFactory;
 public final class JmsDriver implements CompletionListener {
     private static final int IN_FLIGHT = 1000;
 
-    private final Semaphore room = new Semaphore(IN_FLIGHT);
+    private final Semaphore window = new Semaphore(IN_FLIGHT);
     private final Semaphore accepted = new Semaphore(0);
     private int received;
 
@@ -36,7 +36,7 @@ public final class JmsDriver implements CompletionListener {
         var body = new byte[256];
         int sent = 0;
         for (long start = System.nanoTime(); System.nanoTime() - start < nanos; sent++) {
-            room.acquire();
+            window.acquire();
             random.nextBytes(body);
             BytesMessage message = session.createBytesMessage();
             message.writeBytes(body);
@@ -46,7 +46,7 @@ public final class JmsDriver implements CompletionListener {
             producer.send(message, this);
         }
         accepted.acquire(sent);
-        room.acquire(IN_FLIGHT);
+        window.acquire(IN_FLIGHT);
         return sent;
     }
 
@@ -58,7 +58,7 @@ public final class JmsDriver implements CompletionListener {
         } catch (JMSException error) {
             fail(error.toString());
         }
-        room.release();
+        window.release();
     }
 
     @Override

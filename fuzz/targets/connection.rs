@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use duemq::access::User;
 use duemq::amqp::frame::{self, AMQP_HEADER, FrameKind, SASL_HEADER};
-use duemq::amqp::outcome::Outcome;
+use duemq::amqp::outcome::WireOutcome;
 use duemq::amqp::performative::{Performative, Role};
 use duemq::amqp::{Connection, Mechanisms, Now};
 use duemq::broker::api::{Command, Delivery, LinkId, Output};
@@ -158,7 +158,7 @@ impl Peer {
             match performative {
                 Performative::Close(_) => self.is_closed = true,
                 Performative::Disposition(it)
-                    if it.role == Role::Receiver && it.state.outcome == Some(Outcome::Accepted) =>
+                    if it.role == Role::Receiver && it.state.outcome == Some(WireOutcome::Accepted) =>
                 {
                     let count = u64::from(it.last.wrapping_sub(it.first)) + 1;
                     let left = self.may_hear_accepted.checked_sub(count);

@@ -47,7 +47,7 @@ fn check(input: &[u8]) {
 fn check_copy(sent: &[u8], copy: Message, from: usize) {
     let delivery = delivered(copy);
     assert_eq!(sections_from(&delivery, from), sections_from(sent, from));
-    // Its wishes can be refused, since the broker's annotations bring some to life.
+    // Its directives can be refused, since the broker's annotations bring some to life.
     if let Err(refusal) = Intake::new(MAX_DELAY).read(&delivery, NOW, false) {
         assert_ne!(refusal.condition.symbol(), "amqp:decode-error", "{refusal}");
     }

@@ -2,10 +2,10 @@
 
 use std::ops::RangeInclusive;
 
-use super::context::{Context, Place};
+use super::context::{Attachment, Context};
 use super::detached::Detached;
 use super::fault::Fault;
-use super::outcome::{Outcome, Rejection, State};
+use super::outcome::{Rejection, State, WireOutcome};
 use super::performative::{Begin, Disposition, Flow, Role};
 use super::runs::Runs;
 use super::transactions::transaction_name;
@@ -123,7 +123,7 @@ pub struct Port<'a> {
 
 /// How the peer wants to hear of a message that it sent.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Terms {
+pub struct AnswerMode {
     pub presettled: bool,
     /// The peer settles first, once it has our outcome.
     pub settle_second: bool,
@@ -133,8 +133,8 @@ pub struct Terms {
 }
 
 impl Port<'_> {
-    pub fn place(&self) -> Place {
-        Place {
+    pub fn attachment(&self) -> Attachment {
+        Attachment {
             channel: self.channel.number,
             handle: self.handle,
         }
@@ -169,24 +169,24 @@ impl Port<'_> {
     pub fn answer(
         &mut self,
         ids: RangeInclusive<u64>,
-        terms: Terms,
-        result: Result<Outcome, &Fault>,
+        answer_mode: AnswerMode,
+        result: Result<WireOutcome, &Fault>,
     ) -> Result<(), Fault> {
-        if terms.presettled || terms.lacks_rejected && result.is_err() {
+        if answer_mode.presettled || answer_mode.lacks_rejected && result.is_err() {
             return result.map(drop).map_err(Fault::clone);
         }
         let outcome = result.unwrap_or_else(|fault| {
-            Outcome::Rejected(Some(Rejection {
+            WireOutcome::Rejected(Some(Rejection {
                 condition: fault.condition.into(),
                 description: Some(fault.description_within(self.cx.peer_max_frame_size).into()),
             }))
         });
-        let transaction = terms.transaction.map(transaction_name);
+        let transaction = answer_mode.transaction.map(transaction_name);
         let state = State {
             transaction: transaction.as_ref().map(|name| &name[..]),
             outcome: Some(outcome),
         };
-        self.dispose(Role::Receiver, ids, !terms.settle_second, state);
+        self.dispose(Role::Receiver, ids, !answer_mode.settle_second, state);
         Ok(())
     }
 }

@@ -17,18 +17,18 @@ use super::transactions::transaction_name;
 use crate::broker::api::{Command, Delivery, Outcome, TransactionId, UNREPORTED_WEIGHT};
 use crate::message::{Condition, Message};
 
-/// Room in a frame for its header and a transfer.
+/// The most that a frame's header and its transfer take.
 const TRANSFER_OVERHEAD: usize = 48;
 
 /// What a consumer asked for in its attach.
-pub struct Wishes {
+pub struct ConsumerOptions {
     pub presettled: bool,
     pub default_outcome: Outcome,
     pub max_message_size: Option<u64>,
 }
 
 pub struct Consumer {
-    wishes: Wishes,
+    options: ConsumerOptions,
     /// The peer's outcome is not waited for. Until a delivery is written, it can still go back.
     pub settles_on_write: bool,
     /// Whether the session has this link in its list of those with something to send.
@@ -50,14 +50,14 @@ pub struct Consumer {
     waiting: VecDeque<Delivery>,
     remainder: Option<Remainder>,
     /// From tags to delivery ids, for outcomes that we settle once they are synced.
-    confirming: Runs<(outcome::Outcome<'static>, Option<TransactionId>)>,
+    confirming: Runs<(outcome::WireOutcome<'static>, Option<TransactionId>)>,
 }
 
 impl Consumer {
-    pub fn new(wishes: Wishes) -> Self {
+    pub fn new(options: ConsumerOptions) -> Self {
         Self {
-            settles_on_write: wishes.presettled,
-            wishes,
+            settles_on_write: options.presettled,
+            options,
             listed: false,
             delivery_count: 0,
             credit: 0,
@@ -166,7 +166,7 @@ impl Consumer {
         }
         let outcome = outcome
             .as_ref()
-            .unwrap_or(&self.wishes.default_outcome)
+            .unwrap_or(&self.options.default_outcome)
             .clone();
         port.cx.settle(
             port.link,
@@ -197,7 +197,7 @@ impl Consumer {
         self.remainder.is_some()
     }
 
-    /// Encodes deliveries while the link, the session and the socket have room.
+    /// Encodes deliveries while the link's credit, the session's window and the output window allow.
     pub fn transmit(&mut self, port: &mut Port) -> Result<(), Fault> {
         let mut weight = 0;
         while self.can_transmit()
@@ -245,7 +245,7 @@ impl Consumer {
             .record
             .write_head(delivery.delivery_count, &mut head);
         let size = head.len() + tail.len();
-        if let Some(limit) = self.wishes.max_message_size
+        if let Some(limit) = self.options.max_message_size
             && size as u64 > limit
         {
             let text =
@@ -258,7 +258,7 @@ impl Consumer {
         port.channel.next_delivery_id += 1;
         self.delivery_count = self.delivery_count.wrapping_add(1);
         self.credit -= 1;
-        if !self.wishes.presettled {
+        if !self.options.presettled {
             let run = Run {
                 first: id,
                 partner: delivery.tag,
@@ -331,7 +331,7 @@ impl Consumer {
         port.channel.count_transfer();
         port.cx
             .frame(port.channel.number, |out| transfer.encode(out));
-        if port.channel.unsettled.take(&(id..=id)).is_some() || self.wishes.presettled {
+        if port.channel.unsettled.take(&(id..=id)).is_some() || self.options.presettled {
             (port.cx).settle(port.link, tag..=tag, Outcome::Unsent, None, false);
         }
     }
@@ -353,21 +353,21 @@ impl Consumer {
         more_follows: bool,
         port: &mut Port,
     ) {
-        let room =
+        let max_payload =
             (port.cx.peer_max_frame_size as usize).min(port.cx.output_target) - TRANSFER_OVERHEAD;
-        self.progress.add(bytes.remaining().min(room));
+        self.progress.add(bytes.remaining().min(max_payload));
         let transfer = Transfer {
             handle: port.handle,
             delivery_id: Some(id),
             tag,
-            settled: self.wishes.presettled,
-            more: more_follows || bytes.remaining() > room,
+            settled: self.options.presettled,
+            more: more_follows || bytes.remaining() > max_payload,
             ..Transfer::default()
         };
         port.channel.count_transfer();
         port.cx.frame(port.channel.number, |out| {
             transfer.encode(out);
-            out.put(bytes.take(room));
+            out.put(bytes.take(max_payload));
         });
     }
 

@@ -32,7 +32,7 @@ pub struct Now {
 
 /// Where a link is attached. Both ends use the numbers that the peer chose.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Place {
+pub struct Attachment {
     pub channel: u16,
     pub handle: u32,
 }
@@ -49,14 +49,14 @@ pub struct Context {
     pub output_target: usize,
     pub commands: Vec<Command>,
     pub intake: Intake,
-    /// Room to encode the head of a delivery before its size is known.
+    /// A buffer in which to encode the head of a delivery before its size is known.
     pub head: BytesMut,
     pub peer_max_frame_size: u32,
     /// Set when an answer could not be written, which ends the connection.
     pub unwritable: Option<Fault>,
     /// The links that the broker knows.
-    pub places: FxHashMap<LinkId, Place>,
-    pub names: FxHashMap<LinkName, Place>,
+    pub attachments: FxHashMap<LinkId, Attachment>,
+    pub names: FxHashMap<LinkName, Attachment>,
     pub transactions: Transactions,
     /// Handles in use, with those of refused links that the peer has yet to detach.
     pub handles: usize,
@@ -78,7 +78,7 @@ impl Context {
             head: BytesMut::new(),
             peer_max_frame_size: MIN_MAX_FRAME_SIZE,
             unwritable: None,
-            places: Default::default(),
+            attachments: Default::default(),
             names: Default::default(),
             transactions: Default::default(),
             handles: 0,
@@ -166,7 +166,7 @@ impl Context {
 
     /// Whether every link and transaction has been ended by the broker.
     pub fn is_settled(&self) -> bool {
-        self.places.is_empty() && self.transactions.is_empty()
+        self.attachments.is_empty() && self.transactions.is_empty()
     }
 
     /// Gives back the buffers that a busy spell left behind.

@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 
-use super::channel::{Port, Terms};
+use super::channel::{AnswerMode, Port};
 use super::codec::{DecodeError, Fields, code};
 use super::fault::Fault;
-use super::inbound::{Arrival, Inbound};
-use super::outcome::Outcome;
+use super::inbound::{Inbound, InboundMessage};
+use super::outcome::WireOutcome;
 use super::transactions::{Gap, transaction_name};
 use crate::broker::api::{Command, TransactionId};
 use crate::message::wire::{Reader, Value};
@@ -45,7 +45,7 @@ impl<'a> Control<'a> {
 struct Question {
     transaction: TransactionId,
     /// The delivery that asked; `None` for the rollback at the link's end.
-    asker: Option<(u64, Terms)>,
+    asker: Option<(u64, AnswerMode)>,
     /// What keeps the commit that it asked for from succeeding.
     gap: Option<Gap>,
 }
@@ -67,20 +67,25 @@ impl Coordinator {
         !self.questions.is_empty()
     }
 
-    pub fn on_message(&mut self, arrival: Arrival, port: &mut Port) -> Result<(), Fault> {
-        if arrival.terms.presettled {
+    pub fn on_message(
+        &mut self,
+        inbound_message: InboundMessage,
+        port: &mut Port,
+    ) -> Result<(), Fault> {
+        if inbound_message.answer_mode.presettled {
             let text = "a declare or a discharge must be sent unsettled";
             return Err(Fault::of(Condition::IllegalState, text));
         }
-        let id = u64::from(arrival.delivery_id);
-        let terms = Terms {
+        let id = u64::from(inbound_message.delivery_id);
+        let answer_mode = AnswerMode {
             transaction: None,
-            ..arrival.terms
+            ..inbound_message.answer_mode
         };
-        let asked = (arrival.payload.map_err(Fault::from)).and_then(|payload| ask(&payload, port));
+        let asked =
+            (inbound_message.payload.map_err(Fault::from)).and_then(|payload| ask(&payload, port));
         match asked {
             Ok((transaction, gap)) => {
-                let asker = Some((id, terms));
+                let asker = Some((id, answer_mode));
                 self.questions.push_back(Question {
                     transaction,
                     asker,
@@ -90,7 +95,7 @@ impl Coordinator {
             }
             Err(fault) => {
                 self.inbound.answered(1);
-                port.answer(id..=id, terms, Err(&fault))
+                port.answer(id..=id, answer_mode, Err(&fault))
             }
         }
     }
@@ -108,7 +113,7 @@ impl Coordinator {
         }
         self.answer(
             transaction,
-            result.map(|()| Outcome::Declared(name[..].into())),
+            result.map(|()| WireOutcome::Declared(name[..].into())),
             port,
         )
     }
@@ -120,12 +125,12 @@ impl Coordinator {
         port: &mut Port,
     ) -> Result<(), Fault> {
         port.cx.transactions.forget(transaction);
-        self.answer(transaction, result.map(|()| Outcome::Accepted), port)
+        self.answer(transaction, result.map(|()| WireOutcome::Accepted), port)
     }
 
     /// Rolls back the transactions that were declared here and are still open.
     pub fn roll_back(&mut self, port: &mut Port) {
-        for transaction in port.cx.transactions.close_all(port.place()) {
+        for transaction in port.cx.transactions.close_all(port.attachment()) {
             port.cx.commands.push(Command::Discharge {
                 transaction,
                 commit: false,
@@ -141,7 +146,7 @@ impl Coordinator {
     fn answer(
         &mut self,
         transaction: TransactionId,
-        result: Result<Outcome, Refusal>,
+        result: Result<WireOutcome, Refusal>,
         port: &mut Port,
     ) -> Result<(), Fault> {
         let index = self
@@ -149,7 +154,7 @@ impl Coordinator {
             .iter()
             .position(|it| it.transaction == transaction);
         let Some(Question {
-            asker: Some((id, terms)),
+            asker: Some((id, answer_mode)),
             gap,
             ..
         }) = index.and_then(|index| self.questions.remove(index))
@@ -158,10 +163,10 @@ impl Coordinator {
         };
         self.inbound.answered(1);
         let fault = match result {
-            Ok(outcome) => return port.answer(id..=id, terms, Ok(outcome)),
+            Ok(outcome) => return port.answer(id..=id, answer_mode, Ok(outcome)),
             Err(refusal) => Fault::from(refusal),
         };
-        port.answer(id..=id, terms, Err(&fault))?;
+        port.answer(id..=id, answer_mode, Err(&fault))?;
         // AMQP has this one error end the link.
         match gap {
             Some(Gap::HalfSent) => Err(fault),
@@ -172,7 +177,7 @@ impl Coordinator {
 
 /// Passes a control message on to the broker.
 fn ask(message: &[u8], port: &mut Port) -> Result<(TransactionId, Option<Gap>), Fault> {
-    let coordinator = port.place();
+    let coordinator = port.attachment();
     let cx = &mut *port.cx;
     match Control::decode(message)? {
         Control::Declare { global: true } => Err(Fault::of(

@@ -128,10 +128,10 @@ impl Fault {
 
     /// As much of the description as fits in a frame, beside any performative that carries it.
     pub(super) fn description_within(&self, frame_size: u32) -> &str {
-        const PERFORMATIVE_ROOM: usize = 192;
+        const PERFORMATIVE_SIZE: usize = 192;
         let info = self.info.as_deref().map_or(0, Info::size);
-        let room = (frame_size as usize).saturating_sub(PERFORMATIVE_ROOM + info);
-        (0..=room.min(self.description.len()))
+        let max_len = (frame_size as usize).saturating_sub(PERFORMATIVE_SIZE + info);
+        (0..=max_len.min(self.description.len()))
             .rev()
             .find_map(|end| self.description.get(..end))
             .unwrap_or_default()

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use fe2o3_amqp_types::definitions::ReceiverSettleMode;
 
-use super::channel::{Port, Terms};
+use super::channel::{AnswerMode, Port};
 use super::context::Context;
 use super::fault::{DeliveryTag, Fault, condition};
 use super::performative::{Attach, Transfer};
@@ -16,9 +16,9 @@ use crate::message::{Condition, Refusal};
 const UNFINISHED_MESSAGES: usize = 4;
 
 /// A message that has come whole, or that has been refused.
-pub struct Arrival<'a> {
+pub struct InboundMessage<'a> {
     pub delivery_id: u32,
-    pub terms: Terms,
+    pub answer_mode: AnswerMode,
     pub payload: Result<Cow<'a, [u8]>, Refusal>,
     /// The message went over a limit, and the link must end.
     pub fatal: Option<Fault>,
@@ -27,7 +27,7 @@ pub struct Arrival<'a> {
 /// What the frames of a message have said so far.
 struct Partial {
     delivery_id: u32,
-    terms: Terms,
+    answer_mode: AnswerMode,
     refusal: Option<Refusal>,
     /// It belongs to an earlier link. No delivery outlives its link here, so it is ignored.
     is_resumed: bool,
@@ -42,7 +42,7 @@ impl Partial {
             Err(refusal) => return self.refusal = Some(refusal),
         };
         transactions.frame_taken(Some(id));
-        let earlier = self.terms.transaction.replace(id);
+        let earlier = self.answer_mode.transaction.replace(id);
         if earlier.is_some_and(|earlier| earlier != id) {
             transactions.frames_dropped(earlier);
             let text = "the frames of one message name different transactions";
@@ -104,7 +104,7 @@ impl Inbound {
         transfer: &Transfer,
         payload: &'a [u8],
         cx: &mut Context,
-    ) -> Result<Option<Arrival<'a>>, Fault> {
+    ) -> Result<Option<InboundMessage<'a>>, Fault> {
         let mut message = match self.take_partial(cx) {
             None => self.begin(transfer)?,
             Some(partial)
@@ -115,7 +115,8 @@ impl Inbound {
                 partial
             }
             Some(unfinished) => {
-                cx.transactions.frames_dropped(unfinished.terms.transaction);
+                cx.transactions
+                    .frames_dropped(unfinished.answer_mode.transaction);
                 let text = "a delivery began before the link's previous one was finished";
                 return Err(Fault::of(Condition::IllegalState, text));
             }
@@ -131,7 +132,7 @@ impl Inbound {
             self.answered(1);
             return Ok(None);
         }
-        message.terms.presettled |= transfer.settled;
+        message.answer_mode.presettled |= transfer.settled;
 
         let excess = excess(message.bytes.len() + payload.len(), transfer.more, cx);
         let payload = if let Some(refusal) = &excess {
@@ -142,7 +143,7 @@ impl Inbound {
             message.bytes.extend_from_slice(payload);
             cx.unfinished += message.bytes.len();
             cx.transactions
-                .count_unfinished(message.terms.transaction, 1);
+                .count_unfinished(message.answer_mode.transaction, 1);
             self.partial = Some(message);
             return Ok(None);
         } else if let Some(refusal) = message.refusal {
@@ -153,9 +154,9 @@ impl Inbound {
             message.bytes.extend_from_slice(payload);
             Ok(Cow::Owned(message.bytes))
         };
-        Ok(Some(Arrival {
+        Ok(Some(InboundMessage {
             delivery_id: message.delivery_id,
-            terms: message.terms,
+            answer_mode: message.answer_mode,
             payload,
             fatal: excess.map(|refusal| Fault::from(refusal).about(self.tag)),
         }))
@@ -164,7 +165,8 @@ impl Inbound {
     /// Drops the message that was arriving, if any.
     pub fn abandon(&mut self, cx: &mut Context) {
         if let Some(partial) = self.take_partial(cx) {
-            cx.transactions.frames_dropped(partial.terms.transaction);
+            cx.transactions
+                .frames_dropped(partial.answer_mode.transaction);
         }
     }
 
@@ -173,7 +175,7 @@ impl Inbound {
         let partial = self.partial.take()?;
         cx.unfinished -= partial.bytes.len();
         cx.transactions
-            .count_unfinished(partial.terms.transaction, -1);
+            .count_unfinished(partial.answer_mode.transaction, -1);
         Some(partial)
     }
 
@@ -199,10 +201,10 @@ impl Inbound {
         let format = transfer.message_format;
         Ok(Partial {
             delivery_id,
-            terms: Terms {
+            answer_mode: AnswerMode {
                 settle_second: self.settle_second && transfer.settle_second != Some(false),
                 lacks_rejected: self.lacks_rejected,
-                ..Terms::default()
+                ..AnswerMode::default()
             },
             refusal: (format != 0).then(|| {
                 let text = format!("message format {format:#x} is not supported");

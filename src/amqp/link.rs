@@ -61,7 +61,7 @@ pub fn name_of(attach: &Attach) -> LinkName {
 impl Link {
     pub fn attach(attach: Attach, purpose: Result<Purpose, Fault>, port: &mut Port) -> Self {
         let inbound = Inbound::new(&attach, port.cx);
-        let (link, place) = (port.link, port.place());
+        let (link, attachment) = (port.link, port.attachment());
         let mut this = Self {
             id: link,
             name: name_of(&attach),
@@ -83,8 +83,8 @@ impl Link {
                     .commands
                     .push(Command::AttachProducer { link, target });
             }
-            Ok(Purpose::Consume(source, wishes)) => {
-                this.duty = Duty::Consumer(Consumer::new(wishes));
+            Ok(Purpose::Consume(source, options)) => {
+                this.duty = Duty::Consumer(Consumer::new(options));
                 let source = Box::new(source);
                 port.cx
                     .commands
@@ -99,8 +99,8 @@ impl Link {
                 return this;
             }
         }
-        port.cx.places.insert(link, place);
-        port.cx.names.entry(this.name).or_insert(place);
+        port.cx.attachments.insert(link, attachment);
+        port.cx.names.entry(this.name).or_insert(attachment);
         this
     }
 
@@ -158,15 +158,15 @@ impl Link {
         let Some(inbound) = self.inbound() else {
             return Ok(());
         };
-        let Some(mut arrival) = inbound.on_transfer(transfer, payload, port.cx)? else {
+        let Some(mut inbound_message) = inbound.on_transfer(transfer, payload, port.cx)? else {
             self.top_up(port);
             return Ok(());
         };
-        let fatal = arrival.fatal.take();
+        let fatal = inbound_message.fatal.take();
         match &mut self.duty {
-            Duty::Producer(producer) => producer.on_message(arrival, port),
+            Duty::Producer(producer) => producer.on_message(inbound_message, port),
             Duty::Coordinator(coordinator) => {
-                coordinator.on_message(arrival, port)?;
+                coordinator.on_message(inbound_message, port)?;
                 self.top_up(port);
             }
             Duty::Consumer(_) | Duty::None => {}
@@ -295,7 +295,7 @@ impl Link {
         self.stop(port);
         self.stage = Stage::Released;
         self.error = self.error.take().or(error);
-        port.cx.places.remove(&self.id);
+        port.cx.attachments.remove(&self.id);
         if let Some(mut reply) = self.reply.take() {
             answer::refuse(&mut reply);
             port.cx.perform(port.channel.number, &reply);
@@ -309,7 +309,7 @@ impl Link {
         } else if let Some(inbound) = self.inbound() {
             inbound.abandon(port.cx);
         }
-        if port.cx.names.get(&self.name) == Some(&port.place()) {
+        if port.cx.names.get(&self.name) == Some(&port.attachment()) {
             port.cx.names.remove(&self.name);
         }
     }

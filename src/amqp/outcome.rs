@@ -11,11 +11,11 @@ use crate::message::wire::{Value, encode};
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct State<'a> {
     pub transaction: Option<&'a [u8]>,
-    pub outcome: Option<Outcome<'a>>,
+    pub outcome: Option<WireOutcome<'a>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Outcome<'a> {
+pub enum WireOutcome<'a> {
     Accepted,
     Rejected(Option<Rejection<'a>>),
     Released,
@@ -36,8 +36,8 @@ pub struct Rejection<'a> {
     pub description: Option<Cow<'a, str>>,
 }
 
-impl<'a> From<Outcome<'a>> for State<'a> {
-    fn from(outcome: Outcome<'a>) -> Self {
+impl<'a> From<WireOutcome<'a>> for State<'a> {
+    fn from(outcome: WireOutcome<'a>) -> Self {
         Self {
             transaction: None,
             outcome: Some(outcome),
@@ -53,9 +53,9 @@ impl<'a> State<'a> {
             None | Some((code::RECEIVED, _)) => Self::default(),
             Some((code::TRANSACTIONAL_STATE, mut fields)) => Self {
                 transaction: Some(fields.required("txn-id", Value::as_bytes)?),
-                outcome: fields.composite()?.map(Outcome::decode).transpose()?,
+                outcome: fields.composite()?.map(WireOutcome::decode).transpose()?,
             },
-            Some(outcome) => Outcome::decode(outcome)?.into(),
+            Some(outcome) => WireOutcome::decode(outcome)?.into(),
         })
     }
 
@@ -76,7 +76,7 @@ impl<'a> State<'a> {
     }
 }
 
-impl<'a> Outcome<'a> {
+impl<'a> WireOutcome<'a> {
     #[inline]
     fn decode((code, mut fields): (u8, Fields<'a>)) -> Result<Self, DecodeError> {
         Ok(match code {
@@ -118,12 +118,12 @@ impl<'a> Outcome<'a> {
     }
 
     /// A copy that outlives the frame that this was read from.
-    pub fn to_static(&self) -> Outcome<'static> {
+    pub fn to_static(&self) -> WireOutcome<'static> {
         match self {
-            Self::Accepted => Outcome::Accepted,
-            Self::Released => Outcome::Released,
+            Self::Accepted => WireOutcome::Accepted,
+            Self::Released => WireOutcome::Released,
             Self::Rejected(rejection) => {
-                Outcome::Rejected(rejection.as_ref().map(|it| Rejection {
+                WireOutcome::Rejected(rejection.as_ref().map(|it| Rejection {
                     condition: it.condition.to_string().into(),
                     description: it.description.as_ref().map(|text| text.to_string().into()),
                 }))
@@ -132,12 +132,12 @@ impl<'a> Outcome<'a> {
                 failed,
                 undeliverable_here,
                 annotations,
-            } => Outcome::Modified {
+            } => WireOutcome::Modified {
                 failed: *failed,
                 undeliverable_here: *undeliverable_here,
                 annotations: annotations.as_ref().map(|map| map.to_vec().into()),
             },
-            Self::Declared(id) => Outcome::Declared(id.to_vec().into()),
+            Self::Declared(id) => WireOutcome::Declared(id.to_vec().into()),
         }
     }
 }

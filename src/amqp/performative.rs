@@ -210,7 +210,7 @@ impl<'a> Disposition<'a> {
 #[cfg(test)]
 mod tests {
     use super::super::codec::serialize;
-    use super::super::outcome::{Outcome, Rejection};
+    use super::super::outcome::{Rejection, WireOutcome};
     use super::*;
 
     /// Passes an encoding through the library's codec, which must understand it.
@@ -227,19 +227,19 @@ mod tests {
     fn dispositions_agree_with_the_library() {
         let outcomes = [
             None,
-            Some(Outcome::Accepted),
-            Some(Outcome::Released),
-            Some(Outcome::Rejected(None)),
-            Some(Outcome::Rejected(Some(Rejection {
+            Some(WireOutcome::Accepted),
+            Some(WireOutcome::Released),
+            Some(WireOutcome::Rejected(None)),
+            Some(WireOutcome::Rejected(Some(Rejection {
                 condition: "amqp:not-found".into(),
                 description: Some("gone".into()),
             }))),
-            Some(Outcome::Modified {
+            Some(WireOutcome::Modified {
                 failed: true,
                 undeliverable_here: false,
                 annotations: Some(b"\xc1\x05\x02\xa3\x01k\x41"[..].into()),
             }),
-            Some(Outcome::Declared(b"new"[..].into())),
+            Some(WireOutcome::Declared(b"new"[..].into())),
         ];
         for outcome in outcomes {
             for transaction in [None, Some(&b"txn"[..])] {

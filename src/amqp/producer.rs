@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
-use super::channel::{Port, Terms};
+use super::channel::{AnswerMode, Port};
 use super::fault::{DeliveryTag, Fault};
-use super::inbound::{Arrival, Inbound};
+use super::inbound::{Inbound, InboundMessage};
 use super::options::without_options;
-use super::outcome::Outcome;
+use super::outcome::WireOutcome;
 use super::runs::{Run, Runs};
 use crate::broker::api::{Command, Target};
 use crate::message::Refusal;
@@ -20,7 +20,7 @@ pub struct Producer {
     carries_replicas: bool,
     next_ticket: u64,
     /// From tickets to delivery ids.
-    unanswered: Runs<Terms>,
+    unanswered: Runs<AnswerMode>,
     /// By rising ticket: the tags of unanswered sends to the relay whose refusal would end it.
     tags: VecDeque<(u64, DeliveryTag)>,
 }
@@ -39,9 +39,9 @@ impl Producer {
     }
 
     #[inline]
-    pub fn on_message(&mut self, arrival: Arrival, port: &mut Port) {
+    pub fn on_message(&mut self, inbound_message: InboundMessage, port: &mut Port) {
         let cx = &mut *port.cx;
-        let mut content = (arrival.payload).and_then(|payload| {
+        let mut content = (inbound_message.payload).and_then(|payload| {
             cx.intake
                 .read_as(&payload, cx.now.wall, self.relay, self.carries_replicas)
         });
@@ -51,21 +51,21 @@ impl Producer {
         {
             address.truncate(without_options(address).len());
         }
-        if (arrival.terms.presettled || arrival.terms.lacks_rejected)
+        if (inbound_message.answer_mode.presettled || inbound_message.answer_mode.lacks_rejected)
             && let Some(tag) = self.inbound.tag
         {
             self.tags.push_back((self.next_ticket, tag));
         }
         self.unanswered.add(Run {
             first: self.next_ticket,
-            partner: arrival.delivery_id.into(),
+            partner: inbound_message.delivery_id.into(),
             len: 1,
-            detail: arrival.terms,
+            detail: inbound_message.answer_mode,
         });
         cx.commands.push(Command::Send {
             link: port.link,
             ticket: self.next_ticket,
-            transaction: arrival.terms.transaction,
+            transaction: inbound_message.answer_mode.transaction,
             content,
         });
         self.next_ticket += 1;
@@ -81,7 +81,7 @@ impl Producer {
         let mut told = Ok(());
         while let Some(run) = self.unanswered.take(tickets) {
             self.inbound.answered(run.len);
-            let outcome = result.as_ref().map(|()| Outcome::Accepted);
+            let outcome = result.as_ref().map(|()| WireOutcome::Accepted);
             told = told.and(port.answer(run.partners(), run.detail, outcome));
         }
         let tag = self.take_tags(tickets);

@@ -3,7 +3,7 @@
 use super::codec::DecodeError;
 use super::context::Context;
 use super::fault::Fault;
-use super::outcome::{Outcome, State};
+use super::outcome::{State, WireOutcome};
 use super::performative::Disposition;
 use super::runs::Run;
 use crate::broker::api::{self, LinkId, TransactionId};
@@ -19,7 +19,7 @@ pub struct Settlement {
     pub outcome: Option<api::Outcome>,
     pub transaction: Option<TransactionId>,
     /// What to settle with once the outcome is synced, if the peer left that to us.
-    pub confirmation: Option<Outcome<'static>>,
+    pub confirmation: Option<WireOutcome<'static>>,
 }
 
 impl Settlement {
@@ -55,15 +55,15 @@ impl Settlement {
 }
 
 #[inline]
-fn meaning(outcome: &Outcome, count: u64, cx: &Context) -> Result<api::Outcome, Fault> {
+fn meaning(outcome: &WireOutcome, count: u64, cx: &Context) -> Result<api::Outcome, Fault> {
     Ok(match outcome {
-        Outcome::Accepted => api::Outcome::Accepted,
-        Outcome::Released => api::Outcome::Released,
-        Outcome::Rejected(error) => api::Outcome::Rejected(error.as_ref().map(|error| {
+        WireOutcome::Accepted => api::Outcome::Accepted,
+        WireOutcome::Released => api::Outcome::Released,
+        WireOutcome::Rejected(error) => api::Outcome::Rejected(error.as_ref().map(|error| {
             let text = error.description.as_ref().unwrap_or(&error.condition);
             text.chars().take(MAX_ERROR_LEN).collect()
         })),
-        Outcome::Modified {
+        WireOutcome::Modified {
             failed,
             undeliverable_here,
             annotations,
@@ -80,7 +80,7 @@ fn meaning(outcome: &Outcome, count: u64, cx: &Context) -> Result<api::Outcome, 
                 annotations: added_to_each(map, count)?.map(Box::new),
             }
         }
-        Outcome::Declared(_) => {
+        WireOutcome::Declared(_) => {
             let text = "declared is not an outcome for a message";
             return Err(Fault::of(Condition::InvalidField, text));
         }
@@ -104,14 +104,14 @@ fn added_to_each(map: Entries<'_>, count: u64) -> Result<Option<AddedAnnotations
 }
 
 /// The same outcome without its error or annotations, so that it fits any frame.
-fn bare(outcome: &Outcome) -> Outcome<'static> {
+fn bare(outcome: &WireOutcome) -> WireOutcome<'static> {
     match *outcome {
-        Outcome::Rejected(_) => Outcome::Rejected(None),
-        Outcome::Modified {
+        WireOutcome::Rejected(_) => WireOutcome::Rejected(None),
+        WireOutcome::Modified {
             failed,
             undeliverable_here,
             ..
-        } => Outcome::Modified {
+        } => WireOutcome::Modified {
             failed,
             undeliverable_here,
             annotations: None,

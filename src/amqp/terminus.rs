@@ -7,7 +7,7 @@ use serde_amqp::described::Described;
 use serde_amqp::descriptor::Descriptor;
 use serde_amqp::primitives::{Array, Symbol};
 
-use super::consumer::Wishes;
+use super::consumer::ConsumerOptions;
 use super::link::name_of;
 use super::options::{Options, without_options};
 use super::performative::{Attach, Role};
@@ -68,7 +68,7 @@ impl Filter {
 
 pub enum Purpose {
     Produce(Target),
-    Consume(Source, Wishes),
+    Consume(Source, ConsumerOptions),
     Coordinate,
 }
 
@@ -147,14 +147,14 @@ fn consumer(attach: &mut Attach) -> Result<Purpose, Refusal> {
         loss_tolerant: options.loss_tolerant,
         ..Source::default()
     };
-    let mut wishes = Wishes {
+    let mut consumer_options = ConsumerOptions {
         presettled: source.presettled,
         default_outcome: Outcome::Accepted,
         max_message_size: attach.max_message_size.filter(|&size| size > 0),
     };
     let Some(terminus) = attach.source.as_deref_mut() else {
         source.subscription = subscription(true, &attach.desired_capabilities);
-        return Ok(Purpose::Consume(source, wishes));
+        return Ok(Purpose::Consume(source, consumer_options));
     };
     let node = node(
         terminus.address.as_deref(),
@@ -166,12 +166,12 @@ fn consumer(attach: &mut Attach) -> Result<Purpose, Refusal> {
     source.subscription = subscription(durable, &terminus.capabilities);
     source.copy = matches!(terminus.distribution_mode, Some(DistributionMode::Copy));
     if let Some(outcome) = &terminus.default_outcome {
-        wishes.default_outcome = default_outcome(outcome);
+        consumer_options.default_outcome = default_outcome(outcome);
     }
     if let Some(filters) = terminus.filter.take() {
         terminus.filter = Some(apply_filters(filters, &mut source)?).filter(|it| !it.is_empty());
     }
-    Ok(Purpose::Consume(source, wishes))
+    Ok(Purpose::Consume(source, consumer_options))
 }
 
 fn default_outcome(outcome: &messaging::Outcome) -> Outcome {

@@ -5,12 +5,12 @@
 
 use rustc_hash::FxHashMap;
 
-use super::context::Place;
+use super::context::Attachment;
 use crate::broker::api::TransactionId;
 use crate::message::{Condition, Refusal};
 
 struct Transaction {
-    coordinator: Place,
+    coordinator: Attachment,
     /// False once the broker has been asked to discharge it.
     is_open: bool,
     dropped_frames: u64,
@@ -53,7 +53,7 @@ impl Transactions {
         self.0.is_empty()
     }
 
-    pub fn declare(&mut self, id: TransactionId, coordinator: Place) {
+    pub fn declare(&mut self, id: TransactionId, coordinator: Attachment) {
         let transaction = Transaction {
             coordinator,
             is_open: true,
@@ -67,7 +67,7 @@ impl Transactions {
         self.0.remove(&id);
     }
 
-    pub fn coordinator(&self, id: TransactionId) -> Option<&Place> {
+    pub fn coordinator(&self, id: TransactionId) -> Option<&Attachment> {
         self.0.get(&id).map(|it| &it.coordinator)
     }
 
@@ -97,7 +97,7 @@ impl Transactions {
     }
 
     /// Closes those that a coordinator has open, and gives them.
-    pub fn close_all(&mut self, coordinator: Place) -> Vec<TransactionId> {
+    pub fn close_all(&mut self, coordinator: Attachment) -> Vec<TransactionId> {
         let own = (self.0.iter_mut()).filter(|(_, it)| it.coordinator == coordinator);
         own.filter_map(|(&id, it)| std::mem::take(&mut it.is_open).then_some(id))
             .collect()

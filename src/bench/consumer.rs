@@ -8,7 +8,7 @@ use super::audit::Verdict;
 use super::meter::now_us;
 use super::run::Run;
 use super::{Endpoint, Error, links};
-use crate::amqp::outcome::Outcome;
+use crate::amqp::outcome::WireOutcome;
 use crate::dial::{Connection, Event};
 
 /// After this long without a delivery, the broker may be waiting for what `--shuffle` holds.
@@ -140,8 +140,8 @@ impl Consumer {
         for range in unsettled[keep..].chunk_by(neighbours) {
             let ((first, verdict), (last, _)) = (range[0], range[range.len() - 1]);
             let outcome = match verdict {
-                Verdict::Receive | Verdict::Discard => Outcome::Accepted,
-                Verdict::Retry => Outcome::Modified {
+                Verdict::Receive | Verdict::Discard => WireOutcome::Accepted,
+                Verdict::Retry => WireOutcome::Modified {
                     failed: true,
                     undeliverable_here: false,
                     annotations: None,

@@ -11,7 +11,7 @@ use super::payload::{Encoder, Stamp};
 use super::run::Run;
 use super::{Endpoint, Error, links};
 use crate::amqp::codec::{code, composite};
-use crate::amqp::outcome::Outcome;
+use crate::amqp::outcome::WireOutcome;
 use crate::amqp::performative::Disposition;
 use crate::dial::{Connection, Event, Link};
 use crate::message::wire::encode;
@@ -193,17 +193,17 @@ impl Ledger {
         let answered = self.unsettled.range_mut(start as usize..end as usize);
         for request in answered.filter_map(Option::take) {
             match (request, outcome) {
-                (Request::Send(stamp), Outcome::Accepted) => run.accepted(&stamp, now_us),
-                (Request::SendInTransaction, Outcome::Accepted) => {}
-                (Request::Declare, Outcome::Declared(id)) => {
+                (Request::Send(stamp), WireOutcome::Accepted) => run.accepted(&stamp, now_us),
+                (Request::SendInTransaction, WireOutcome::Accepted) => {}
+                (Request::Declare, WireOutcome::Declared(id)) => {
                     self.transaction = Transaction::Open(id.to_vec(), 0);
                 }
-                (Request::Commit, Outcome::Accepted) => {
+                (Request::Commit, WireOutcome::Accepted) => {
                     for stamp in self.uncommitted.drain(..) {
                         run.accepted(&stamp, now_us);
                     }
                 }
-                (_, Outcome::Rejected(Some(error))) => {
+                (_, WireOutcome::Rejected(Some(error))) => {
                     let reason = error.description.as_ref().unwrap_or(&error.condition);
                     return Err(Error::refused(reason));
                 }

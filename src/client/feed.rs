@@ -87,13 +87,13 @@ pub enum Command {
     Stop(Option<oneshot::Sender<()>>),
 }
 
-pub type Arrival = Result<(Received, Ticket)>;
+pub type FeedItem = Result<(Received, Ticket)>;
 
 /// The consumer's ends of the channels to its task.
 #[derive(Debug)]
 pub struct Handle {
     pub commands: mpsc::UnboundedSender<Command>,
-    pub arrivals: mpsc::UnboundedReceiver<Arrival>,
+    pub arrivals: mpsc::UnboundedReceiver<FeedItem>,
     current_link: Arc<AtomicU64>,
     is_live: bool,
 }
@@ -114,7 +114,7 @@ impl Drop for Handle {
 pub struct Feed {
     source: Source,
     commands: mpsc::UnboundedReceiver<Command>,
-    arrivals: mpsc::UnboundedSender<Arrival>,
+    arrivals: mpsc::UnboundedSender<FeedItem>,
     current_link: Arc<AtomicU64>,
     /// Whether it has a subscription of its own, which ends with the link.
     is_live: bool,

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use super::pipeline::{Job, Pipeline, Target, Terms};
+use super::pipeline::{Job, LinkProperties, Pipeline, Target};
 use super::wire::{self, Sections};
 use super::{Client, Error, MessageBuilder, Result, Schema};
 
@@ -79,18 +79,19 @@ impl<T> ProducerBuilder<T> {
 
     /// Attaches to the address.
     pub async fn open(self) -> Result<Producer<T>> {
-        let room = usize::try_from(self.max_pending).ok();
-        let room = (room.filter(|room| (1..=Semaphore::MAX_PERMITS).contains(room)))
+        let permits = usize::try_from(self.max_pending).ok();
+        let permits = (permits.filter(|permits| (1..=Semaphore::MAX_PERMITS).contains(permits)))
             .ok_or_else(|| Error::invalid("max_pending must be at least 1"))?;
-        let (jobs, terms) = Pipeline::start(self.client.connection, self.target.clone()).await?;
+        let (jobs, link_properties) =
+            Pipeline::start(self.client.connection, self.target.clone()).await?;
         Ok(Producer {
             schema: self.schema,
             target: Arc::new(self.target),
             jobs,
-            room: Arc::new(Semaphore::new(room)),
+            permits: Arc::new(Semaphore::new(permits)),
             max_pending: self.max_pending,
             when_full: self.when_full,
-            terms,
+            link_properties,
         })
     }
 }
@@ -100,10 +101,10 @@ pub struct Producer<T> {
     pub(super) schema: Schema<T>,
     target: Arc<Target>,
     jobs: mpsc::UnboundedSender<Job>,
-    room: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     max_pending: u32,
     when_full: WhenFull,
-    terms: Terms,
+    link_properties: LinkProperties,
 }
 
 impl<T> Producer<T> {
@@ -114,12 +115,12 @@ impl<T> Producer<T> {
 
     /// The highest sequence id that the broker had stored under its name when it was opened.
     pub fn last_sequence_id(&self) -> Option<u64> {
-        self.terms.last_sequence_id
+        self.link_properties.last_sequence_id
     }
 
     /// The broker's limit on the bytes of a message. An address can have a lower one.
     pub fn max_message_size(&self) -> Option<u64> {
-        self.terms.max_message_size
+        self.link_properties.max_message_size
     }
 
     /// Begins a message.
@@ -180,10 +181,10 @@ impl<T> Producer<T> {
         // A batch over the limit goes alone.
         let weight = u32::try_from(messages.len()).unwrap_or(u32::MAX);
         let weight = weight.clamp(1, self.max_pending);
-        let room = self.room.clone();
+        let permits = self.permits.clone();
         let permit = match self.when_full {
-            WhenFull::Wait => room.acquire_many_owned(weight).await.ok(),
-            WhenFull::Fail => room.try_acquire_many_owned(weight).ok(),
+            WhenFull::Wait => permits.acquire_many_owned(weight).await.ok(),
+            WhenFull::Fail => permits.try_acquire_many_owned(weight).ok(),
         };
         let (job, answer) = Job::new(messages, wants_receipts, permit.ok_or(Error::QueueFull)?);
         self.jobs.send(job).map_err(|_| Error::Closed)?;
@@ -202,7 +203,7 @@ impl<T> Clone for Producer<T> {
         Self {
             target: self.target.clone(),
             jobs: self.jobs.clone(),
-            room: self.room.clone(),
+            permits: self.permits.clone(),
             ..*self
         }
     }

@@ -13,13 +13,13 @@ use super::socket::{MAX_FRAME_SIZE, Socket};
 use super::transport::Endpoint;
 use crate::amqp::codec::{code, composite, serialize};
 use crate::amqp::frame::{self, FrameKind};
-use crate::amqp::outcome::{Outcome, State};
+use crate::amqp::outcome::{State, WireOutcome};
 use crate::amqp::performative::{
     Attach, Close, Detach, Disposition, Flow, Performative, Role, Transfer,
 };
 use crate::message::wire::encode;
 
-/// Room for a frame's header and the largest transfer performative that we write.
+/// The size of a frame's header and the largest transfer performative that we write.
 const TRANSFER_OVERHEAD: usize = 128;
 
 pub struct Connection {
@@ -27,7 +27,7 @@ pub struct Connection {
     session: Session,
     last_heartbeat: Instant,
     /// How long the broker may take to answer while we open and close.
-    patience: Duration,
+    time_limit: Duration,
     /// Set if silence is a failure.
     last_heard: Option<Instant>,
 }
@@ -39,9 +39,9 @@ impl Connection {
         endpoint: &Endpoint,
         container: &str,
         links: Vec<Attach>,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Result<Self, Error> {
-        let mut connection = Self::begin(endpoint, container, patience, false).await?;
+        let mut connection = Self::begin(endpoint, container, time_limit, false).await?;
         for attach in links {
             connection.session.links.push(LinkState::default());
             connection.write_attach(attach, false)?;
@@ -51,13 +51,13 @@ impl Connection {
         Ok(connection)
     }
 
-    /// Connects with no links. It asks for heartbeats, and fails after `patience` without a frame.
+    /// Connects with no links. It asks for heartbeats, and fails after `time_limit` without a frame.
     pub async fn watched(
         endpoint: &Endpoint,
         container: &str,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Result<Self, Error> {
-        let mut connection = Self::begin(endpoint, container, patience, true).await?;
+        let mut connection = Self::begin(endpoint, container, time_limit, true).await?;
         let has_begun = |session: &Session| session.has_begun;
         connection.wait_until(has_begun, ignore).await?;
         Ok(connection)
@@ -66,10 +66,10 @@ impl Connection {
     async fn begin(
         endpoint: &Endpoint,
         container: &str,
-        patience: Duration,
+        time_limit: Duration,
         is_watched: bool,
     ) -> Result<Self, Error> {
-        let connected = timeout(patience, Socket::connect(endpoint)).await;
+        let connected = timeout(time_limit, Socket::connect(endpoint)).await;
         let socket = connected.unwrap_or(Err(Error::Silent));
         let mut connection = Self {
             socket: socket.map_err(|error| Error::Connect {
@@ -78,7 +78,7 @@ impl Connection {
             })?,
             session: Session::default(),
             last_heartbeat: Instant::now(),
-            patience,
+            time_limit,
             last_heard: is_watched.then(Instant::now),
         };
         connection.write(|out| {
@@ -88,7 +88,7 @@ impl Connection {
                 encode::uint(out, MAX_FRAME_SIZE);
                 if is_watched {
                     encode::null(out);
-                    encode::uint(out, patience.as_millis() as u32 / 2);
+                    encode::uint(out, time_limit.as_millis() as u32 / 2);
                 }
             });
         });
@@ -169,7 +169,7 @@ impl Connection {
         mut on_event: impl FnMut(Event) -> Result<(), E>,
     ) -> Result<(), E> {
         while !condition(&self.session) {
-            let exchanged = timeout(self.patience, self.socket.exchange()).await;
+            let exchanged = timeout(self.time_limit, self.socket.exchange()).await;
             exchanged.map_err(|_| Error::Silent)??;
             self.read(&mut on_event)?;
         }
@@ -180,7 +180,7 @@ impl Connection {
     pub async fn exchange(&mut self, limit: Duration) -> Result<(), Error> {
         let limit = match self.last_heard {
             Some(heard) => limit.min(
-                self.patience
+                self.time_limit
                     .checked_sub(heard.elapsed())
                     .ok_or(Error::Silent)?,
             ),
@@ -302,7 +302,7 @@ impl Connection {
     }
 
     /// Settles the received deliveries from `first` to `last`.
-    pub fn settle(&mut self, first: u32, last: u32, outcome: Outcome) {
+    pub fn settle(&mut self, first: u32, last: u32, outcome: WireOutcome) {
         let disposition = Disposition {
             role: Role::Receiver,
             first,

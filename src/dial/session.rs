@@ -35,7 +35,7 @@ pub(super) struct Session {
     pub idle_timeout: Option<Duration>,
     pub next_incoming_id: u32,
     pub next_outgoing_id: u32,
-    /// The first transfer id that the broker has no room for.
+    /// The first transfer id past the broker's window.
     pub window_end: u32,
     /// Frames of a large message that wait for the window to open.
     pub held: VecDeque<(Link, BytesMut)>,

@@ -1,9 +1,9 @@
 //! Compares two sends of a repeat, since every instance of a service declares its jobs as it starts.
 
+use super::directives::Directives;
 use super::names::{self, Name};
 use super::sections::{encoded_entries, field, header, property};
 use super::wire::{Entries, Items, code};
-use super::wishes::Wishes;
 use super::{Message, Millis};
 
 /// JMS clients add this annotation, and let their users add none.
@@ -59,7 +59,7 @@ impl Message {
 
     fn start(&self) -> Option<Start> {
         let sections = self.sections();
-        let times = Wishes::of(self).ok()?.times();
+        let times = Directives::of(self).ok()?.times();
         let instant = times.instant.filter(|&at| at > 0);
         let delay = times.delay.unwrap_or(0).max(0);
         // JMS's `setDeliveryDelay` travels as the creation time plus that delay.

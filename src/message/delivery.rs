@@ -7,10 +7,10 @@
 use bytes::{BufMut, BytesMut};
 
 use super::description::Description;
+use super::directives::Directive;
 use super::names::{self, Name};
 use super::sections::{Section, Sections, encoded_entries, property, write_properties};
 use super::wire::{Reader, Value, encode};
-use super::wishes::Wish;
 use super::{Message, Millis, Record};
 
 /// An annotation of the broker's that a delivery also carries as an application property.
@@ -82,7 +82,7 @@ impl Record {
             // An instant is harmless once it has passed, but an operator may have been quicker.
             Some(Name::DeliverAt) => {
                 let value = Reader::new(encoded_value).read().unwrap_or_default();
-                !(Wish { key, value }.instant()).is_ok_and(|at| at <= self.due_time())
+                !(Directive { key, value }.instant()).is_ok_and(|at| at <= self.due_time())
             }
             // Each tick would be a duplicate of the first.
             Some(name) if name.identifies_a_send() => self.tick > 0,

@@ -3,12 +3,12 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::description::Description;
+use super::directives::{Directive, Directives};
 use super::mistakes::{check_absolute_expiry, check_outer_sections};
 use super::names::Name;
 use super::sections::{Sections, header, lifetime, property};
 use super::time::check_delay;
 use super::wire::{self, Items, Value};
-use super::wishes::{Wish, Wishes};
 use super::{Condition, Envelope, Kind, Message, Millis, Refusal, Repeat, Replication, Request};
 
 /// The most bytes before a message's body. Each selector reads them, on the broker's thread.
@@ -86,15 +86,16 @@ impl Intake {
         let envelope = is_replica
             .then(|| Envelope::expected(&sections, payload))
             .transpose()?;
-        let mut wishes = envelope.map_or_else(Wishes::default, |it| Wishes::new(it.edition));
-        wishes.read(&sections, |name, value| description.property(name, value))?;
-        let keys = Keys::read(&wishes)?;
-        let event_time = wishes.get(Name::EventTime, Wish::moment)?;
+        let mut directives =
+            envelope.map_or_else(Directives::default, |it| Directives::new(it.edition));
+        directives.read(&sections, |name, value| description.property(name, value))?;
+        let keys = Keys::read(&directives)?;
+        let event_time = directives.get(Name::EventTime, Directive::moment)?;
 
         let mut request = Request {
             arrived_at,
             to: if want_to {
-                properties.destination(&wishes)?
+                properties.destination(&directives)?
             } else {
                 None
             },
@@ -105,32 +106,38 @@ impl Intake {
                 && sections.expiry_restates_ttl(),
             priority,
             order_key: keys.hash(properties.group_id),
-            schedule_id: wishes.string(Name::ScheduleId)?,
-            cancel: wishes.string(Name::ScheduleCancel)?,
+            schedule_id: directives.string(Name::ScheduleId)?,
+            cancel: directives.string(Name::ScheduleCancel)?,
             repeat: None,
-            sequence_id: wishes.get(Name::SequenceId, |id| Ok(id.whole(0, i64::MAX)? as u64))?,
-            producer_name: wishes.string(Name::Producer)?,
-            deduplication_id: wishes.get(Name::DeduplicationId, |id| id.id().map(Vec::from))?,
-            delivery_limit: wishes.get(Name::DeliveryLimit, |limit| {
+            sequence_id: directives
+                .get(Name::SequenceId, |id| Ok(id.whole(0, i64::MAX)? as u64))?,
+            producer_name: directives.string(Name::Producer)?,
+            deduplication_id: directives.get(Name::DeduplicationId, |id| id.id().map(Vec::from))?,
+            delivery_limit: directives.get(Name::DeliveryLimit, |limit| {
                 Ok(limit.whole(0, u32::MAX.into())? as u32)
             })?,
-            receipt_to: wishes.string(Name::ReceiptTo)?,
+            receipt_to: directives.string(Name::ReceiptTo)?,
             replication: None,
         };
         if let Some(envelope) = envelope {
             envelope.open(&mut request, self.max_delay)?;
         } else {
-            wishes.check()?;
+            directives.check()?;
             check_outer_sections(payload, &sections, body)?;
             check_absolute_expiry(request.absolute_expiry)?;
-            request.due_at = wishes.times().due_at(arrived_at, self.max_delay)?;
-            request.replication = Replication::read(&wishes)?;
-            if let Some(repeat) = Repeat::read(&wishes)? {
-                start_repeat(&mut request, repeat, wishes.times().instant, self.max_delay)?;
+            request.due_at = directives.times().due_at(arrived_at, self.max_delay)?;
+            request.replication = Replication::read(&directives)?;
+            if let Some(repeat) = Repeat::read(&directives)? {
+                start_repeat(
+                    &mut request,
+                    repeat,
+                    directives.times().instant,
+                    self.max_delay,
+                )?;
             }
             check_expiry(&request)?;
             // Its id came along with it, and may have passed to a newer message.
-            if wishes.is_marked() && request.due_at <= Some(0) {
+            if directives.is_marked() && request.due_at <= Some(0) {
                 request.schedule_id = None;
             }
         }
@@ -149,8 +156,8 @@ impl Intake {
         if let Some(body) = body {
             description.body(body);
         }
-        if wishes.has_instructions {
-            description.instructions(wishes.edition());
+        if directives.has_instructions {
+            description.instructions(directives.edition());
         }
         Ok((
             Message::assemble(description.finish(), sections.kept),
@@ -250,13 +257,16 @@ impl<'a> Properties<'a> {
         Ok(properties)
     }
 
-    fn destination(&self, wishes: &Wishes<'_>) -> Result<Option<(String, Option<Kind>)>, Refusal> {
+    fn destination(
+        &self,
+        directives: &Directives<'_>,
+    ) -> Result<Option<(String, Option<Kind>)>, Refusal> {
         if self.to.is_null() {
             return Ok(None);
         }
         let address = self.to.as_str().ok_or_else(|| wrong_type("to"))?;
         // 2 and 3 are the temporary kinds.
-        let kind = match wishes.get(Name::JmsDestination, |kind| Ok(kind.value.as_u64()))? {
+        let kind = match directives.get(Name::JmsDestination, |kind| Ok(kind.value.as_u64()))? {
             Some(Some(0 | 2)) => Some(Kind::Queue),
             Some(Some(1 | 3)) => Some(Kind::Topic),
             _ => None,
@@ -273,8 +283,8 @@ struct Keys<'a> {
 
 impl<'a> Keys<'a> {
     #[inline]
-    fn read(wishes: &Wishes<'a>) -> Result<Self, Refusal> {
-        let get = |name| wishes.get(name, |key| key.bytes().map(|_| key.value));
+    fn read(directives: &Directives<'a>) -> Result<Self, Refusal> {
+        let get = |name| directives.get(name, |key| key.bytes().map(|_| key.value));
         Ok(Self {
             key: get(Name::Key)?
                 .or(get(Name::PartitionKey)?)

@@ -5,6 +5,7 @@ mod cron;
 mod declaration;
 mod delivery;
 mod description;
+mod directives;
 mod head;
 mod intake;
 mod mistakes;
@@ -23,13 +24,13 @@ pub(crate) mod tests;
 mod time;
 mod timetable;
 pub mod wire;
-mod wishes;
 mod zone;
 
 pub use added::AddedAnnotations;
 pub use cron::{Calendar, Cron, CronError};
 #[cfg(feature = "server")]
 pub(crate) use delivery::Mark;
+pub use directives::MAX_NAME_LEN;
 pub use intake::Intake;
 pub use names::Edition;
 pub use record::{Message, Record};
@@ -43,7 +44,6 @@ pub use time::{
     parse_moment, retry_time,
 };
 pub use timetable::Detour;
-pub use wishes::MAX_NAME_LEN;
 pub use zone::{Zone, ZoneError};
 
 /// Milliseconds: since the Unix epoch for an instant, else a length of time.

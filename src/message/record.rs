@@ -3,8 +3,8 @@
 use bytes::Bytes;
 
 use super::description::Description;
+use super::directives::Directives;
 use super::sections::Sections;
-use super::wishes::Wishes;
 use super::{Detour, Edition, Millis, Refusal, Repeat};
 
 /// The priority of a message whose header names none.
@@ -56,7 +56,7 @@ impl Message {
 
     /// How the sender asked for this message to be repeated, or why that cannot be told.
     pub fn repeat(&self) -> Result<Repeat, Refusal> {
-        let repeat = Repeat::read(&Wishes::of(self)?)?;
+        let repeat = Repeat::read(&Directives::of(self)?)?;
         repeat.ok_or_else(|| Refusal::invalid_field("the message has no period or cron pattern"))
     }
 

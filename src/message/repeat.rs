@@ -1,8 +1,8 @@
 //! When the ticks of a repeating message fall due.
 
 use super::cron::Calendar;
+use super::directives::Directives;
 use super::names::Name;
-use super::wishes::Wishes;
 use super::{Millis, Refusal};
 
 /// A tick that is later than this is missed. So is a start that had passed by this much.
@@ -24,12 +24,12 @@ enum Rule {
 
 impl Repeat {
     #[inline]
-    pub(super) fn read(wishes: &Wishes<'_>) -> Result<Option<Self>, Refusal> {
+    pub(super) fn read(directives: &Directives<'_>) -> Result<Option<Self>, Refusal> {
         let names = [Name::Period, Name::Repeat, Name::Cron, Name::TimeZone];
-        if !names.into_iter().any(|name| wishes.has(name)) {
+        if !names.into_iter().any(|name| directives.has(name)) {
             return Ok(None);
         }
-        Ok(Rule::read(wishes)?.map(Self))
+        Ok(Rule::read(directives)?.map(Self))
     }
 
     pub(super) fn is_endless(&self) -> bool {
@@ -121,14 +121,14 @@ impl Repeat {
 }
 
 impl Rule {
-    fn read(wishes: &Wishes<'_>) -> Result<Option<Self>, Refusal> {
-        let period = wishes.get(Name::Period, |wish| match wish.duration()? {
-            ..0 => Err(wish.refuse("is negative")),
+    fn read(directives: &Directives<'_>) -> Result<Option<Self>, Refusal> {
+        let period = directives.get(Name::Period, |directive| match directive.duration()? {
+            ..0 => Err(directive.refuse("is negative")),
             period => Ok(period),
         })?;
-        let count = wishes.get(Name::Repeat, |count| count.whole(-1, i64::MAX))?;
+        let count = directives.get(Name::Repeat, |count| count.whole(-1, i64::MAX))?;
         match (
-            Calendar::read(wishes)?,
+            Calendar::read(directives)?,
             period.unwrap_or(0),
             count.unwrap_or(0),
         ) {

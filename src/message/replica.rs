@@ -4,12 +4,12 @@ use std::fmt;
 
 use bytes::{BufMut, BytesMut};
 
+use super::directives::{Directive, Directives};
 use super::head::write_annotations;
 use super::names::{self, Edition, Name};
 use super::sections::{Section, Sections};
 use super::time::check_delay;
 use super::wire::{Entries, Reader, Value, encode};
-use super::wishes::{Wish, Wishes};
 use super::{Message, Millis, Record, Refusal, Request};
 
 /// Starts the producer names of peers, and the names of the queues that hold messages for them.
@@ -73,28 +73,28 @@ pub struct Replicas {
 
 impl Replication {
     #[inline]
-    pub(super) fn read(wishes: &Wishes<'_>) -> Result<Option<Box<Self>>, Refusal> {
-        wishes.get(Name::Replicas, |wish| {
-            Err::<(), _>(wish.refuse("is only for brokers to write"))
+    pub(super) fn read(directives: &Directives<'_>) -> Result<Option<Box<Self>>, Refusal> {
+        directives.get(Name::Replicas, |directive| {
+            Err::<(), _>(directive.refuse("is only for brokers to write"))
         })?;
-        if wishes.get(Name::DisableReplication, flag)? == Some(true) {
+        if directives.get(Name::DisableReplication, flag)? == Some(true) {
             return Ok(Some(Box::new(Self::Disabled)));
         }
-        let clusters = wishes.get(Name::ReplicationClusters, clusters)?;
+        let clusters = directives.get(Name::ReplicationClusters, clusters)?;
         Ok(clusters
             .filter(|names| !names.is_empty())
             .map(|names| Box::new(Self::To(names))))
     }
 }
 
-fn flag(wish: Wish<'_>) -> Result<bool, Refusal> {
-    let written = || wish.value.as_str()?.parse().ok();
-    let flag = wish.value.as_bool().or_else(written);
-    flag.ok_or_else(|| wish.refuse("must be true or false"))
+fn flag(directive: Directive<'_>) -> Result<bool, Refusal> {
+    let written = || directive.value.as_str()?.parse().ok();
+    let flag = directive.value.as_bool().or_else(written);
+    flag.ok_or_else(|| directive.refuse("must be true or false"))
 }
 
-fn clusters(wish: Wish<'_>) -> Result<Vec<String>, Refusal> {
-    let names: Option<Vec<&str>> = match wish.value {
+fn clusters(directive: Directive<'_>) -> Result<Vec<String>, Refusal> {
+    let names: Option<Vec<&str>> = match directive.value {
         Value::List(items) | Value::Array(items) => items
             .take(MAX_CLUSTERS + 1)
             .map(|item| item.ok()?.as_str())
@@ -108,7 +108,7 @@ fn clusters(wish: Wish<'_>) -> Result<Vec<String>, Refusal> {
     let mut names = names
         .filter(|names| names.len() <= MAX_CLUSTERS)
         .ok_or_else(|| {
-            wish.refuse(format_args!(
+            directive.refuse(format_args!(
                 "must be a list of up to {MAX_CLUSTERS} names, or names between commas"
             ))
         })?;

@@ -18,7 +18,7 @@ impl std::fmt::Display for Kind {
     }
 }
 
-/// A sender's wishes, checked and with relative times resolved.
+/// A sender's directives, checked and with relative times resolved.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Request {
     /// The wall clock on arrival, rounded up so that no delay is cut short.

@@ -5,10 +5,10 @@ use std::ops::RangeInclusive;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 
+use super::directives::{Directive, Directives};
 use super::names::Name;
 use super::scalar::Number;
 use super::wire::{Entries, Value};
-use super::wishes::{Wish, Wishes};
 use super::zone::Zone;
 use super::{Millis, Refusal};
 use crate::duration::{DurationError, parse_duration};
@@ -29,10 +29,10 @@ pub enum WrittenTime {
 impl WrittenTime {
     /// Reads epoch milliseconds that are no mistake, or a date and time since 1970.
     pub fn parse(text: &str) -> Result<Self, Refusal> {
-        let wish = Wish::of_text(TIME, text);
-        let time = wish.written_time()?;
+        let directive = Directive::of_text(TIME, text);
+        let time = directive.written_time()?;
         if let Self::Instant(at) = time
-            && (at < 0 || Number::read(wish.value).is_some())
+            && (at < 0 || Number::read(directive.value).is_some())
         {
             check_instant(TIME, at)?;
         }
@@ -64,7 +64,7 @@ pub fn parse_instant(text: &str) -> Result<Millis, Refusal> {
 
 /// Reads any point in time, however long ago.
 pub fn parse_moment(text: &str) -> Result<Millis, Refusal> {
-    Wish::of_text(TIME, text).moment()
+    Directive::of_text(TIME, text).moment()
 }
 
 /// Reads milliseconds in decimal, or a duration such as `2h 30m`.
@@ -82,13 +82,13 @@ pub fn retry_time(
     now: Millis,
     max_delay: Millis,
 ) -> Result<Option<Millis>, Refusal> {
-    let mut wishes = Wishes::default();
+    let mut directives = Directives::default();
     for entry in annotations {
         let (key, value) = entry?;
-        wishes.note(key.as_bytes().unwrap_or_default(), value);
+        directives.note(key.as_bytes().unwrap_or_default(), value);
     }
-    wishes.check()?;
-    let due_at = wishes.times().due_at(now, max_delay)?;
+    directives.check()?;
+    let due_at = directives.times().due_at(now, max_delay)?;
     Ok(due_at.map(|due_at| due_at.max(now)))
 }
 
@@ -102,20 +102,22 @@ pub struct Times {
 }
 
 impl Times {
-    /// Takes account of a wish, if it is a time.
+    /// Takes account of a directive, if it is a time.
     #[inline]
-    pub fn note(&mut self, name: Name, wish: Wish<'_>) -> Result<(), Refusal> {
+    pub fn note(&mut self, name: Name, directive: Directive<'_>) -> Result<(), Refusal> {
         match name {
-            Name::DeliverAt => match wish.written_time()? {
-                WrittenTime::Instant(at) => self.note_instant(wish.key, at)?,
+            Name::DeliverAt => match directive.written_time()? {
+                WrittenTime::Instant(at) => self.note_instant(directive.key, at)?,
                 WrittenTime::Local(time) => self.local = self.local.max(Some(time)),
             },
-            Name::DeliverAfter => self.note_delay(wish.key, wish.duration()?)?,
+            Name::DeliverAfter => self.note_delay(directive.key, directive.duration()?)?,
             Name::DeliverAfterSeconds => {
-                let seconds = wish.whole(0, u32::MAX.into())?;
-                self.note_delay(wish.key, seconds * 1000)?;
+                let seconds = directive.whole(0, u32::MAX.into())?;
+                self.note_delay(directive.key, seconds * 1000)?;
             }
-            Name::Period if !wish.value.is_null() => check_length(wish.key, wish.duration()?)?,
+            Name::Period if !directive.value.is_null() => {
+                check_length(directive.key, directive.duration()?)?
+            }
             _ => {}
         }
         Ok(())
@@ -214,7 +216,7 @@ pub fn check_length(what: impl AsRef<[u8]>, length: Millis) -> Result<(), Refusa
     ))
 }
 
-impl Wish<'_> {
+impl Directive<'_> {
     pub fn duration(self) -> Result<Millis, Refusal> {
         let number = Number::read(self.value).map(Number::rounded_up);
         let length = number.or_else(|| parse_duration(self.value.as_str()?).ok());

@@ -2,18 +2,18 @@
 
 mod admin;
 mod admittance;
+mod connection_task;
 mod descriptors;
 pub mod engine;
 mod fence;
 mod http;
+mod input_memory;
 mod listener;
 mod lobby;
-mod patience;
-mod peer;
 pub mod replication;
-mod room;
 mod settings;
 mod socket_owner;
+mod stall_watch;
 pub mod tls;
 
 use std::io;
@@ -34,14 +34,14 @@ use crate::config::Config;
 use crate::journal::JournalError;
 use crate::journal::postgres::Node;
 use admittance::Admittance;
+use connection_task::{BACKLOG_BYTES, ConnectionTask};
 use descriptors::Capacity;
 use engine::{Engine, Role, Standby};
 use fence::Fenced;
 use http::WebSocketStream;
+use input_memory::InputMemory;
 use listener::{Listener, accept};
 use lobby::{Lobby, Ticket};
-use peer::{BACKLOG_BYTES, Peer};
-use room::Room;
 use settings::Settings;
 pub use settings::{ReloadError, Reloader};
 use socket_owner::SocketOwners;
@@ -64,7 +64,7 @@ pub enum ServerError {
     #[error(transparent)]
     Tls(#[from] tls::TlsError),
     #[error(transparent)]
-    Peer(#[from] replication::PeerError),
+    ConnectionTask(#[from] replication::PeerError),
     #[error(transparent)]
     Journal(#[from] JournalError),
     #[error("the broker failed: {0}")]
@@ -79,7 +79,7 @@ pub struct Server {
     engine: Engine,
     reloader: Reloader,
     backlog: Arc<Semaphore>,
-    room: Arc<Room>,
+    input_memory: Arc<InputMemory>,
     socket_owners: Option<SocketOwners>,
 }
 
@@ -91,7 +91,7 @@ enum Transport {
     WebSocket(Box<WebSocketStream>),
 }
 
-enum Arrival {
+enum Accepted {
     Amqp(Caller, Transport),
     Http(Caller, TcpStream),
 }
@@ -144,7 +144,7 @@ impl Server {
         let amqp = for_amqp(config.amqp.listen)?;
         let amqps = config.amqp.tls_listen.map(for_amqp).transpose()?;
         let http = config.http.listen.map(for_http).transpose()?;
-        let room = Room::new(config.limits);
+        let input_memory = InputMemory::new(config.limits);
         let capacity = Capacity::of(&config).amqp.capacity;
         if capacity < config.limits.max_connections {
             tracing::warn!("the limit on open files leaves room for {capacity} connections");
@@ -178,7 +178,7 @@ impl Server {
             },
             engine,
             backlog: Arc::new(Semaphore::new(BACKLOG_BYTES)),
-            room,
+            input_memory,
             socket_owners: socket_owners.ok(),
         })
     }
@@ -210,7 +210,7 @@ impl Server {
             admin.merge(crate::console::routes()),
             settings.subscribe(),
             upgrades,
-            self.room.clone(),
+            self.input_memory.clone(),
         );
         let mut tasks = Tasks::default();
         let replication = replication::run(settings.subscribe(), self.engine.handle());
@@ -226,37 +226,37 @@ impl Server {
             }
         };
         loop {
-            let arrival = async {
+            let accepted = async {
                 tokio::select! {
                     (stream, from) = accept(Some(&self.amqp)) => {
-                        Arrival::Amqp(caller(&stream, from), Transport::Tcp(stream))
+                        Accepted::Amqp(caller(&stream, from), Transport::Tcp(stream))
                     }
                     (stream, from) = accept(self.amqps.as_ref()) => {
-                        Arrival::Amqp(caller(&stream, from), Transport::Tls(stream))
+                        Accepted::Amqp(caller(&stream, from), Transport::Tls(stream))
                     }
                     (stream, from) = accept(self.http.as_ref()) => {
-                        Arrival::Http(caller(&stream, from), stream)
+                        Accepted::Http(caller(&stream, from), stream)
                     }
                     Some((stream, caller)) = upgraded.recv() => {
-                        Arrival::Amqp(caller, Transport::WebSocket(stream))
+                        Accepted::Amqp(caller, Transport::WebSocket(stream))
                     }
                 }
             };
             // Biased, so that a flood of arrivals holds none of the others up.
-            let arrival = tokio::select! {
+            let accepted = tokio::select! {
                 biased;
                 _ = &mut shutdown => break,
                 _ = self.engine.failed() => break,
                 Some(()) = tasks.join_next() => continue,
-                arrival = arrival => arrival,
+                accepted = accepted => accepted,
             };
             let capacity = Capacity::of(&settings.borrow().config);
-            match arrival {
-                Arrival::Amqp(caller, transport) => {
+            match accepted {
+                Accepted::Amqp(caller, transport) => {
                     let serve = |ticket| self.serve_amqp(transport, caller, ticket);
                     tasks.amqp.enter(capacity.amqp, serve).await;
                 }
-                Arrival::Http(caller, stream) => {
+                Accepted::Http(caller, stream) => {
                     let span = tracing::info_span!("http", from = %caller.address);
                     let (router, settings) = (router.clone(), settings.subscribe());
                     let serve = |ticket| http::serve(stream, caller, ticket, router, settings);
@@ -285,37 +285,37 @@ impl Server {
         };
         let span = tracing::info_span!("connection", from = %caller.address);
         let (broker, backlog) = (self.engine.handle(), self.backlog.clone());
-        let share = self.room.share();
-        let peer = |caller, settings| {
+        let share = self.input_memory.share();
+        let task = |caller, settings| {
             let mut admittance = Admittance::new(caller, ticket, settings);
             admittance.refuse(refusal);
-            Peer::new(admittance, broker, backlog, share)
+            ConnectionTask::new(admittance, broker, backlog, share)
         };
         // One future for all three would take the memory of the largest.
         match transport {
             Transport::Tcp(stream) => {
                 let stream = Fenced { stream, tenure };
-                peer(caller, settings)
+                task(caller, settings)
                     .serve(stream)
                     .instrument(span)
                     .boxed()
             }
             Transport::WebSocket(stream) => {
                 let stream = Fenced { stream, tenure };
-                peer(caller, settings)
+                task(caller, settings)
                     .serve(stream)
                     .instrument(span)
                     .boxed()
             }
             Transport::Tls(stream) => {
-                let task = async move {
+                let handshake = async move {
                     if let Some(stream) = tls::accept(stream, &mut caller, &settings).await {
-                        peer(caller, settings)
+                        task(caller, settings)
                             .serve(Fenced { stream, tenure })
                             .await;
                     }
                 };
-                task.instrument(span).boxed()
+                handshake.instrument(span).boxed()
             }
         }
     }

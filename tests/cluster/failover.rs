@@ -72,7 +72,7 @@ fn the_active_node_is_killed() {
     let database = Database::start(&[]);
     let mut cluster = Cluster::start([(); 3].map(|()| database.url()), 1);
     // Enough that some are merged.
-    cluster.load.set_ballast(1400);
+    cluster.load.set_scheduled_backlog(1400);
     for _ in 0..rounds() {
         let index = cluster.work();
         cluster.point_at_all_but(Some(index));

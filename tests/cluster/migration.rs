@@ -36,8 +36,8 @@ fn a_load_carries_on_from_a_killed_broker_whose_journal_is_moved() {
     let load = Load::start(&Plan::new(1));
     load.point(0, &[node.amqp]);
     // Enough that some are merged, with their ids in the log.
-    load.set_ballast(1400);
-    wait_for(|| (load.is_ballast_set() && load.totals().accepted > 2500).then_some(()));
+    load.set_scheduled_backlog(1400);
+    wait_for(|| (load.has_scheduled_backlog() && load.totals().accepted > 2500).then_some(()));
     load.point(0, &[]);
     drop(node);
 
@@ -49,7 +49,7 @@ fn a_load_carries_on_from_a_killed_broker_whose_journal_is_moved() {
     let before = load.totals().accepted;
     wait_for(|| (load.totals().accepted > before + 500).then_some(()));
     load.drain(Duration::from_secs(30));
-    assert!(load.is_ballast_set());
+    assert!(load.has_scheduled_backlog());
     load.stop().verify("seed 1");
 }
 

@@ -16,7 +16,7 @@ use crate::support::raw::{Client, data, receiver};
 const ANY_OPERATION: &str = "WTUS";
 const ATTEMPTS: u64 = 40;
 /// In messages. This much sets off a merge.
-const BALLAST: usize = 1200;
+const SCHEDULED_BACKLOG: usize = 1200;
 const ORPHAN_BLOCKS: u64 = 160;
 
 const ORPHANED: &str =
@@ -26,19 +26,19 @@ const HALF_MERGED: &str = "SELECT count(*) FROM scheduled_blocks AS old WHERE NO
     greatest_id < (SELECT max(greatest_id) FROM scheduled_blocks WHERE merged AND node = old.node)";
 const HALF_SWEPT: &str = "SELECT count(node) FROM id_sweep";
 
-pub struct Outcome {
+pub struct Summary {
     pub kills: u64,
     pub power_cuts: u64,
     pub totals: Totals,
 }
 
-pub fn run(seed: u64, cuts_power: bool) -> Outcome {
+pub fn run(seed: u64, cuts_power: bool) -> Summary {
     let mut rig = Rig::new(seed, cuts_power);
     rig.kill_while_creating();
     rig.kill_under_load(12);
     rig.kill_in_orphan_sweep();
-    let ballast = rig.kill_in_merge();
-    rig.kill_in_checkpoint(ballast);
+    let scheduled_backlog = rig.kill_in_merge();
+    rig.kill_in_checkpoint(scheduled_backlog);
     rig.kill_in_id_sweep();
     rig.kill_under_load(6);
     rig.kill_in_vacuum();
@@ -53,7 +53,7 @@ pub fn run(seed: u64, cuts_power: bool) -> Outcome {
     rig.site.close(broker);
     let totals = ledger.totals();
     assert!(totals.cancelled > 0 && totals.committed > 0, "{totals:?}");
-    Outcome {
+    Summary {
         kills: rig.kills,
         power_cuts: rig.power_cuts,
         totals,
@@ -113,26 +113,26 @@ impl Rig {
         });
     }
 
-    /// Gives the ballast that it took.
+    /// Gives the number of scheduled messages that it took.
     fn kill_in_merge(&mut self) -> usize {
-        let mut ballast = 0;
+        let mut scheduled_backlog = 0;
         self.insist("a merge", |rig, _| {
-            ballast += BALLAST;
-            rig.load.set_ballast(ballast);
+            scheduled_backlog += SCHEDULED_BACKLOG;
+            rig.load.set_scheduled_backlog(scheduled_backlog);
             // A merge logs the ids of the messages that it moves.
             let logged = rig.site.query(IDS_LOGGED) + rig.random.u64(2..30);
             rig.live(Life::default(), |rig, _| {
-                rig.site.query(IDS_LOGGED) > logged || rig.load.is_ballast_set()
+                rig.site.query(IDS_LOGGED) > logged || rig.load.has_scheduled_backlog()
             });
             // The tables are up to date only after a recovery.
             rig.live(Life::default().alone(), after(100));
             rig.site.query(HALF_MERGED) > 0
         });
-        ballast
+        scheduled_backlog
     }
 
     /// Only a checkpoint touches the database's own file. The one at the start does not count.
-    fn kill_in_checkpoint(&mut self, mut ballast: usize) {
+    fn kill_in_checkpoint(&mut self, mut scheduled_backlog: usize) {
         let (armed, count) = (self.site.path("armed"), self.random.u64(1..1500));
         let life = match self.random.u8(..4) {
             0 => Life::until_operation(1, "S", ".db"),
@@ -141,11 +141,11 @@ impl Rig {
         let life = life.with("SHIM_KILL_WHILE", armed.display());
         let was_hit = self.live(life, |rig, _| {
             fs::write(&armed, []).unwrap();
-            if rig.load.is_ballast_set() {
-                ballast += BALLAST / 12;
-                rig.load.set_ballast(ballast);
+            if rig.load.has_scheduled_backlog() {
+                scheduled_backlog += SCHEDULED_BACKLOG / 12;
+                rig.load.set_scheduled_backlog(scheduled_backlog);
             }
-            ballast > ATTEMPTS as usize * BALLAST
+            scheduled_backlog > ATTEMPTS as usize * SCHEDULED_BACKLOG
         });
         assert!(was_hit, "no kill fell inside a checkpoint");
     }
@@ -157,7 +157,7 @@ impl Rig {
     }
 
     fn kill_in_id_sweep(&mut self) {
-        self.live(Life::default(), |rig, _| rig.load.is_ballast_set());
+        self.live(Life::default(), |rig, _| rig.load.has_scheduled_backlog());
         self.load.pause(true);
         self.insist("the id sweep", |rig, attempt| {
             let count = rig.random.u64(16..24) + 2 * attempt;
@@ -168,10 +168,10 @@ impl Rig {
 
     fn kill_in_vacuum(&mut self) {
         // What is left has to be moved to the front of the file.
-        self.load.set_ballast(BALLAST / 6);
+        self.load.set_scheduled_backlog(SCHEDULED_BACKLOG / 6);
         let millis = self.random.u64(20..100);
         self.live(Life::default(), after(millis));
-        self.live(Life::default(), |rig, _| rig.load.is_ballast_set());
+        self.live(Life::default(), |rig, _| rig.load.has_scheduled_backlog());
         self.insist("a vacuum", |rig, _| {
             let (pages, count) = (
                 rig.site.query("PRAGMA page_count"),

@@ -135,12 +135,12 @@ fn many_queues_each_deliver_their_message() {
     broker.finish();
 }
 
-/// Together they are many times the room, and each has two under way on one connection.
+/// Together they are many times the input memory, and each has two under way on one connection.
 #[test]
 fn large_messages_from_many_senders_all_arrive() {
-    let (senders, bytes, room) = size((12, 2 * MIB, MIB), (16, 64 * MIB, 256 * MIB));
+    let (senders, bytes, input_memory) = size((12, 2 * MIB, MIB), (16, 64 * MIB, 256 * MIB));
     let limits = format!(
-        "limits = {{ max_message_size = {bytes}, max_incoming_size = {room}, handshake_timeout = '1m' }}"
+        "limits = {{ max_message_size = {bytes}, max_incoming_size = {input_memory}, handshake_timeout = '1m' }}"
     );
     let broker = Capped::within(size(128, 1200) * MIB, "", &limits);
     let mut ledger = Ledger::default();

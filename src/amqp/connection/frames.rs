@@ -218,13 +218,13 @@ impl Connection {
             }
             None => self
                 .cx
-                .check_crowding(self.cx.handles - self.cx.places.len())?,
+                .check_crowding(self.cx.handles - self.cx.attachments.len())?,
         }
-        let purpose = if self.cx.places.len() >= max_links {
+        let purpose = if self.cx.attachments.len() >= max_links {
             Err(too_many())
         } else {
-            let room = self.cx.check_crowding(self.cx.places.len());
-            room.and_then(|()| Ok(terminus::purpose(&mut attach)?))
+            let allowed = self.cx.check_crowding(self.cx.attachments.len());
+            allowed.and_then(|()| Ok(terminus::purpose(&mut attach)?))
         };
         match &purpose {
             // Looking a subscription up must not end the link that uses it.
@@ -240,15 +240,15 @@ impl Connection {
 
     /// Ends the link, if any, that has the name and direction of a new one.
     fn steal(&mut self, attach: &Attach) {
-        let Some(&place) = self.cx.names.get(&name_of(attach)) else {
+        let Some(&attachment) = self.cx.names.get(&name_of(attach)) else {
             return;
         };
         let fault = Fault::of(
             Condition::LinkStolen,
             "a link of the same name was attached",
         );
-        self.with_session(place.channel, |session, cx| {
-            session.with_link(place.handle, cx, |link, port| {
+        self.with_session(attachment.channel, |session, cx| {
+            session.with_link(attachment.handle, cx, |link, port| {
                 link.leave(Ending::Suspended, Some(fault), port);
                 Ok(())
             });

@@ -155,28 +155,30 @@ impl Connection {
 
     #[inline]
     pub fn on_output(&mut self, output: Output) {
-        let place = match &output {
+        let attachment = match &output {
             _ if self.phase == Phase::Finished => return,
             Output::Opened(result) => return self.on_opened(result.clone()),
             Output::Evicted => {
                 return self.shut_down(Fault::forced("an operator closed the connection"));
             }
             Output::Reclaim => return self.must_reclaim = true,
-            Output::Deliver(delivery) => self.cx.places.get(&delivery.link),
+            Output::Deliver(delivery) => self.cx.attachments.get(&delivery.link),
             Output::Attached { link, .. }
             | Output::Refused { link, .. }
             | Output::Sent { link, .. }
             | Output::Reloaded { link, .. }
             | Output::Drained { link, .. }
             | Output::Confirmed { link, .. }
-            | Output::Detached { link, .. } => self.cx.places.get(link),
+            | Output::Detached { link, .. } => self.cx.attachments.get(link),
             Output::Declared { transaction, .. } | Output::Discharged { transaction, .. } => {
                 self.cx.transactions.coordinator(*transaction)
             }
         };
-        if let Some(&place) = place {
-            self.with_session(place.channel, |session, cx| {
-                session.with_link(place.handle, cx, |link, port| link.on_output(output, port));
+        if let Some(&attachment) = attachment {
+            self.with_session(attachment.channel, |session, cx| {
+                session.with_link(attachment.handle, cx, |link, port| {
+                    link.on_output(output, port)
+                });
             });
         }
     }

@@ -34,7 +34,7 @@ pub struct Job {
     wants_receipts: bool,
     receipts: Vec<Receipt>,
     answer: oneshot::Sender<Result<Vec<Receipt>>>,
-    room: OwnedSemaphorePermit,
+    permit: OwnedSemaphorePermit,
 }
 
 /// Gives messages their ids, and a named producer's their sequence ids.
@@ -129,7 +129,7 @@ impl Job {
     pub fn new(
         messages: Vec<Sections>,
         wants_receipts: bool,
-        room: OwnedSemaphorePermit,
+        permit: OwnedSemaphorePermit,
     ) -> (Self, oneshot::Receiver<Result<Vec<Receipt>>>) {
         let (answer, answered) = oneshot::channel();
         let job = Self {
@@ -144,7 +144,7 @@ impl Job {
             wants_receipts,
             receipts: Vec::new(),
             answer,
-            room,
+            permit,
         };
         (job, answered)
     }
@@ -204,8 +204,8 @@ impl Job {
     }
 
     fn answer(self, result: Result<Vec<Receipt>>) {
-        // Whoever has the answer must find room for another send.
-        drop(self.room);
+        // Whoever has the answer must find a permit for another send.
+        drop(self.permit);
         let _ = self.answer.send(result);
     }
 }

@@ -82,16 +82,16 @@ impl Attach for Target {
 
 /// What the broker said when a producer was opened.
 #[derive(Debug, Clone, Copy)]
-pub struct Terms {
+pub struct LinkProperties {
     pub last_sequence_id: Option<u64>,
     pub max_message_size: Option<u64>,
 }
 
 impl Links {
-    pub fn terms(&self) -> Terms {
+    pub fn link_properties(&self) -> LinkProperties {
         let read =
             |fields: &Option<Fields>| wire::unsigned(fields.as_ref()?.get("last-sequence-id")?);
-        Terms {
+        LinkProperties {
             last_sequence_id: self.outlet.sender.properties(read),
             max_message_size: self.outlet.sender.max_message_size(),
         }

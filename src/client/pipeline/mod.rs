@@ -12,7 +12,7 @@ use gap::Gap;
 pub use job::Job;
 use job::Numbering;
 use link::Links;
-pub use link::{Target, Terms};
+pub use link::{LinkProperties, Target};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
@@ -39,7 +39,7 @@ impl Pipeline {
     pub async fn start(
         connection: Arc<Connection>,
         target: Target,
-    ) -> Result<(mpsc::UnboundedSender<Job>, Terms)> {
+    ) -> Result<(mpsc::UnboundedSender<Job>, LinkProperties)> {
         let (started, start) = oneshot::channel();
         let closing = connection.closing();
         tokio::spawn(async move {
@@ -47,13 +47,13 @@ impl Pipeline {
                 Ok(links) => links,
                 Err(error) => return drop(started.send(Err(error))),
             };
-            let terms = links.terms();
+            let link_properties = links.link_properties();
             let (jobs, inbox) = mpsc::unbounded_channel();
-            let _ = started.send(Ok((jobs, terms)));
+            let _ = started.send(Ok((jobs, link_properties)));
             let backlog = Backlog {
                 jobs: VecDeque::new(),
                 inbox,
-                numbering: Numbering::new(target.name.is_some(), terms.last_sequence_id),
+                numbering: Numbering::new(target.name.is_some(), link_properties.last_sequence_id),
                 gap: Gap::default(),
                 closing,
             };
@@ -111,7 +111,7 @@ impl Pipeline {
                     if self
                         .backlog
                         .numbering
-                        .is_overtaken(links.terms().last_sequence_id)
+                        .is_overtaken(links.link_properties().last_sequence_id)
                     {
                         links.close().await;
                         return Err(Error::Superseded);

@@ -19,8 +19,8 @@ use jiff::Timestamp;
 pub use dialect::{Cron, CronError};
 use pattern::{DAY, Pattern};
 
+use super::directives::{Directive, Directives};
 use super::names::{Edition, Name};
-use super::wishes::{Wish, Wishes};
 use super::zone::Zone;
 use super::{Millis, Refusal};
 
@@ -57,15 +57,15 @@ impl Calendar {
     }
 
     /// The calendar that a message names, by the rules under which it was accepted.
-    pub(super) fn read(wishes: &Wishes<'_>) -> Result<Option<Self>, Refusal> {
-        let zone = wishes.zone()?.unwrap_or_default();
-        wishes.get(Name::Cron, |wish: Wish<'_>| {
-            let text = wish.text()?;
-            let parsed = match wishes.edition() {
+    pub(super) fn read(directives: &Directives<'_>) -> Result<Option<Self>, Refusal> {
+        let zone = directives.zone()?.unwrap_or_default();
+        directives.get(Name::Cron, |directive: Directive<'_>| {
+            let text = directive.text()?;
+            let parsed = match directives.edition() {
                 Edition::First => first_edition::parse(text),
                 Edition::Second => text.parse().map(Cron::into_parts),
             };
-            let (text, pattern) = parsed.map_err(|error| wish.refuse(error))?;
+            let (text, pattern) = parsed.map_err(|error| directive.refuse(error))?;
             Ok(Self {
                 text,
                 pattern,

@@ -1,4 +1,4 @@
-//! The bounds on a request's body: its size, its time, and its share of the room for input.
+//! The bounds on a request's body: its size, its time, and its share of the memory for input.
 
 use std::sync::Arc;
 
@@ -14,9 +14,9 @@ use tokio::time::{Instant, timeout_at};
 
 use super::refusal;
 use crate::config::Limits;
-use crate::server::room::{Room, Share};
+use crate::server::input_memory::{InputMemory, Share};
 
-/// Room in a request's body beside the largest message.
+/// What a request's body may have beside the largest message.
 const MARGIN: usize = 64 * 1024;
 
 /// Twice the largest message, since JSON or base64 makes it larger.
@@ -25,7 +25,7 @@ pub fn largest(limits: &Limits) -> usize {
 }
 
 pub async fn bound(
-    State((limits, room)): State<(Limits, Arc<Room>)>,
+    State((limits, input_memory)): State<(Limits, Arc<InputMemory>)>,
     request: Request,
     next: Next,
 ) -> Response {
@@ -36,38 +36,38 @@ pub async fn bound(
         return refusal(StatusCode::PAYLOAD_TOO_LARGE, cause);
     }
     // It outlives the body, since what the route makes of that is kept until it has answered.
-    let share = Arc::new(Mutex::new(room.share()));
+    let share = Arc::new(Mutex::new(input_memory.share()));
     let request = request.map(|body| {
-        let arrival = Arrival {
+        let reader = BodyReader {
             chunks: body.into_data_stream(),
             share: share.clone(),
             size: 0,
         };
         let deadline = Instant::now() + limits.idle_time();
-        Body::from_stream(stream::try_unfold(arrival, move |mut arrival| async move {
-            let chunk = timeout_at(deadline, arrival.next_chunk()).await;
+        Body::from_stream(stream::try_unfold(reader, move |mut reader| async move {
+            let chunk = timeout_at(deadline, reader.next_chunk()).await;
             let chunk = chunk.or(Err("it did not come within limits.idle_timeout"))??;
-            Ok::<_, BoxError>(chunk.map(|chunk| (chunk, arrival)))
+            Ok::<_, BoxError>(chunk.map(|chunk| (chunk, reader)))
         }))
     });
     next.run(request).await
 }
 
-struct Arrival {
+struct BodyReader {
     chunks: BodyDataStream,
     share: Arc<Mutex<Share>>,
     size: usize,
 }
 
-impl Arrival {
+impl BodyReader {
     async fn next_chunk(&mut self) -> Result<Option<Bytes>, BoxError> {
         let mut share = self.share.lock().await;
         share.hold(self.size);
         loop {
-            let has_room = share.readable() > 0;
+            let may_read = share.readable() > 0;
             tokio::select! {
                 attended = share.attend(false) => attended?,
-                chunk = self.chunks.next(), if has_room => {
+                chunk = self.chunks.next(), if may_read => {
                     let chunk = chunk.transpose()?;
                     let len = chunk.as_ref().map_or(0, Bytes::len);
                     self.size += len;

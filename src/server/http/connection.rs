@@ -16,8 +16,8 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::access::{Caller, Stranger};
+use crate::server::connection_task::FAREWELL;
 use crate::server::lobby::Ticket;
-use crate::server::peer::FAREWELL;
 use crate::server::settings::{Current, stopping};
 use crate::server::tls;
 

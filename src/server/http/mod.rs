@@ -15,7 +15,7 @@ use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
 
-use super::room::Room;
+use super::input_memory::InputMemory;
 use super::settings::Current;
 use crate::api::Problem;
 pub use connection::serve;
@@ -38,11 +38,16 @@ const SECURITY_HEADERS: [(&str, &str); 6] = [
 
 /// Puts `routes` behind the login, which adds an [`crate::access::User`] to each request's
 /// extensions. Only `/healthz` is reached without one. The last layer sees a request first.
-pub fn guard(routes: Router, settings: Current, upgrades: Upgrades, room: Arc<Room>) -> Router {
+pub fn guard(
+    routes: Router,
+    settings: Current,
+    upgrades: Upgrades,
+    input_memory: Arc<InputMemory>,
+) -> Router {
     let limits = settings.borrow().config.limits;
     routes
         .layer(DefaultBodyLimit::max(body::largest(&limits)))
-        .layer(from_fn_with_state((limits, room), body::bound))
+        .layer(from_fn_with_state((limits, input_memory), body::bound))
         .layer(from_fn_with_state(settings.clone(), login::require))
         .layer(from_fn_with_state(upgrades, upgrade::divert))
         .layer(from_fn_with_state(settings, origin::check))

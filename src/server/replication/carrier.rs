@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::Backoff;
 use super::lane::{Lane, State};
-use crate::amqp::outcome::Outcome as Answer;
+use crate::amqp::outcome::WireOutcome;
 use crate::amqp::runs::{Run, Runs};
 use crate::broker::api::{Command, ConnectionId, Delivery, LinkId, Outcome, Output};
 use crate::broker::{backlog_of, carrier_name};
@@ -193,7 +193,7 @@ impl Carrier {
         let mut answers = Vec::new();
         self.remote.read(|event| match event {
             Event::Disposition(answer) => {
-                let outcome = answer.state.outcome.as_ref().map(Answer::to_static);
+                let outcome = answer.state.outcome.as_ref().map(WireOutcome::to_static);
                 answers.extend(outcome.map(|outcome| (answer.first, answer.last, outcome)));
                 Ok(())
             }
@@ -219,14 +219,14 @@ impl Carrier {
         Ok(())
     }
 
-    fn on_answer(&mut self, run: &Run<LinkId>, outcome: &Answer) -> Result<(), Error> {
+    fn on_answer(&mut self, run: &Run<LinkId>, outcome: &WireOutcome) -> Result<(), Error> {
         let cause = match outcome {
-            Answer::Accepted => {
+            WireOutcome::Accepted => {
                 (self.local).settle(run.detail, run.partners(), Outcome::Accepted);
                 self.recover(run.detail);
                 return Ok(());
             }
-            Answer::Rejected(Some(it)) => it.description.as_ref().unwrap_or(&it.condition),
+            WireOutcome::Rejected(Some(it)) => it.description.as_ref().unwrap_or(&it.condition),
             _ => "it gave no reason",
         };
         self.hold_up(run.detail, &Error::Refused(cause.into()))

@@ -3,11 +3,11 @@
 //! Put [`CONFIG`] in each broker's configuration, start a [`Load`], say where the brokers are with
 //! [`Load::point`], and do your worst. Then [`Load::drain`], [`Load::stop`] and verify the ledger.
 
-mod ballast;
 mod consumer;
 mod letter;
-mod nomad;
 mod producer;
+mod queue_churn;
+mod scheduled_backlog;
 mod session;
 mod worker;
 
@@ -55,7 +55,7 @@ const RETRIED: &str = "load.retried";
 const DEAD: &str = "load.retried.dlq";
 const ONCE: &str = "load.once";
 const WORK: &str = "load.work";
-const BALLAST: &str = "load.ballast";
+const SCHEDULED_BACKLOG: &str = "load.scheduled";
 /// Each stream with its order and its number of consumers.
 const STREAMS: [(&str, Order, usize); 9] = [
     (ORDERED, Order::Total, 1),
@@ -64,7 +64,7 @@ const STREAMS: [(&str, Order, usize); 9] = [
     (RETRIED, Order::Any, 1),
     (DEAD, Order::Any, 1),
     (ONCE, Order::Any, 1),
-    (BALLAST, Order::Any, 1),
+    (SCHEDULED_BACKLOG, Order::Any, 1),
     (SUBSCRIPTIONS[0], Order::Total, 1),
     (SUBSCRIPTIONS[1], Order::Any, 2),
 ];
@@ -103,8 +103,8 @@ struct Shared {
     paused: AtomicBool,
     draining: AtomicBool,
     stopped: AtomicBool,
-    ballast_wanted: AtomicUsize,
-    ballast_held: AtomicUsize,
+    backlog_wanted: AtomicUsize,
+    backlog_held: AtomicUsize,
     queues_created: AtomicUsize,
     spent_queues: Mutex<Vec<(usize, String)>>,
     connections: AtomicUsize,
@@ -142,8 +142,8 @@ impl Load {
         for site in 0..plan.sites {
             let mut roles: Vec<Box<dyn Role>> = vec![
                 Box::new(worker::Worker),
-                Box::<nomad::Nomad>::default(),
-                Box::<ballast::Ballast>::default(),
+                Box::<queue_churn::QueueChurn>::default(),
+                Box::<scheduled_backlog::ScheduledBacklog>::default(),
             ];
             roles.extend((0..PRODUCERS).map(|it| Box::new(producer::Producer::new(it)) as _));
             for (address, order, consumers) in STREAMS {
@@ -187,13 +187,13 @@ impl Load {
     }
 
     /// Schedules or cancels named messages of 16 KiB for next year, until each site has this many.
-    pub fn set_ballast(&self, messages: usize) {
-        self.shared.ballast_wanted.store(messages, SeqCst);
+    pub fn set_scheduled_backlog(&self, messages: usize) {
+        self.shared.backlog_wanted.store(messages, SeqCst);
     }
 
-    pub fn is_ballast_set(&self) -> bool {
-        self.shared.ballast_held.load(SeqCst)
-            == self.sites * self.shared.ballast_wanted.load(SeqCst)
+    pub fn has_scheduled_backlog(&self) -> bool {
+        self.shared.backlog_held.load(SeqCst)
+            == self.sites * self.shared.backlog_wanted.load(SeqCst)
     }
 
     /// Goes up as soon as a new queue has accepted its first messages.
@@ -223,7 +223,7 @@ impl Load {
     /// come for `patience`. Consumers carry on afterwards.
     pub fn drain(&self, patience: Duration) {
         self.shared.draining.store(true, SeqCst);
-        self.set_ballast(0);
+        self.set_scheduled_backlog(0);
         let (mut progress, mut since) = ((0, 0), Instant::now());
         while since.elapsed() < patience {
             sleep(20 * NAP);
@@ -231,7 +231,7 @@ impl Load {
             let latest = (totals.acknowledged, totals.cancelled);
             if latest != progress || now() <= self.shared.last_due.load(SeqCst) {
                 (progress, since) = (latest, Instant::now());
-            } else if self.is_ballast_set() && !self.is_missing_any() {
+            } else if self.has_scheduled_backlog() && !self.is_missing_any() {
                 return;
             }
         }

@@ -62,11 +62,11 @@ pub fn discharge(name: &[u8], commit: bool) -> Vec<u8> {
     })
 }
 
-pub fn outcome(outcome: &Outcome) -> outcome::Outcome<'_> {
+pub fn outcome(outcome: &Outcome) -> outcome::WireOutcome<'_> {
     match *outcome {
-        Outcome::Accepted => outcome::Outcome::Accepted,
-        Outcome::Released | Outcome::Unsent => outcome::Outcome::Released,
-        Outcome::Rejected(ref error) => outcome::Outcome::Rejected(Some(Rejection {
+        Outcome::Accepted => outcome::WireOutcome::Accepted,
+        Outcome::Released | Outcome::Unsent => outcome::WireOutcome::Released,
+        Outcome::Rejected(ref error) => outcome::WireOutcome::Rejected(Some(Rejection {
             condition: "amqp:internal-error".into(),
             description: error.as_deref().map(Into::into),
         })),
@@ -75,7 +75,7 @@ pub fn outcome(outcome: &Outcome) -> outcome::Outcome<'_> {
             undeliverable_here,
             retry_at,
             ..
-        } => outcome::Outcome::Modified {
+        } => outcome::WireOutcome::Modified {
             failed,
             undeliverable_here,
             // The second is merged into the message, and must leave the journal with it.

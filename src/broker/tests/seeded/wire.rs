@@ -356,7 +356,7 @@ impl Wire {
                 link.credit -= count - std::mem::replace(&mut link.delivery_count, count);
             }
             Performative::Disposition(disposition) => {
-                let is_accepted = disposition.state.outcome == Some(outcome::Outcome::Accepted);
+                let is_accepted = disposition.state.outcome == Some(outcome::WireOutcome::Accepted);
                 for id in disposition.first as usize..=disposition.last as usize {
                     news.push(match disposition.role {
                         Role::Receiver => News::Answer(self.requests[id], is_accepted),

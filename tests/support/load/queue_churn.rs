@@ -11,12 +11,12 @@ use super::{Actor, NAP, Role, Session};
 const QUEUES_KEPT: usize = 4;
 
 #[derive(Default)]
-pub struct Nomad {
+pub struct QueueChurn {
     /// With the messages that each has accepted.
     queues: VecDeque<(String, HashSet<Id>)>,
 }
 
-impl Nomad {
+impl QueueChurn {
     fn create(&mut self, actor: &mut Actor, session: &mut Session) -> Option<()> {
         let name = format!("load.new.{}", actor.next_id());
         for is_delayed in [false, true, false] {
@@ -56,7 +56,7 @@ impl Nomad {
     }
 }
 
-impl Role for Nomad {
+impl Role for QueueChurn {
     fn play(&mut self, actor: &mut Actor, session: &mut Session) -> Option<()> {
         loop {
             if self.queues.len() > if actor.is_draining() { 0 } else { QUEUES_KEPT } {

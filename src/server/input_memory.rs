@@ -16,19 +16,19 @@ use crate::config::Limits;
 
 /// What each connection may hold of its own, so that small messages never wait.
 const ALLOWANCE: usize = 64 * 1024;
-/// What is read is paid for afterwards, so reads shrink with the room, down to this.
+/// What is read is paid for afterwards, so reads shrink with the free memory, down to this.
 const SMALLEST_READ: usize = 16 * 1024;
 /// A connection that has passed a message on gives up the overdraft, unless it owes more than this.
 const SMALL_DEBT: usize = ALLOWANCE;
 
-pub struct Room {
+pub struct InputMemory {
     bytes: Arc<Semaphore>,
     overdraft: Arc<Semaphore>,
     endpoints: AtomicUsize,
     limits: Limits,
 }
 
-impl Room {
+impl InputMemory {
     pub fn new(limits: Limits) -> Arc<Self> {
         Arc::new(Self {
             bytes: Arc::new(Semaphore::new(limits.max_incoming_size)),
@@ -40,7 +40,7 @@ impl Room {
 
     pub fn share(self: &Arc<Self>) -> Share {
         Share {
-            room: self.clone(),
+            memory: self.clone(),
             held: 0,
             drawn: None,
             overdraft: None,
@@ -59,7 +59,7 @@ impl Room {
 #[derive(Debug, thiserror::Error)]
 #[error(
     "{held} bytes of unfinished input were coming too slowly, \
-     while others waited for room under limits.max_incoming_size"
+     while others waited for memory under limits.max_incoming_size"
 )]
 pub struct TooSlow {
     held: usize,
@@ -70,9 +70,9 @@ enum Grant {
     Overdraft(Option<OwnedSemaphorePermit>),
 }
 
-/// One connection's part of the room.
+/// One connection's part of the memory.
 pub struct Share {
-    room: Arc<Room>,
+    memory: Arc<InputMemory>,
     held: usize,
     drawn: Option<OwnedSemaphorePermit>,
     overdraft: Option<OwnedSemaphorePermit>,
@@ -106,10 +106,10 @@ impl Share {
             return;
         }
         let debt = u32::try_from(needed - drawn).unwrap_or(u32::MAX);
-        if let Ok(permit) = self.room.bytes.clone().try_acquire_many_owned(debt) {
+        if let Ok(permit) = self.memory.bytes.clone().try_acquire_many_owned(debt) {
             return self.take(Grant::Bytes(Some(permit)));
         }
-        let (bytes, overdraft) = (self.room.bytes.clone(), self.room.overdraft.clone());
+        let (bytes, overdraft) = (self.memory.bytes.clone(), self.memory.overdraft.clone());
         self.period = None;
         self.waiting = Some(Box::pin(async move {
             tokio::select! {
@@ -119,11 +119,11 @@ impl Share {
         }));
     }
 
-    /// The most that may be read next; 0 while the connection waits for room.
+    /// The most that may be read next; 0 while the connection waits for memory.
     pub fn readable(&self) -> usize {
         match self.waiting {
             Some(_) => 0,
-            None => (self.room.bytes.available_permits() / 16).max(SMALLEST_READ),
+            None => (self.memory.bytes.available_permits() / 16).max(SMALLEST_READ),
         }
     }
 
@@ -131,7 +131,7 @@ impl Share {
         self.arrived = self.arrived.saturating_add(bytes);
     }
 
-    /// Resolves when the wait for room is over, or when the peer has kept others waiting for
+    /// Resolves when the wait for memory is over, or when the peer has kept others waiting for
     /// too long. `is_held_up` says that the broker is the slow one. Safe to cancel.
     pub async fn attend(&mut self, is_held_up: bool) -> Result<(), TooSlow> {
         if let Some(waiting) = &mut self.waiting {
@@ -145,14 +145,14 @@ impl Share {
             return pending().await;
         }
         loop {
-            let patience = self.room.limits.handshake_time();
+            let period_length = self.memory.limits.handshake_time();
             let begin = || {
                 self.arrived = 0;
-                Box::pin(sleep(patience))
+                Box::pin(sleep(period_length))
             };
             self.period.get_or_insert_with(begin).await;
             self.period = None;
-            if self.arrived < self.held / 4 && self.room.is_full() {
+            if self.arrived < self.held / 4 && self.memory.is_full() {
                 return Err(TooSlow { held: self.held });
             }
         }
@@ -163,9 +163,9 @@ impl Share {
     pub fn count_endpoints(&mut self, count: usize) -> bool {
         let change = count.wrapping_sub(std::mem::replace(&mut self.endpoints, count));
         if change != 0 {
-            self.room.endpoints.fetch_add(change, Ordering::Relaxed);
+            self.memory.endpoints.fetch_add(change, Ordering::Relaxed);
         }
-        self.room.endpoints.load(Ordering::Relaxed) >= self.room.limits.max_total_links
+        self.memory.endpoints.load(Ordering::Relaxed) >= self.memory.limits.max_total_links
     }
 
     fn take(&mut self, grant: Grant) {
@@ -191,11 +191,11 @@ mod tests {
 
     use super::*;
 
-    const ROOM: usize = 1 << 20;
+    const TOTAL: usize = 1 << 20;
 
-    fn room() -> Arc<Room> {
-        Room::new(Limits {
-            max_incoming_size: ROOM,
+    fn memory() -> Arc<InputMemory> {
+        InputMemory::new(Limits {
+            max_incoming_size: TOTAL,
             handshake_timeout: 1,
             ..Limits::default()
         })
@@ -208,32 +208,32 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_full_room_lets_one_finish_at_a_time_and_small_ones_pass() {
-        let room = room();
-        let [mut a, mut b, mut c, mut small] = [(); 4].map(|()| room.share());
-        assert!(may_hold(&mut a, ROOM + ALLOWANCE));
-        assert!(may_hold(&mut b, 9 * ROOM));
+    async fn full_memory_lets_one_finish_at_a_time_and_small_ones_pass() {
+        let memory = memory();
+        let [mut a, mut b, mut c, mut small] = [(); 4].map(|()| memory.share());
+        assert!(may_hold(&mut a, TOTAL + ALLOWANCE));
+        assert!(may_hold(&mut b, 9 * TOTAL));
         assert!(!may_hold(&mut c, ALLOWANCE + 1));
-        assert!(!may_hold(&mut a, 2 * ROOM));
+        assert!(!may_hold(&mut a, 2 * TOTAL));
         assert!(may_hold(&mut small, ALLOWANCE));
         // Finishing one message of several does not pass the overdraft on.
-        assert!(may_hold(&mut b, 8 * ROOM));
+        assert!(may_hold(&mut b, 8 * TOTAL));
         assert!(!may_hold(&mut c, ALLOWANCE + 1));
         assert!(!may_hold(&mut b, ALLOWANCE + 1));
         assert!(may_hold(&mut c, ALLOWANCE + 1));
         drop((a, b, c));
-        assert_eq!(room.bytes.available_permits(), ROOM);
-        assert!(!room.is_full());
+        assert_eq!(memory.bytes.available_permits(), TOTAL);
+        assert!(!memory.is_full());
     }
 
     #[tokio::test]
-    async fn a_slow_sender_is_ended_only_when_the_room_is_full() {
-        let room = room();
-        let (mut slow, mut other) = (room.share(), room.share());
-        assert!(may_hold(&mut slow, ROOM));
+    async fn a_slow_sender_is_ended_only_when_the_memory_is_full() {
+        let memory = memory();
+        let (mut slow, mut other) = (memory.share(), memory.share());
+        assert!(may_hold(&mut slow, TOTAL));
         let attended = tokio::time::timeout(Duration::from_millis(20), slow.attend(false));
         assert!(attended.await.is_err());
-        assert!(may_hold(&mut other, ROOM));
+        assert!(may_hold(&mut other, TOTAL));
         assert!(slow.attend(false).await.is_err());
     }
 }

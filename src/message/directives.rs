@@ -16,12 +16,12 @@ pub const MAX_NAME_LEN: usize = 512;
 
 /// A value, with its name as the sender spelled it.
 #[derive(Debug, Clone, Copy)]
-pub struct Wish<'a> {
+pub struct Directive<'a> {
     pub key: &'a [u8],
     pub value: Value<'a>,
 }
 
-impl<'a> Wish<'a> {
+impl<'a> Directive<'a> {
     pub fn of_text(key: &'a str, text: &'a str) -> Self {
         Self {
             key: key.as_bytes(),
@@ -75,8 +75,8 @@ impl<'a> Wish<'a> {
 
 /// All that one message says. An annotation beats a property, except that the latest time holds.
 #[derive(Debug, Default)]
-pub struct Wishes<'a> {
-    said: [Option<Wish<'a>>; Name::COUNT],
+pub struct Directives<'a> {
+    said: [Option<Directive<'a>>; Name::COUNT],
     times: Times,
     edition: Edition,
     /// Why a new send is refused. What a broker has accepted already is not judged again.
@@ -85,7 +85,7 @@ pub struct Wishes<'a> {
     pub has_instructions: bool,
 }
 
-impl<'a> Wishes<'a> {
+impl<'a> Directives<'a> {
     pub fn new(edition: Edition) -> Self {
         Self {
             edition,
@@ -95,10 +95,10 @@ impl<'a> Wishes<'a> {
 
     /// Those of a message that was accepted, whether or not it would be now.
     pub fn of(message: &'a Message) -> Result<Self, Refusal> {
-        let mut wishes = Self::new(message.edition());
-        wishes.read(&message.sections(), |_, _| {})?;
-        wishes.place_local_time()?;
-        Ok(wishes)
+        let mut directives = Self::new(message.edition());
+        directives.read(&message.sections(), |_, _| {})?;
+        directives.place_local_time()?;
+        Ok(directives)
     }
 
     /// Shows each application property to `visit` on the way.
@@ -138,9 +138,9 @@ impl<'a> Wishes<'a> {
     #[cold]
     fn forget_first_send(&mut self, sections: &Sections<'a>) {
         for said in &mut self.said {
-            said.take_if(|wish| {
-                let is_key = |(key, _): (Value<'_>, _)| key.as_bytes() == Some(wish.key);
-                Name::of(wish.key).is_some_and(Name::identifies_a_send)
+            said.take_if(|directive| {
+                let is_key = |(key, _): (Value<'_>, _)| key.as_bytes() == Some(directive.key);
+                Name::of(directive.key).is_some_and(Name::identifies_a_send)
                     && !sections.annotations.flatten().any(is_key)
             });
         }
@@ -150,28 +150,28 @@ impl<'a> Wishes<'a> {
     #[inline]
     pub fn note(&mut self, key: &'a [u8], value: Value<'a>) {
         if let Some(spelling) = Spelling::of(key)
-            && let Err(mistake) = self.note_known(spelling, Wish { key, value })
+            && let Err(mistake) = self.note_known(spelling, Directive { key, value })
         {
             self.mistake.get_or_insert(mistake);
         }
     }
 
-    fn note_known(&mut self, spelling: Spelling, wish: Wish<'a>) -> Result<(), Refusal> {
+    fn note_known(&mut self, spelling: Spelling, directive: Directive<'a>) -> Result<(), Refusal> {
         match spelling {
             Spelling::Honoured(_, since) if since > self.edition => Ok(()),
             Spelling::Honoured(name, since) => {
-                if !wish.value.is_null() {
-                    self.said[name as usize].get_or_insert(wish);
+                if !directive.value.is_null() {
+                    self.said[name as usize].get_or_insert(directive);
                 }
                 self.has_instructions |= name.is_relative_or_repeating() || since > Edition::First;
-                self.times.note(name, wish)
+                self.times.note(name, directive)
             }
             Spelling::Mistaken { right, .. } => {
                 let in_jms = match right.contains('-') {
                     true => format!(", or in JMS {}", right.replace('-', "_")),
                     false => String::new(),
                 };
-                Err(wish.refuse(format_args!(
+                Err(directive.refuse(format_args!(
                     "is not a name that DueMQ reads: write {right}{in_jms}"
                 )))
             }
@@ -201,12 +201,12 @@ impl<'a> Wishes<'a> {
 
     /// The zone of a cron pattern or a local time.
     pub fn zone(&self) -> Result<Option<Zone>, Refusal> {
-        self.get(Name::TimeZone, |wish| {
+        self.get(Name::TimeZone, |directive| {
             let zone = match self.edition {
-                Edition::First => Zone::look_up(wish.text()?),
-                Edition::Second => wish.text()?.parse(),
+                Edition::First => Zone::look_up(directive.text()?),
+                Edition::Second => directive.text()?.parse(),
             };
-            zone.map_err(|error| wish.refuse(error))
+            zone.map_err(|error| directive.refuse(error))
         })
     }
 
@@ -220,17 +220,17 @@ impl<'a> Wishes<'a> {
     pub fn get<T>(
         &self,
         name: Name,
-        read: impl FnOnce(Wish<'a>) -> Result<T, Refusal>,
+        read: impl FnOnce(Directive<'a>) -> Result<T, Refusal>,
     ) -> Result<Option<T>, Refusal> {
         match &self.said[name as usize] {
-            Some(wish) => read(*wish).map(Some),
+            Some(directive) => read(*directive).map(Some),
             None => Ok(None),
         }
     }
 
     #[inline]
     pub fn string(&self, name: Name) -> Result<Option<String>, Refusal> {
-        self.get(name, |wish| wish.text().map(String::from))
+        self.get(name, |directive| directive.text().map(String::from))
     }
 
     #[inline]

@@ -14,14 +14,14 @@ const RECENTLY: Duration = Duration::from_secs(10);
 const INTERVAL: Duration = Duration::from_secs(1);
 
 /// Idle connections are left to wait, since an error would gain them nothing.
-pub struct Patience {
+pub struct StallWatch {
     stalls: Stalls,
     last_asked: Instant,
     /// Kept between turns of the connection's loop, which would else join a waiting list each time.
     stall: BoxFuture<'static, &'static str>,
 }
 
-impl Patience {
+impl StallWatch {
     pub fn new(stalls: Stalls) -> Self {
         Self {
             stall: next_stall(&stalls),
@@ -40,7 +40,7 @@ impl Patience {
     }
 
     /// Safe to cancel.
-    pub async fn runs_out(&mut self) -> Fault {
+    pub async fn expired(&mut self) -> Fault {
         loop {
             let cause = (&mut self.stall).await;
             self.stall = next_stall(&self.stalls);

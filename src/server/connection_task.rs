@@ -14,8 +14,8 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::admittance::Admittance;
 use super::engine::Handle;
-use super::patience::Patience;
-use super::room::Share;
+use super::input_memory::Share;
+use super::stall_watch::StallWatch;
 use crate::amqp::{Connection, Fault, Now};
 use crate::broker::api::{ConnectionId, Output};
 use crate::message::Millis;
@@ -27,13 +27,13 @@ pub const BACKLOG_BYTES: usize = 1 << 20;
 /// How long a peer has to take our last frames and hang up.
 pub const FAREWELL: Duration = Duration::from_secs(2);
 
-/// A place in the line for room in the backlog.
+/// A place in the line to add to the backlog.
 type Admission = Pin<Box<dyn Future<Output = Result<OwnedSemaphorePermit, AcquireError>> + Send>>;
 
-pub struct Peer {
+pub struct ConnectionTask {
     connection: Connection,
     admittance: Admittance,
-    patience: Patience,
+    stall_watch: StallWatch,
     id: ConnectionId,
     broker: Handle,
     outputs: UnboundedReceiver<Vec<Output>>,
@@ -45,7 +45,7 @@ pub struct Peer {
     started: Instant,
 }
 
-impl Peer {
+impl ConnectionTask {
     pub fn new(
         mut admittance: Admittance,
         broker: Handle,
@@ -57,12 +57,12 @@ impl Peer {
         let config = admittance.config();
         let connection = Connection::new(config.limits, admittance.mechanisms(), now(started))
             .with_container_id(config.name.clone());
-        let patience = Patience::new(broker.stalls.clone());
-        admittance.refuse(patience.refusal());
+        let stall_watch = StallWatch::new(broker.stalls.clone());
+        admittance.refuse(stall_watch.refusal());
         Self {
             connection,
             admittance,
-            patience,
+            stall_watch,
             id,
             broker,
             outputs,
@@ -146,7 +146,7 @@ impl Peer {
                     }
                 }
                 () = &mut timer, if armed.is_some() => armed = None,
-                fault = self.patience.runs_out() => self.connection.abort(fault),
+                fault = self.stall_watch.expired() => self.connection.abort(fault),
                 news = self.admittance.news() => self.admittance.apply(news, &mut self.connection),
             }
         }
@@ -166,14 +166,14 @@ impl Peer {
         }
     }
 
-    /// Passes the commands on, or gets in line for room to.
+    /// Passes the commands on, or gets in line to.
     fn submit(&mut self) {
         let (Some(weight), None) = (self.connection.commands_weight(), &self.admission) else {
             return;
         };
         let weight = weight.min(BACKLOG_BYTES) as u32;
         if weight > 0 && self.permit.is_none() {
-            self.patience.note_request();
+            self.stall_watch.note_request();
             self.permit = self.backlog.clone().try_acquire_many_owned(weight).ok();
             if self.permit.is_none() {
                 self.admission = Some(Box::pin(self.backlog.clone().acquire_many_owned(weight)));
@@ -186,7 +186,7 @@ impl Peer {
 }
 
 /// However the task ends, the broker hears of it.
-impl Drop for Peer {
+impl Drop for ConnectionTask {
     fn drop(&mut self) {
         self.connection.on_lost();
         let commands = self.connection.take_commands();
