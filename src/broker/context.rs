@@ -2,19 +2,23 @@
 
 use std::sync::Arc;
 
-use super::admin::Meters;
+use super::meters::Meters;
 use super::outbox::Outbox;
 use super::store::Store;
 use super::time::Now;
+use crate::config::Config;
 use crate::journal::{AddressId, JournalError, Place};
 use crate::message::{AddedAnnotations, Condition, DeadLetterReason, Millis, Refusal};
 use crate::threshold::Threshold;
 
 pub struct Context {
+    pub config: Arc<Config>,
     pub store: Store,
     pub outbox: Outbox,
     /// The same for a whole turn.
     pub now: Now,
+    /// Tells this run's replicas from those of any other.
+    pub run: u64,
     pub random: fastrand::Rng,
     /// Carried out before the turn's commit, and before any message is deleted.
     pub departures: Vec<Departure>,
@@ -45,13 +49,15 @@ pub enum Failure {
 }
 
 pub type Attempt<T> = Result<T, Failure>;
+/// For what does not touch the journal.
+pub type Refusable<T> = Result<T, Refusal>;
 
 pub fn refuse<T>(condition: Condition, description: impl Into<String>) -> Attempt<T> {
     Err(Refusal::new(condition, description).into())
 }
 
 /// Separates what the client is told from what stops the broker.
-pub fn answer_to<T>(attempt: Attempt<T>) -> Result<Result<T, Refusal>, JournalError> {
+pub fn answer_to<T>(attempt: Attempt<T>) -> Result<Refusable<T>, JournalError> {
     match attempt {
         Ok(value) => Ok(Ok(value)),
         Err(Failure::Refused(refusal)) => Ok(Err(refusal)),

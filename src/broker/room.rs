@@ -1,8 +1,6 @@
 //! What the broker refuses, and what it puts off, while its journal is short of room.
 
-use super::Broker;
-use super::context::{Attempt, refuse};
-use super::intake::Arrival;
+use super::context::{Attempt, Context, refuse};
 use super::time::{Deadline, earliest};
 use crate::journal::{Journal, Result, Severity, Shortage};
 use crate::message::{Condition, Message, Millis};
@@ -18,34 +16,30 @@ pub fn footprint(message: &Message) -> u64 {
     bytes + bytes / 8 + OVERHEAD
 }
 
-impl Broker {
+#[derive(Default)]
+pub struct DiskSpace {
+    /// Why the journal had no space, when it was last asked.
+    shortage: Option<Shortage>,
+}
+
+impl DiskSpace {
     /// Why sends are refused, if they are.
     pub fn shortage(&self) -> Option<&Shortage> {
         self.shortage.as_ref()
     }
 
-    pub(super) fn check_room(&mut self) -> Result<()> {
-        self.shortage = self.cx.store.journal.claim_room(0)?;
+    pub fn check(&mut self, cx: &mut Context) -> Result<()> {
+        self.shortage = cx.store.journal.claim_room(0)?;
         Ok(())
     }
 
-    pub(super) fn is_short_of_room(&self, severity: Severity) -> bool {
+    pub fn is_short(&self, severity: Severity) -> bool {
         self.shortage().is_some_and(|it| it.severity >= severity)
     }
 
-    /// What a send and its copies for listeners and peers take. A cancel only gives room back.
-    pub(super) fn room_for(&self, arrival: &Arrival) -> u64 {
-        let address = self.directory.get(arrival.address);
-        let copies = address.map_or(0, |address| {
-            let peers = self.peers_for(address, arrival.request.replication.as_deref());
-            (1 + address.listeners.len() + peers.map_or(0, |peers| peers.len())) as u64
-        });
-        copies * u64::from(arrival.request.cancel.is_none()) * footprint(&arrival.message)
-    }
-
-    pub(super) fn claim_room(&mut self, bytes: u64) -> Attempt<()> {
+    pub fn claim(&mut self, cx: &mut Context, bytes: u64) -> Attempt<()> {
         if bytes > 0
-            && let Some(shortage) = self.cx.store.journal.claim_room(bytes)?
+            && let Some(shortage) = cx.store.journal.claim_room(bytes)?
         {
             let refusal = refuse(Condition::ResourceLimitExceeded, &*shortage.cause);
             // The next turn finds out whether it lasts.
@@ -55,9 +49,9 @@ impl Broker {
         Ok(())
     }
 
-    pub(super) fn deadline_with_room(&self, next: Deadline) -> Deadline {
-        let retry = self.shortage().map(|_| self.cx.now.steady + RETRY);
-        if self.is_short_of_room(Severity::Exhausted) {
+    pub fn deadline(&self, cx: &Context, next: Deadline) -> Deadline {
+        let retry = self.shortage().map(|_| cx.now.steady + RETRY);
+        if self.is_short(Severity::Exhausted) {
             // Messages that are held back would call for one turn after another.
             return Deadline {
                 wall: None,

@@ -1,28 +1,31 @@
 //! A turn: fire what is due, take commands, serve the addresses that these touched, and commit once.
 
-use super::Broker;
-use super::context::Budget;
-use super::outbox::{Mail, Mark};
-use super::receivers::position_lost;
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::admin::controls::Controls;
+use super::api::{Command, ConnectionId, Ending, Outcome, Output};
+use super::connections::attach::{Attach, position_lost};
+use super::connections::connection::Connection;
+use super::connections::{Connections, wake_for_window};
+use super::context::{Budget, Context, answer_to};
+use super::intake::transaction::Transactions;
+use super::meters::Meters;
+use super::outbox::{LinkKey, Mail, Mark, Outbox};
+use super::replication::peers::Peers;
+use super::router::Router;
+use super::store::Store;
 use super::time::{Deadline, Now, earliest};
-use crate::journal::{AddressId, Journal, Result, Severity};
-use crate::message::Record;
-use crate::threshold::Threshold;
+use super::{foresight, intake, recovery};
+use crate::config::Config;
+use crate::journal::{AddressId, Deferring, Journal, Result, Severity};
 
 /// Work for one turn, shared among the addresses. Each takes a millisecond or a few.
 const FIRING: Budget = Budget(1024);
 const EXPIRING: Budget = Budget(8192);
 const SERVING: Budget = Budget(8192);
 const RELEASING: Budget = Budget(8192);
-const MERGING: Budget = Budget(48);
-/// More merging, for a turn that no sender waits on.
-const SPARE_MERGING: usize = 384;
-/// Merging that may be left for such turns.
-const MAX_MERGING_OWED: usize = 8192;
-/// From this many addresses in a turn, their new scheduled messages share blocks in the inbox.
-const CROWD: Threshold = Threshold::new(32, 2);
-/// How much memory new scheduled messages may occupy before some are merged.
-const MAX_UNMERGED: Threshold = Threshold::new(16 << 20, 3000);
 
 /// What a turn leaves for its caller to do.
 pub struct Turn {
@@ -35,56 +38,256 @@ pub struct Turn {
     pub next: Deadline,
 }
 
+/// Its caller repeats [`Self::begin_turn`], any number of [`Self::handle`], and [`Self::end_turn`].
+/// After an error it must not be used again.
+///
+/// Each of its parts may be given those that are listed before it, and knows none that come after.
+pub struct Broker {
+    pub(super) cx: Context,
+    pub(super) router: Router,
+    pub(super) connections: Connections,
+    pub(super) peers: Peers,
+    pub(super) transactions: Transactions,
+    pub(super) controls: Controls,
+}
+
 impl Broker {
+    /// `seed` decides retry jitter and the names of temporary addresses.
+    pub fn open(
+        config: Arc<Config>,
+        journal: Box<dyn Journal>,
+        now: Now,
+        seed: u64,
+    ) -> Result<Self> {
+        let mut journal = Deferring::new(journal);
+        let mut recovered = journal.recover()?;
+        let controls = Controls(recovered.controls.drain(..).collect());
+        let mut cx = Context {
+            config: controls.over(config),
+            store: Store::new(journal, recovered.next_id),
+            outbox: Outbox::default(),
+            now,
+            // It must fit an AMQP long.
+            run: xxh3_64_with_seed(&now.wall.to_le_bytes(), seed) >> 1,
+            random: fastrand::Rng::with_seed(seed),
+            departures: Vec::new(),
+            meters: Meters::new(now),
+        };
+        let mut router = recovery::recover(&mut cx, recovered)?;
+        controls.declare(&mut cx, &mut router)?;
+        Ok(Self {
+            cx,
+            router,
+            connections: Connections::default(),
+            peers: Peers::default(),
+            transactions: Transactions::default(),
+            controls,
+        })
+    }
+
     pub fn begin_turn(&mut self, now: Now) -> Result<()> {
-        self.cx.now = now;
-        self.check_room()?;
-        // Firing copies, so it waits for consumers to make room.
-        let may_fire = !self.is_short_of_room(Severity::Exhausted);
-        let takers = self.directory.timers.start_round(now);
+        let Self { cx, router, .. } = self;
+        cx.now = now;
+        router.disk.check(cx)?;
+        // Firing copies, so it waits for consumers to free some disk space.
+        let may_fire = !router.disk.is_short(Severity::Exhausted);
+        let takers = router.directory.timers.start_round(now);
         // One message can be far more than an address's share, so the totals are limited too.
         let (mut fired, mut expired) = (0, 0);
         while fired < FIRING.0
             && expired < EXPIRING.0
-            && let Some(id) = self.directory.timers.next_in_round()
+            && let Some(id) = router.directory.timers.next_in_round()
         {
             if may_fire {
-                fired += self.fire(id, FIRING.share(takers))?;
+                fired += router.fire(cx, id, FIRING.share(takers))?;
             }
-            if let Some(address) = self.directory.touch(id) {
-                expired += address.expire(&mut self.cx, EXPIRING.share(takers))?;
+            if let Some(address) = router.directory.touch(id) {
+                expired += address.expire(cx, EXPIRING.share(takers))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Names a turn's commands ahead of time. Leaving this out, or any command, costs only time.
+    pub fn foresee<'a>(
+        &mut self,
+        commands: impl Iterator<Item = (ConnectionId, &'a Command)>,
+    ) -> Result<()> {
+        foresight::foresee(&mut self.cx, &self.router, &self.connections, commands)
+    }
+
+    pub fn handle(&mut self, connection: ConnectionId, command: Command) -> Result<()> {
+        let (cx, router) = (&mut self.cx, &mut self.router);
+        let (connections, transactions) = (&mut self.connections, &mut self.transactions);
+        let key = |link| LinkKey { connection, link };
+        match command {
+            Command::Open {
+                container_id,
+                sole,
+                user,
+            } => {
+                let new = Connection::new(cx, connection, container_id, user);
+                connections.open(cx, new, sole);
+            }
+            Command::ChangeRights { user } => {
+                if let Some(found) = connections.open.get_mut(&connection) {
+                    found.user = user;
+                    transactions.enforce_rights(router, found);
+                    connections.enforce_rights(cx, router, connection)?;
+                }
+            }
+            Command::AttachProducer { link, target } => {
+                Attach::new(cx, router, connections, key(link)).sender(*target)?
+            }
+            Command::AttachConsumer { link, source } => {
+                Attach::new(cx, router, connections, key(link)).receiver(&source)?
+            }
+            Command::Send {
+                link,
+                ticket,
+                transaction,
+                content,
+            } => {
+                let request = content.as_ref().ok().map(|(_, request)| request);
+                let Some(reply) = connections.begin_send(key(link), ticket, request) else {
+                    let cause = "a send came on a link that had ended";
+                    transaction.inspect(|&id| transactions.doom((connection, id), cause));
+                    return Ok(());
+                };
+                let send = match content {
+                    Ok(content) => intake::check(cx, router, connections, reply.link, content),
+                    Err(refusal) => Err(refusal.into()),
+                };
+                let Some(id) = transaction else {
+                    return intake::send(cx, router, connections, reply, send);
+                };
+                let result = transactions.add_send(cx, id, reply, send);
+                connections.answer(cx, router, reply, result)?;
+            }
+            Command::Credit { link, limit, drain } => {
+                if let Some((subscription, consumer)) = connections.consumer(router, key(link)) {
+                    subscription.grant_credit(cx, consumer, limit, drain);
+                }
+            }
+            Command::Written { link, weight } => {
+                wake_for_window(cx, router, connection);
+                if let Some((subscription, consumer)) = connections.consumer(router, key(link)) {
+                    subscription.written(cx, consumer, weight);
+                }
+            }
+            Command::Buffered { bytes } => {
+                cx.outbox.set_buffered(connection, bytes);
+                wake_for_window(cx, router, connection);
+            }
+            Command::Reload { link, tag, weight } => {
+                if let Some((subscription, consumer)) = connections.consumer(router, key(link)) {
+                    subscription.request_reload(consumer, tag, weight);
+                }
+            }
+            Command::Settle {
+                link,
+                tags,
+                outcome,
+                transaction,
+                confirm,
+            } => {
+                // A release loses nothing, since its message has gone back anyway.
+                let needed = tags.size_hint().0 * usize::from(outcome != Outcome::Released);
+                let (settled, transacted) = ((tags.clone(), outcome), transaction.is_some());
+                let taken = connections.take_deliveries(cx, router, key(link), settled, transacted);
+                match (transaction, taken) {
+                    (Some(id), taken) => {
+                        transactions.add_settlement(cx, router, (connection, id), taken, needed)?
+                    }
+                    (None, Some(taken)) => taken.apply(cx, router)?,
+                    (None, None) => {}
+                }
+                if confirm {
+                    cx.store.must_sync = true;
+                    cx.outbox.push(connection, Output::Confirmed { link, tags });
+                }
+            }
+            Command::Declare { transaction } => {
+                let result = transactions.declare(cx, connections, (connection, transaction));
+                let output = Output::Declared {
+                    transaction,
+                    result,
+                };
+                cx.outbox.push(connection, output);
+            }
+            Command::Doom { transaction, cause } => {
+                transactions.doom((connection, transaction), cause)
+            }
+            Command::Discharge {
+                transaction,
+                commit,
+            } => {
+                let result = answer_to(match commit {
+                    true => transactions.commit(cx, router, connections, (connection, transaction)),
+                    false => transactions.roll_back(cx, router, (connection, transaction)),
+                })?;
+                let output = Output::Discharged {
+                    transaction,
+                    result,
+                };
+                cx.outbox.push(connection, output);
+            }
+            Command::Detach { link, ending } => {
+                connections.detach(cx, router, key(link), ending)?
+            }
+            Command::Disconnect { lost } => {
+                transactions.roll_back_all(cx, router, connection)?;
+                let ending = match lost {
+                    true => Ending::Failed,
+                    false => Ending::Suspended,
+                };
+                connections.close(cx, router, connection, ending)?;
             }
         }
         Ok(())
     }
 
     pub fn end_turn(&mut self) -> Result<Turn> {
-        let pinned = self.cx.store.pinned.sweep();
-        for waiter in self.cx.outbox.share_memory(pinned, self.cx.now.steady) {
-            self.directory.wake(waiter);
+        let (cx, router, connections) = (&mut self.cx, &mut self.router, &mut self.connections);
+        let pinned = cx.store.pinned.sweep();
+        for waiter in cx.outbox.share_memory(pinned, cx.now.steady) {
+            router.directory.wake(waiter);
         }
-        self.for_each_busy(SERVING, Self::serve)?;
-        self.carry_out_departures()?;
-        self.for_each_busy(RELEASING, Self::save)?;
-        self.merge()?;
-        self.directory.rest();
+        for_each_busy(router, SERVING, |router, id, budget| {
+            intake::unblock(cx, router, connections, id, budget)?;
+            let Some(address) = router.directory.touch(id) else {
+                return Ok(());
+            };
+            let mut overrun = address.advance(cx, budget)?.into_iter();
+            overrun.try_for_each(|link| connections.end_link(cx, router, link, position_lost()))
+        })?;
+        self.peers.attach_backlogs(cx, router, connections)?;
+        router.move_dead_letters(cx)?;
+        for_each_busy(router, RELEASING, |router, id, budget| {
+            match router.save(cx, id, budget)? {
+                true => connections.delete_address(cx, router, id),
+                false => Ok(()),
+            }
+        })?;
+        router.merge(cx)?;
+        router.directory.rest();
 
-        self.cx.store.save_inbox()?;
-        let tidy_at = self.cx.store.journal.tidy(self.cx.now.wall)?;
-        let mark = Mark(self.cx.store.next_id());
-        let must_sync = self.cx.store.commit()?;
-        let has_work = !self.directory.busy().is_empty() || self.needs_merging().is_some();
-        let timers = self.directory.timers.next();
-        let steady = earliest(timers.steady, self.cx.outbox.end_turn(self.cx.now.steady));
+        cx.store.save_inbox()?;
+        let tidy_at = cx.store.journal.tidy(cx.now.wall)?;
+        let mark = Mark(cx.store.next_id());
+        let must_sync = cx.store.commit()?;
+        let has_work = !router.directory.busy().is_empty() || router.needs_merging().is_some();
+        let timers = router.directory.timers.next();
+        let steady = earliest(timers.steady, cx.outbox.end_turn(cx.now.steady));
         let next = Deadline {
             wall: earliest(timers.wall, tidy_at),
-            steady: earliest(steady, has_work.then_some(self.cx.now.steady)),
+            steady: earliest(steady, has_work.then_some(cx.now.steady)),
         };
         Ok(Turn {
             mark,
             must_sync,
-            mail: self.cx.outbox.take(),
-            next: self.deadline_with_room(next),
+            mail: cx.outbox.take(),
+            next: router.disk.deadline(cx, next),
         })
     }
 
@@ -93,92 +296,19 @@ impl Broker {
         self.cx.store.journal.catch_up()?;
         self.cx.store.journal.commit()
     }
+}
 
-    /// Includes the addresses that become busy on the way.
-    fn for_each_busy(
-        &mut self,
-        budget: Budget,
-        work: fn(&mut Self, AddressId, Budget) -> Result<()>,
-    ) -> Result<()> {
-        let share = budget.share(self.directory.busy().len());
-        let mut index = 0;
-        while let Some(&id) = self.directory.busy().get(index) {
-            work(self, id, share)?;
-            index += 1;
-        }
-        Ok(())
+/// Gives each its share of the budget. Includes the addresses that become busy on the way.
+fn for_each_busy(
+    router: &mut Router,
+    budget: Budget,
+    mut work: impl FnMut(&mut Router, AddressId, Budget) -> Result<()>,
+) -> Result<()> {
+    let share = budget.share(router.directory.busy().len());
+    let mut index = 0;
+    while let Some(&id) = router.directory.busy().get(index) {
+        work(router, id, share)?;
+        index += 1;
     }
-
-    fn serve(&mut self, id: AddressId, budget: Budget) -> Result<()> {
-        self.unblock(id, budget)?;
-        let Some(address) = self.directory.touch(id) else {
-            return Ok(());
-        };
-        let overrun = address.advance(&mut self.cx, budget)?;
-        overrun
-            .into_iter()
-            .try_for_each(|link| self.end_link(link, position_lost()))
-    }
-
-    fn save(&mut self, id: AddressId, budget: Budget) -> Result<()> {
-        let is_crowded = self.directory.busy().len() >= CROWD.get();
-        let Some(address) = self.directory.touch(id) else {
-            return Ok(());
-        };
-        address.save(&mut self.cx, budget, is_crowded)?;
-        if address
-            .end_of_life()
-            .is_some_and(|at| at <= self.cx.now.steady)
-        {
-            return self.delete_address(id);
-        }
-        if let Some(owner) = address.owner {
-            self.measure_temporary(id, owner);
-        }
-        self.directory.file(id);
-        Ok(())
-    }
-
-    /// The address whose schedule is to be merged next.
-    fn needs_merging(&self) -> Option<AddressId> {
-        if self.is_short_of_room(Severity::Scarce) {
-            return None;
-        }
-        let (weight, heaviest) = self.directory.unmerged();
-        self.merging
-            .or(heaviest.filter(|_| weight > MAX_UNMERGED.get()))
-    }
-
-    /// Merges faster than messages are scheduled, so that memory stays flat.
-    fn merge(&mut self) -> Result<()> {
-        // Cancels add work too, by leaving blocks sparse.
-        let arrears = self
-            .directory
-            .unmerged()
-            .0
-            .saturating_sub(2 * MAX_UNMERGED.get())
-            / size_of::<Record>();
-        let newly_scheduled = std::mem::take(&mut self.newly_scheduled);
-        let owed = self.merging_owed + 2 * newly_scheduled;
-        let paid = match newly_scheduled {
-            0 => owed.min(SPARE_MERGING),
-            _ => owed.saturating_sub(MAX_MERGING_OWED),
-        };
-        self.merging_owed = owed - paid;
-        let mut budget = Budget(MERGING.0 + paid + arrears);
-        // A merge that a power cut undoes has lost nothing.
-        let must_sync = self.cx.store.must_sync;
-        while !budget.is_spent()
-            && let Some(id) = self.needs_merging()
-        {
-            self.merging = None;
-            if let Some(address) = self.directory.touch(id) {
-                address.schedule.merge(&mut self.cx.store, &mut budget)?;
-                self.merging = address.schedule.is_merging().then_some(id);
-                self.save(id, Budget(0))?;
-            }
-        }
-        self.cx.store.must_sync = must_sync;
-        Ok(())
-    }
+    Ok(())
 }

@@ -6,11 +6,14 @@
 use std::collections::BTreeMap;
 
 use super::filter::Filter;
+use super::page::{page_size, read_cursor};
+use super::schedule_work::{flush_schedules, named_messages, scheduled_at};
+use super::target::{Found, Target, full_name, locate_schedule};
 use super::view::Showing;
-use super::{Attempt, Found, Target, full_name, page_size, read_cursor};
 use crate::api::{MessageInfo, MessageState, Page, ScheduledFilter, ScheduledQuery};
-use crate::broker::Broker;
+use crate::broker::context::{Attempt, Context};
 use crate::broker::place_set::places_in;
+use crate::broker::router::Router;
 use crate::broker::schedule::order;
 use crate::broker::store::missing;
 use crate::journal::{AddressId, BlockId, History, Position, Result, ScheduledBlock, Snapshot};
@@ -54,14 +57,14 @@ pub struct ScheduleSearch {
 }
 
 impl ScheduleSearch {
-    pub fn new(broker: &mut Broker, query: ScheduledQuery) -> Attempt<Self> {
+    pub fn new(cx: &mut Context, router: &mut Router, query: ScheduledQuery) -> Attempt<Self> {
         let start = (
             (query.from.map_or(Millis::MIN, |from| from.0), 0),
             AddressId(0),
         );
         let resumed = read_cursor::<String, Cursor>(query.cursor.as_deref())?;
         let mut search = Self {
-            address: broker.locate_schedule(query.address.as_deref())?,
+            address: locate_schedule(cx, router, query.address.as_deref())?,
             from: resumed.map_or(start, |(_, cursor)| cursor.0.max(start)),
             showing: Showing::new(page_size(query.limit)?, query.max_body),
             answered: None,
@@ -75,17 +78,22 @@ impl ScheduleSearch {
                 ..ScheduledFilter::default()
             })?,
         };
-        broker.flush_schedules()?;
+        flush_schedules(cx, router)?;
         if let Some(name) = query.schedule_id {
-            search.answered = Some(search.look_up(broker, &name)?);
-        } else if broker.scheduled_at(search.address) == 0 {
+            search.answered = Some(search.look_up(cx, router, &name)?);
+        } else if scheduled_at(router, search.address) == 0 {
             search.answered = Some(None);
         }
         Ok(search)
     }
 
-    fn look_up(&mut self, broker: &mut Broker, name: &str) -> Attempt<Option<Key>> {
-        let named = broker.named_messages(self.address, name)?.into_iter();
+    fn look_up(
+        &mut self,
+        cx: &mut Context,
+        router: &mut Router,
+        name: &str,
+    ) -> Attempt<Option<Key>> {
+        let named = named_messages(cx, router, self.address, name)?.into_iter();
         let named: BTreeMap<_, _> = named
             .map(|pick| ((order(&pick.record), pick.address), pick.record))
             .collect();
@@ -96,12 +104,7 @@ impl ScheduleSearch {
             if self.showing.is_full() {
                 return Ok(Some(*key));
             }
-            let address = broker
-                .found(Target {
-                    address: key.1,
-                    subscription: None,
-                })
-                .map(Found::full_name)?;
+            let address = Target::whole(key.1).find(router).map(Found::full_name)?;
             self.showing
                 .add(address, record, MessageState::Scheduled, History::default());
         }

@@ -3,23 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Attempt, Found};
-use crate::api::{AddressDetail, Object};
-use crate::broker::Broker;
-use crate::broker::context::refuse;
-use crate::config::Config;
-use crate::journal::{Change, Control};
-use crate::message::{Condition, Kind, Refusal};
+use super::target::{Found, full_name, locate};
+use crate::api::{CreateAddress, Object};
+use crate::broker::connections::{Connections, deleted};
+use crate::broker::context::{Attempt, Context, refuse};
+use crate::broker::router::{Router, naming};
+use crate::config::{Config, TEMPORARY_PREFIX};
+use crate::journal::{AddressId, Change, Control, Result};
+use crate::message::{Condition, Kind, PEER_PREFIX, Refusal};
+use crate::selector::Selector;
 
 /// By full address.
-#[derive(Default)]
-pub struct Controls(BTreeMap<String, Control>);
-
-impl FromIterator<(String, Control)> for Controls {
-    fn from_iter<I: IntoIterator<Item = (String, Control)>>(controls: I) -> Self {
-        Self(controls.into_iter().collect())
-    }
-}
+pub struct Controls(pub BTreeMap<String, Control>);
 
 /// The entry that a control stands for, if it has settings.
 fn entry<'a>(address: &'a str, control: &'a Control) -> Option<(Kind, &'a str, &'a Object)> {
@@ -60,18 +55,146 @@ impl Controls {
         }
         result
     }
-}
 
-impl Broker {
-    pub fn pause(&mut self, address: &str, paused: bool) -> Attempt<AddressDetail> {
-        self.change_control(address, |control, found| {
+    /// Resolves the settings of every address and subscription again, and creates what is
+    /// newly declared. Messages keep the due time and expiry that they were given on arrival.
+    pub fn reconfigure(
+        &self,
+        cx: &mut Context,
+        router: &mut Router,
+        config: Arc<Config>,
+    ) -> Result<()> {
+        cx.config = self.over(config);
+        router.directory.reconfigure(&cx.config);
+        self.declare(cx, router)
+    }
+
+    /// Creates what the settings declare, and puts every control in force.
+    pub fn declare(&self, cx: &mut Context, router: &mut Router) -> Result<()> {
+        let config = cx.config.clone();
+        for name in config.declared_topics() {
+            let topic = declare(cx, router, Kind::Topic, name)?;
+            // With its backlogs, a peer that will not take its messages is known before there are any.
+            let peers = (router.directory.get(topic)).and_then(|it| it.routes.peers(&config, None));
+            for peer in peers.as_deref().unwrap_or_default() {
+                let backlog = router.ensure_backlog(cx, topic, peer)?;
+                backlog.inspect(|id| keep(router, *id));
+            }
+        }
+        for name in config.declared_queues() {
+            let parts = name.split_once("::");
+            let Some((topic, name)) = parts.filter(|_| !config.is_dead_letter_queue(name)) else {
+                declare(cx, router, Kind::Queue, name)?;
+                continue;
+            };
+            let topic = declare(cx, router, Kind::Topic, topic)?;
+            if router.named_subscription(topic, name).is_none() {
+                router.subscribe(cx, topic, name, None)?;
+            }
+        }
+        self.0.keys().for_each(|name| self.apply(cx, router, name));
+        Ok(())
+    }
+
+    /// Gives its full name. A subscription's topic is created with it, if need be.
+    pub fn create(
+        &mut self,
+        cx: &mut Context,
+        router: &mut Router,
+        written: &str,
+        request: CreateAddress,
+    ) -> Attempt<String> {
+        let name = naming::interpret(cx, router, written, None)?;
+        if let Ok(found) = locate(cx, router, written) {
+            let cause = format!("{:?} exists already", found.full_name());
+            return refuse(Condition::IllegalState, cause);
+        }
+        let (address, is_whole) = (&name.address, name.subscription.is_none());
+        if address.starts_with(TEMPORARY_PREFIX) || name.is_wildcard() && is_whole {
+            let cause = format!("only a link can make {address:?}");
+            return refuse(Condition::InvalidField, cause);
+        }
+        let selector = request.selector.filter(|text| !text.trim().is_empty());
+        let parsed = selector.as_deref().map(Selector::parse).transpose()?;
+        if parsed.is_some() && is_whole {
+            let cause = "only a subscription takes a selector";
+            return refuse(Condition::InvalidField, cause);
+        }
+        if address.starts_with(PEER_PREFIX) {
+            let cause = format!("names that start with {PEER_PREFIX:?} are for replication");
+            return refuse(Condition::InvalidField, cause);
+        }
+        router.check_address_limit(cx)?;
+        let full = match &name.subscription {
+            Some(subscription) => full_name(name.kind, &format!("{address}::{subscription}")),
+            None => full_name(name.kind, address),
+        };
+        let (paused, settings) = (None, request.settings);
+        self.put(cx, router, &full, Some(Control { paused, settings }))?;
+        let id = router.ensure(cx, name.kind, address)?;
+        if let Some(subscription) = &name.subscription {
+            router.subscribe(cx, id, subscription, selector)?;
+        }
+        self.apply(cx, router, &full);
+        Ok(full)
+    }
+
+    /// Takes its messages, its schedule and its subscriptions with it, and ends its consumers.
+    pub fn remove(
+        &mut self,
+        cx: &mut Context,
+        router: &mut Router,
+        connections: &mut Connections,
+        written: &str,
+    ) -> Attempt<()> {
+        let found = locate(cx, router, written)?;
+        let (target, cause) = (found.target(), deleted(&found.name()));
+        let doomed: Vec<_> = match found.subscription {
+            Some(_) => vec![found],
+            None => Found::all_of(found.address).collect(),
+        };
+        if let Some(declared) = doomed.iter().find(|each| is_in_file(&cx.config, **each)) {
+            let cause = format!(
+                "{:?} is declared in the configuration file, which would bring it back; remove it there first",
+                declared.name()
+            );
+            return refuse(Condition::IllegalState, cause);
+        }
+        let links = (found.subscription.iter())
+            .flat_map(|it| it.links())
+            .collect();
+        for full in doomed.into_iter().map(Found::full_name).collect::<Vec<_>>() {
+            self.put(cx, router, &full, None)?;
+        }
+        connections.end_links(cx, router, links, &cause)?;
+        Ok(match target.subscription {
+            Some(id) => (router.directory).remove_subscription(cx, (target.address, id)),
+            None => connections.delete_address(cx, router, target.address),
+        }?)
+    }
+
+    /// Gives its full name.
+    pub fn pause(
+        &mut self,
+        cx: &mut Context,
+        router: &mut Router,
+        written: &str,
+        paused: bool,
+    ) -> Attempt<String> {
+        self.change(cx, router, written, |control, found| {
             control.paused = paused.then_some(found.target().id())
         })
     }
 
-    /// A null clears its key. With no `changes`, every key is cleared.
-    pub fn configure(&mut self, address: &str, changes: Option<Object>) -> Attempt<AddressDetail> {
-        self.change_control(address, |control, _| match changes {
+    /// Gives its full name. A null clears its key. With no `changes`, every key is cleared.
+    pub fn configure(
+        &mut self,
+        cx: &mut Context,
+        router: &mut Router,
+        written: &str,
+        changes: Option<Object>,
+    ) -> Attempt<String> {
+        self.change(cx, router, written, |control, _| match changes {
             Some(changes) => {
                 control.settings.extend(changes);
                 control.settings.retain(|_, value| !value.is_null());
@@ -80,82 +203,87 @@ impl Broker {
         })
     }
 
-    fn change_control(
+    fn change(
         &mut self,
-        address: &str,
+        cx: &mut Context,
+        router: &mut Router,
+        written: &str,
         change: impl FnOnce(&mut Control, Found<'_>),
-    ) -> Attempt<AddressDetail> {
-        let found = self.locate(address)?;
+    ) -> Attempt<String> {
+        let found = locate(cx, router, written)?;
         let address = found.full_name();
         if found.is_temporary() {
-            return refuse(
-                Condition::IllegalState,
-                format!("{address:?} is temporary, and cannot be paused or configured"),
-            );
+            let cause = format!("{address:?} is temporary, and cannot be paused or configured");
+            return refuse(Condition::IllegalState, cause);
         }
-        let mut control = self.controls.of(&address);
+        let mut control = self.of(&address);
         change(&mut control, found);
-        self.put_control(&address, Some(control))?;
-        self.apply_control(&address);
-        self.address_detail(&address)
+        self.put(cx, router, &address, Some(control))?;
+        self.apply(cx, router, &address);
+        Ok(address)
     }
 
     /// Stores or deletes a control, and puts its settings in force. Bad settings change nothing.
-    pub(super) fn put_control(&mut self, address: &str, control: Option<Control>) -> Attempt<()> {
+    fn put(
+        &mut self,
+        cx: &mut Context,
+        router: &mut Router,
+        address: &str,
+        control: Option<Control>,
+    ) -> Attempt<()> {
         let own = control.as_ref().and_then(|control| entry(address, control));
-        let old = self
-            .controls
-            .0
-            .get(address)
-            .and_then(|old| entry(address, old));
-        let is_changed = own != old;
+        let is_changed = own != self.0.get(address).and_then(|old| entry(address, old));
         if let Some(own) = own.filter(|_| is_changed) {
             // Others that are not in force must not stand in the way.
             let is_in_force = |&(kind, name, _): &(Kind, &str, _)| {
-                self.config.has_overlay(kind, name) && (kind, name) != (own.0, own.1)
+                cx.config.has_overlay(kind, name) && (kind, name) != (own.0, own.1)
             };
-            let others = self.controls.entries().filter(is_in_force);
-            self.config
-                .with_overlay(others.chain([own]))
+            let others = self.entries().filter(is_in_force);
+            (cx.config.with_overlay(others.chain([own])))
                 .map_err(|error| Refusal::invalid_field(error.to_string()))?;
         }
-        self.cx
-            .store
-            .write(Change::Control(address, control.as_ref()))?;
+        cx.store.write(Change::Control(address, control.as_ref()))?;
         match control {
-            Some(control) => self.controls.0.insert(address.into(), control),
-            None => self.controls.0.remove(address),
+            Some(control) => self.0.insert(address.into(), control),
+            None => self.0.remove(address),
         };
         if is_changed {
-            self.reconfigure(self.config.clone())?;
+            self.reconfigure(cx, router, cx.config.clone())?;
         }
         Ok(())
     }
 
-    pub(in crate::broker) fn apply_controls(&mut self) {
-        for address in self.controls.0.keys().cloned().collect::<Vec<_>>() {
-            self.apply_control(&address);
+    /// Pauses or resumes it, and keeps it from being deleted for lack of use.
+    fn apply(&self, cx: &Context, router: &mut Router, address: &str) {
+        let Ok(target) = locate(cx, router, address).map(Found::target) else {
+            return;
+        };
+        let paused = self.of(address).paused == Some(target.id());
+        if let Some(id) = target.subscription {
+            let own = router.directory.subscription((target.address, id));
+            own.into_iter().for_each(|own| own.pause(paused));
+        } else if let Some(address) = router.directory.touch(target.address) {
+            address.declared = true;
+            address.pause(paused);
         }
     }
+}
 
-    /// Pauses or resumes it, and keeps it from being deleted for lack of use.
-    pub(super) fn apply_control(&mut self, address: &str) {
-        let Ok(target) = self.locate(address).map(Found::target) else {
-            return;
-        };
-        let paused = self.controls.of(address).paused == Some(target.id());
-        let Some(address) = self.directory.touch(target.address) else {
-            return;
-        };
-        match target.subscription {
-            Some(id) => address
-                .subscription(id)
-                .into_iter()
-                .for_each(|own| own.pause(paused)),
-            None => {
-                address.declared = true;
-                address.pause(paused);
-            }
-        }
+fn declare(cx: &mut Context, router: &mut Router, kind: Kind, name: &str) -> Result<AddressId> {
+    (router.ensure(cx, kind, name)).inspect(|id| keep(router, *id))
+}
+
+/// Keeps an address from being deleted for lack of use.
+fn keep(router: &mut Router, id: AddressId) {
+    if let Some(address) = router.directory.touch(id) {
+        address.declared = true;
+    }
+}
+
+fn is_in_file(config: &Config, found: Found<'_>) -> bool {
+    let name = found.name();
+    match found.entry_kind() {
+        Kind::Queue => config.declared_queues().any(|declared| declared == name),
+        Kind::Topic => config.declared_topics().any(|declared| declared == name),
     }
 }

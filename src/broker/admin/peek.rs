@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use super::filter::Filter;
+use super::page::{page_size, read_cursor};
+use super::target::{Found, Target, locate};
 use super::view::Showing;
-use super::{Attempt, Found, Target, page_size, read_cursor};
 use crate::api::{MessageFilter, MessageInfo, MessageState, Page, PeekQuery};
-use crate::broker::Broker;
-use crate::broker::context::Budget;
+use crate::broker::context::{Attempt, Budget, Context};
+use crate::broker::router::Router;
 use crate::journal::{History, Place};
 use crate::message::Record;
 
@@ -49,13 +50,13 @@ impl Walk {
         })
     }
 
-    pub fn next(&mut self, broker: &mut Broker) -> Attempt<Option<Sighting>> {
-        let found = Found::in_directory(&broker.directory, self.target)?;
+    pub fn next(&mut self, cx: &mut Context, router: &Router) -> Attempt<Option<Sighting>> {
+        let found = self.target.find(router)?;
         let Some(place) = self.upcoming(found) else {
             return Ok(None);
         };
         self.from = place + 1;
-        let store = &mut broker.cx.store;
+        let store = &mut cx.store;
         let (state, history) = match found.reader() {
             Some(reader) => reader.state_of(store, place)?,
             None => (MessageState::Ready, History::default()),
@@ -86,11 +87,11 @@ pub struct Peek {
 }
 
 impl Peek {
-    pub fn new(broker: &Broker, query: PeekQuery) -> Attempt<Self> {
+    pub fn new(cx: &Context, router: &Router, query: PeekQuery) -> Attempt<Self> {
         let from = read_cursor::<String, Place>(query.cursor.as_deref())?;
         Ok(Self {
             walk: Walk::new(
-                broker.locate(&query.address)?,
+                locate(cx, router, &query.address)?,
                 from.map_or(0, |(_, place)| place),
             ),
             filter: Filter::of_ready(MessageFilter {
@@ -109,13 +110,13 @@ impl Peek {
         !self.has_more || self.showing.is_full() || self.slices >= MAX_SLICES
     }
 
-    pub fn advance(&mut self, broker: &mut Broker) -> Attempt<()> {
-        let address = broker.found(self.walk.target)?.full_name();
+    pub fn advance(&mut self, cx: &mut Context, router: &Router) -> Attempt<()> {
+        let address = self.walk.target.find(router)?.full_name();
         let mut budget = SLICE;
         self.slices += 1;
         while !budget.is_spent()
             && !self.showing.is_full()
-            && let Some(seen) = self.walk.next(broker)?
+            && let Some(seen) = self.walk.next(cx, router)?
         {
             budget.spend(seen.record.message.size());
             if !seen.is_unwanted
@@ -128,10 +129,7 @@ impl Peek {
                     .add(address.clone(), &seen.record, seen.state, seen.history);
             }
         }
-        self.has_more = self
-            .walk
-            .upcoming(broker.found(self.walk.target)?)
-            .is_some();
+        self.has_more = self.walk.upcoming(self.walk.target.find(router)?).is_some();
         Ok(())
     }
 

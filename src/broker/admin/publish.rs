@@ -2,17 +2,20 @@
 
 use std::slice;
 
-use super::{Attempt, answer_to};
+use super::target::locate_schedule;
 use crate::access::User;
 use crate::api::Published;
-use crate::broker::Broker;
-use crate::broker::admission::{Via, not_pending};
 use crate::broker::api::{ConnectionId, LinkId};
-use crate::broker::connections::Connection;
-use crate::broker::intake::Arrival;
+use crate::broker::connections::Connections;
+use crate::broker::connections::connection::Connection;
+use crate::broker::context::{Attempt, Context, Refusable, answer_to};
+use crate::broker::intake::admission::{Via, admit, not_pending};
+use crate::broker::intake::{carry_out, check};
 use crate::broker::outbox::LinkKey;
+use crate::broker::router::{Router, naming};
+use crate::broker::send::CheckedSend;
 use crate::journal::Result;
-use crate::message::{Message, Refusal, Request};
+use crate::message::{Message, Request};
 
 /// An anonymous link on a connection that exists only while a request is carried out.
 const HTTP: LinkKey = LinkKey {
@@ -20,53 +23,51 @@ const HTTP: LinkKey = LinkKey {
     link: LinkId(0),
 };
 
-impl Broker {
-    fn as_user<T>(&mut self, user: User, work: impl FnOnce(&mut Self) -> T) -> T {
-        let connection = Connection::new("$http".into(), user, self.cx.now.wall);
-        self.connections.insert(HTTP.connection, connection);
-        let result = work(self);
-        self.connections.remove(&HTTP.connection);
-        result
-    }
+fn connection(cx: &Context, user: User) -> Connection {
+    Connection::new(cx, HTTP.connection, "$http".into(), user)
+}
 
-    fn take_over_http(&mut self, arrival: Arrival) -> Attempt<Published> {
-        let verdict = self.admit(slice::from_ref(&arrival), Via::Http)?;
-        self.carry_out(arrival, verdict)
-    }
+fn take(cx: &mut Context, router: &mut Router, send: CheckedSend) -> Attempt<Published> {
+    let verdict = admit(cx, router, slice::from_ref(&send), Via::Http)?;
+    carry_out(cx, router, send, verdict)
+}
 
-    /// Stores messages up to the first that is refused. None waits for room.
-    pub fn publish_all(
-        &mut self,
-        user: User,
-        address: &str,
-        messages: Vec<(Message, Request)>,
-    ) -> Result<(Vec<Published>, std::result::Result<(), Refusal>)> {
-        let mut published = Vec::new();
-        let outcome = answer_to(self.as_user(user, |broker| {
-            messages.into_iter().try_for_each(|(message, request)| {
-                let to = Some((address.into(), None));
-                let arrival = broker.check(HTTP, message, Request { to, ..request })?;
-                published.push(broker.take_over_http(arrival)?);
-                Ok(())
-            })
-        }))?;
-        self.cx.meters.counters.refused += u64::from(outcome.is_err());
-        Ok((published, outcome))
-    }
+/// Stores messages up to the first that is refused. None waits for a full address.
+pub fn send_all(
+    cx: &mut Context,
+    router: &mut Router,
+    connections: &mut Connections,
+    user: User,
+    address: &str,
+    messages: Vec<(Message, Request)>,
+) -> Result<(Vec<Published>, Refusable<()>)> {
+    (connections.open).insert(HTTP.connection, connection(cx, user));
+    let mut published = Vec::new();
+    let result = answer_to(messages.into_iter().try_for_each(|(message, mut request)| {
+        request.to = Some((address.into(), None));
+        let send = check(cx, router, connections, HTTP, (message, request))?;
+        take(cx, router, send).map(|it| published.push(it))
+    }))?;
+    connections.open.remove(&HTTP.connection);
+    cx.meters.counters.refused += u64::from(result.is_err());
+    Ok((published, result))
+}
 
-    pub fn check_sender(&mut self, user: User, address: &str) -> Attempt<()> {
-        let name = self.interpret(address, None)?;
-        self.as_user(user, |broker| {
-            broker.check_send(HTTP.connection, &name.address)
-        })
-    }
+pub fn check_sender(cx: &Context, router: &Router, user: User, address: &str) -> Attempt<()> {
+    let name = naming::interpret(cx, router, address, None)?;
+    Ok(connection(cx, user).check_send(&name.address)?)
+}
 
-    pub fn cancel_named(&mut self, user: User, address: &str, schedule_id: &str) -> Attempt<()> {
-        self.check_sender(user, address)?;
-        let Some(id) = self.locate_schedule(Some(address))? else {
-            return not_pending(schedule_id);
-        };
-        self.take_over_http(Arrival::cancelling(id, schedule_id))
-            .map(drop)
+pub fn cancel(
+    cx: &mut Context,
+    router: &mut Router,
+    user: User,
+    address: &str,
+    schedule_id: &str,
+) -> Attempt<()> {
+    check_sender(cx, router, user, address)?;
+    match locate_schedule(cx, router, Some(address))? {
+        Some(id) => take(cx, router, CheckedSend::cancelling(id, schedule_id)).map(drop),
+        None => not_pending(schedule_id),
     }
 }

@@ -2,18 +2,18 @@
 
 use super::filter::Filter;
 use super::peek::{Sighting, Walk};
-use super::work::Tally;
-use super::{Attempt, Found, Target, answer_to, full_name, view};
+use super::tally::Tally;
+use super::target::{Found, Target, full_name, locate};
+use super::view;
 use crate::api::MessageState;
-use crate::broker::Broker;
 use crate::broker::address::Address;
-use crate::broker::admission::full;
-use crate::broker::context::{Budget, refuse};
+use crate::broker::context::{Attempt, Budget, Context, answer_to, refuse};
 use crate::broker::directory::Directory;
-use crate::broker::intake::still_there;
-use crate::broker::naming::{Name, checked};
-use crate::broker::replication::backlog_of;
+use crate::broker::intake::admission::full;
 use crate::broker::room::footprint;
+use crate::broker::router::Router;
+use crate::broker::router::naming::{checked, find_or_create};
+use crate::broker::routes::backlog_of;
 use crate::message::{Condition, Kind, Record};
 
 const SLICE: Budget = Budget(1024);
@@ -44,13 +44,18 @@ impl ReadyWork {
     }
 
     /// Says whether it has finished.
-    pub fn advance(&mut self, broker: &mut Broker, tally: &mut Tally) -> Attempt<bool> {
+    pub fn advance(
+        &mut self,
+        cx: &mut Context,
+        router: &mut Router,
+        tally: &mut Tally,
+    ) -> Attempt<bool> {
         if std::mem::take(&mut self.waits) {
-            self.walk = Walk::new(broker.found(self.walk.target)?, 0);
+            self.walk = Walk::new(self.walk.target.find(router)?, 0);
         }
         let mut budget = SLICE;
         while !budget.is_spent() && !tally.has_enough() {
-            let Some(seen) = self.walk.next(broker)? else {
+            let Some(seen) = self.walk.next(cx, router)? else {
                 return Ok(true);
             };
             budget.spend(seen.record.message.size());
@@ -61,25 +66,31 @@ impl ReadyWork {
                     .filter
                     .matches(&seen.record, seen.history.delivery_count)
             {
-                self.act(broker, seen, tally)?;
+                self.act(cx, router, seen, tally)?;
             }
         }
         Ok(false)
     }
 
-    fn act(&self, broker: &mut Broker, seen: Sighting, tally: &mut Tally) -> Attempt<()> {
+    fn act(
+        &self,
+        cx: &mut Context,
+        router: &mut Router,
+        seen: Sighting,
+        tally: &mut Tally,
+    ) -> Attempt<()> {
         let from = self.walk.target;
         if self.action != ReadyAction::Purge {
-            match answer_to(self.destination(broker, &seen))? {
-                Ok(to) => self.copy(broker, seen.record, to)?,
+            match answer_to(self.destination(cx, router, &seen))? {
+                Ok(to) => self.copy(cx, router, seen.record, to)?,
                 Err(refusal) => {
                     tally.leave(seen.record.id, &refusal);
                     return Ok(());
                 }
             }
         }
-        let address = still_there(&mut broker.directory, from.address)?;
-        let was_held = address.withdraw(&mut broker.cx.store, from.subscription, seen.place)?;
+        let address = router.touch(from.address)?;
+        let was_held = address.withdraw(&mut cx.store, from.subscription, seen.place)?;
         // What is retained must have no gaps, so only a purge of everything reaches it.
         let was_retained = from.subscription.is_none()
             && self.filter.takes_all()
@@ -89,7 +100,12 @@ impl ReadyWork {
     }
 
     /// Where a message is to go, or why it cannot.
-    fn destination(&self, broker: &mut Broker, seen: &Sighting) -> Attempt<Target> {
+    fn destination(
+        &self,
+        cx: &mut Context,
+        router: &mut Router,
+        seen: &Sighting,
+    ) -> Attempt<Target> {
         if seen.state == MessageState::Unsettled {
             return refuse(Condition::ResourceLocked, "it is with a consumer");
         }
@@ -98,10 +114,10 @@ impl ReadyWork {
         }
         let target = match self.action {
             ReadyAction::Move(target) => target,
-            _ => origin(broker, &seen.record)?,
+            _ => origin(cx, router, &seen.record)?,
         };
-        let found = broker.found(target)?;
-        let reached = || reach(&broker.directory, found);
+        let found = target.find(router)?;
+        let reached = || reach(&router.directory, found);
         let problem = if target == self.walk.target {
             "is where it is"
         } else if backlog_of(&found.address.row.name).is_some() {
@@ -129,10 +145,16 @@ impl ReadyWork {
         )
     }
 
-    fn copy(&self, broker: &mut Broker, record: Record, to: Target) -> Attempt<()> {
+    fn copy(
+        &self,
+        cx: &mut Context,
+        router: &mut Router,
+        record: Record,
+        to: Target,
+    ) -> Attempt<()> {
         let record = record.unscheduled();
         let record = Record {
-            enqueued_at: broker.cx.now.wall,
+            enqueued_at: cx.now.wall,
             origin: None,
             dead_lettered: record.dead_lettered && !matches!(self.action, ReadyAction::Redrive),
             message: match self.action {
@@ -142,14 +164,14 @@ impl ReadyWork {
             ..record
         };
         let is_full = |address: &&Address| address.shortage(1).is_some();
-        if let Some(limited) = reach(&broker.directory, broker.found(to)?).find(is_full) {
+        if let Some(limited) = reach(&router.directory, to.find(router)?).find(is_full) {
             return full(limited);
         }
-        broker.claim_room(footprint(&record.message))?;
-        let address = still_there(&mut broker.directory, to.address)?;
+        router.disk.claim(cx, footprint(&record.message))?;
+        let address = router.touch(to.address)?;
         match to.subscription {
-            Some(only) => Ok(address.append_for(&mut broker.cx.store, only, record)?),
-            None => Ok(broker.relay(to.address, record)?),
+            Some(only) => Ok(address.append_for(&mut cx.store, only, record)?),
+            None => Ok(router.relay(cx, to.address, record)?),
         }
     }
 }
@@ -161,7 +183,7 @@ fn reach<'a>(directory: &'a Directory, to: Found<'a>) -> impl Iterator<Item = &'
 }
 
 /// The queue or subscription that gave a dead letter up.
-fn origin(broker: &mut Broker, record: &Record) -> Attempt<Target> {
+fn origin(cx: &mut Context, router: &mut Router, record: &Record) -> Attempt<Target> {
     let letter = view::dead_letter(&record.message).filter(|_| record.dead_lettered);
     let Some((address, queue)) =
         letter.and_then(|letter| letter.original_address.zip(letter.original_queue))
@@ -169,19 +191,8 @@ fn origin(broker: &mut Broker, record: &Record) -> Attempt<Target> {
         return refuse(Condition::InvalidField, "the broker did not dead-letter it");
     };
     if address != queue {
-        return broker
-            .locate(&full_name(Kind::Topic, &queue))
-            .map(Found::target);
+        return locate(cx, router, &full_name(Kind::Topic, &queue)).map(Found::target);
     }
     // A queue that was left empty may have been deleted for lack of use.
-    checked(&address)?;
-    let address = broker.find_or_create(&Name {
-        kind: Kind::Queue,
-        address,
-        subscription: None,
-    })?;
-    Ok(Target {
-        address,
-        subscription: None,
-    })
+    find_or_create(cx, router, Kind::Queue, checked(&address)?).map(Target::whole)
 }

@@ -3,15 +3,14 @@
 //! Blocks are visited in the order of their ids. A merge or a repeat's next tick only ever
 //! puts a message in a newer block, so none can slip behind the walk.
 
-use super::Attempt;
 use super::filter::Filter;
-use super::work::Tally;
+use super::tally::Tally;
 use crate::api::Reschedule;
-use crate::broker::Broker;
-use crate::broker::context::{Budget, refuse};
-use crate::broker::intake::still_there;
+use crate::broker::context::{Attempt, Budget, Context, Refusable, refuse};
 use crate::broker::place_set::{PlaceSet, places_in};
+use crate::broker::replication::outbound::Replicator;
 use crate::broker::room::footprint;
+use crate::broker::router::Router;
 use crate::broker::schedule::{order, slot_of};
 use crate::broker::store::missing;
 use crate::journal::{AddressId, BlockId, Journal, Result, Slot};
@@ -30,13 +29,13 @@ pub(super) enum NewTime {
 }
 
 impl NewTime {
-    pub fn of(broker: &Broker, request: &Reschedule) -> Attempt<Self> {
+    pub fn of(cx: &Context, request: &Reschedule) -> Attempt<Self> {
         check_instant("at", request.at.unwrap_or_default().0)?;
         check_length("after", request.after.unwrap_or_default().0)?;
         check_length("shift", request.shift.unwrap_or(0).saturating_abs())?;
         let at = match (request.at, request.after, request.shift) {
             (Some(at), None, None) => at.0,
-            (None, Some(after), None) => broker.cx.now.after(after.0).unwrap_or(0),
+            (None, Some(after), None) => cx.now.after(after.0).unwrap_or(0),
             (None, None, Some(shift)) => return Ok(Self::Shift(shift)),
             _ => {
                 return refuse(
@@ -45,18 +44,18 @@ impl NewTime {
                 );
             }
         };
-        Ok(Self::At(within_max_delay(broker, at)?))
+        Ok(Self::At(within_max_delay(cx, at)?))
     }
 
     /// The record as it would be at the new time.
-    fn apply(self, broker: &Broker, record: &Record) -> std::result::Result<Record, Refusal> {
+    fn apply(self, cx: &Context, record: &Record) -> Refusable<Record> {
         if record.damaged {
             return Err(Refusal::new(
                 Condition::IllegalState,
                 "it fails its checksum",
             ));
         }
-        let (old, now, mut detour) = (record.due_time(), broker.cx.now.wall, record.detour());
+        let (old, now, mut detour) = (record.due_time(), cx.now.wall, record.detour());
         if detour.unread_since.is_some() {
             let cause = "its repeat cannot be read";
             return Err(Refusal::new(Condition::IllegalState, cause));
@@ -71,7 +70,7 @@ impl NewTime {
             Self::Now if record.repeats => detour.resumes_at.or((old > now).then_some(old)),
             _ => None,
         };
-        let due = within_max_delay(broker, due)?;
+        let due = within_max_delay(cx, due)?;
         let record = Record {
             named: false,
             ..record.clone().with_detour(detour)
@@ -90,9 +89,9 @@ impl NewTime {
     }
 }
 
-fn within_max_delay(broker: &Broker, due: Millis) -> std::result::Result<Millis, Refusal> {
-    let delay = due.saturating_sub(broker.cx.now.wall);
-    crate::message::check_delay("the new time", delay, broker.config.limits.max_delay).map(|()| due)
+fn within_max_delay(cx: &Context, due: Millis) -> Refusable<Millis> {
+    let delay = due.saturating_sub(cx.now.wall);
+    crate::message::check_delay("the new time", delay, cx.config.limits.max_delay).map(|()| due)
 }
 
 pub(super) struct Pick {
@@ -130,29 +129,39 @@ impl ScheduleWork {
     }
 
     /// Says whether it has finished.
-    pub fn advance(&mut self, broker: &mut Broker, tally: &mut Tally) -> Attempt<bool> {
-        broker.flush_schedules()?;
+    pub fn advance(
+        &mut self,
+        cx: &mut Context,
+        router: &mut Router,
+        tally: &mut Tally,
+    ) -> Attempt<bool> {
+        flush_schedules(cx, router)?;
         let (mut picks, finished) = match &self.name {
             Some(name) => {
-                let mut named = broker.named_messages(self.address, name)?;
+                let mut named = named_messages(cx, router, self.address, name)?;
                 tally.job.examined += named.len() as u64;
                 named.retain(|pick| self.filter.matches(&pick.record, 0));
                 (named, true)
             }
-            None => self.search(broker, tally)?,
+            None => self.search(cx, router, tally)?,
         };
         picks.sort_by_key(|pick| order(&pick.record));
         for pick in picks {
             if !tally.has_enough() {
-                self.act(broker, pick, tally)?;
+                self.act(cx, router, pick, tally)?;
             }
         }
         Ok(finished)
     }
 
     /// Gives the next matches, and whether they are the last.
-    fn search(&mut self, broker: &mut Broker, tally: &mut Tally) -> Result<(Vec<Pick>, bool)> {
-        let (store, blocks) = (&mut broker.cx.store, self.filter.blocks(self.address));
+    fn search(
+        &mut self,
+        cx: &mut Context,
+        router: &mut Router,
+        tally: &mut Tally,
+    ) -> Result<(Vec<Pick>, bool)> {
+        let (store, blocks) = (&mut cx.store, self.filter.blocks(self.address));
         let (mut picks, mut budget) = (Vec::new(), SLICE);
         loop {
             let rows = store
@@ -171,7 +180,7 @@ impl ScheduleWork {
                 if is_old && self.address.is_none_or(|address| address == row.address) {
                     tally.job.examined += u64::from(row.pending.count_ones());
                 }
-                let Some(address) = broker
+                let Some(address) = router
                     .directory
                     .get(row.address)
                     .filter(|_| passes && (is_old || row.bounds.has_repeats))
@@ -215,13 +224,19 @@ impl ScheduleWork {
             && self.filter.matches(record, 0)
     }
 
-    fn act(&mut self, broker: &mut Broker, pick: Pick, tally: &mut Tally) -> Attempt<()> {
+    fn act(
+        &mut self,
+        cx: &mut Context,
+        router: &mut Router,
+        pick: Pick,
+        tally: &mut Tally,
+    ) -> Attempt<()> {
         let Pick {
             address,
             slot,
             record,
         } = pick;
-        let moved = self.time.map(|time| time.apply(broker, &record));
+        let moved = self.time.map(|time| time.apply(cx, &record));
         if moved.is_some() {
             self.done.entry(address).or_default().insert(record.id);
         }
@@ -232,72 +247,73 @@ impl ScheduleWork {
                 return Ok(());
             }
         };
-        broker.claim_room(moved.as_ref().map_or(0, |Record { message, .. }| {
-            let copies = message.replicas().map_or(1, |it| it.holders.len() as u64);
-            copies * footprint(message)
-        }))?;
-        let schedule = &mut still_there(&mut broker.directory, address)?.schedule;
-        let (record, name) = schedule.take(&mut broker.cx.store, slot, record)?;
+        router.disk.claim(
+            cx,
+            moved.as_ref().map_or(0, |Record { message, .. }| {
+                let copies = message.replicas().map_or(1, |it| it.holders.len() as u64);
+                copies * footprint(message)
+            }),
+        )?;
+        let schedule = &mut router.touch(address)?.schedule;
+        let (record, name) = schedule.take(&mut cx.store, slot, record)?;
         tally.job.affected += 1;
         match moved {
             Some(mut moved) => {
                 if name.is_some() {
-                    broker.replicate_new_time(address, &mut moved)?;
+                    Replicator::new(cx, router, address).replicate_new_time(&mut moved)?;
                 }
-                broker.enqueue(address, moved, name)?;
+                router.enqueue(cx, address, moved, name)?;
             }
             None => {
-                name.map_or(Ok(()), |name| broker.recall(address, &record, &name, None))?;
-                broker.cx.meters.counters.cancelled += 1;
+                name.map_or(Ok(()), |name| {
+                    Replicator::new(cx, router, address).recall(&record, &name, None)
+                })?;
+                cx.meters.counters.cancelled += 1;
             }
         }
         Ok(())
     }
 }
 
-impl Broker {
-    /// Has the journal's rows show what this turn has done so far.
-    pub(super) fn flush_schedules(&mut self) -> Result<()> {
-        let busy = self.directory.busy().iter().copied();
-        for id in busy
-            .chain(self.cx.store.inbox.holders())
-            .collect::<Vec<_>>()
+/// Has the journal's rows show what this turn has done so far.
+pub fn flush_schedules(cx: &mut Context, router: &mut Router) -> Result<()> {
+    let busy = router.directory.busy().iter().copied();
+    for id in busy.chain(cx.store.inbox.holders()).collect::<Vec<_>>() {
+        if let Some(address) = router.directory.touch(id) {
+            address.schedule.flush(&mut cx.store)?;
+        }
+    }
+    cx.store.journal.catch_up()
+}
+
+/// How many messages are scheduled at one address, or at all.
+pub fn scheduled_at(router: &Router, only: Option<AddressId>) -> u64 {
+    let addresses = router
+        .directory
+        .addresses()
+        .filter(|address| only.is_none_or(|id| id == address.row.id));
+    addresses.map(|address| address.schedule.len()).sum()
+}
+
+/// What is pending under a schedule id at one address, or at each. Schedules must be flushed.
+pub(super) fn named_messages(
+    cx: &mut Context,
+    router: &Router,
+    only: Option<AddressId>,
+    name: &str,
+) -> Result<Vec<Pick>> {
+    let mut picks = Vec::new();
+    for address in router.directory.addresses() {
+        if only.is_none_or(|id| id == address.row.id)
+            && address.schedule.len() > 0
+            && let Some((slot, record)) = address.schedule.find(&mut cx.store, name)?
         {
-            if let Some(address) = self.directory.touch(id) {
-                address.schedule.flush(&mut self.cx.store)?;
-            }
+            picks.push(Pick {
+                address: address.row.id,
+                slot,
+                record,
+            });
         }
-        self.cx.store.journal.catch_up()
     }
-
-    /// How many messages are scheduled at one address, or at all.
-    pub(super) fn scheduled_at(&self, only: Option<AddressId>) -> u64 {
-        let addresses = self
-            .directory
-            .addresses()
-            .filter(|address| only.is_none_or(|id| id == address.row.id));
-        addresses.map(|address| address.schedule.len()).sum()
-    }
-
-    /// What is pending under a schedule id at one address, or at each. Schedules must be flushed.
-    pub(super) fn named_messages(
-        &mut self,
-        only: Option<AddressId>,
-        name: &str,
-    ) -> Result<Vec<Pick>> {
-        let mut picks = Vec::new();
-        for address in self.directory.addresses() {
-            if only.is_none_or(|id| id == address.row.id)
-                && address.schedule.len() > 0
-                && let Some((slot, record)) = address.schedule.find(&mut self.cx.store, name)?
-            {
-                picks.push(Pick {
-                    address: address.row.id,
-                    slot,
-                    record,
-                });
-            }
-        }
-        Ok(picks)
-    }
+    Ok(picks)
 }

@@ -3,12 +3,13 @@
 //! A block that lies within one bucket is counted by its bitmap. Of those that cross an edge,
 //! the widest are read, and if there are too many the rest are spread evenly over their spans.
 
-use super::Attempt;
 use super::filter::Filter;
+use super::schedule_work::{flush_schedules, scheduled_at};
+use super::target::locate_schedule;
 use crate::api::{CountQuery, MAX_BUCKETS, Span, Time, Timeline, TimelineQuery};
-use crate::broker::Broker;
-use crate::broker::context::refuse;
+use crate::broker::context::{Attempt, Context, refuse};
 use crate::broker::place_set::places_in;
+use crate::broker::router::Router;
 use crate::journal::{AddressId, BlockFilter, Extent, Result, Snapshot};
 use crate::message::{Condition, Millis};
 
@@ -28,7 +29,11 @@ pub struct Buckets {
 }
 
 impl Buckets {
-    pub fn of_timeline(broker: &mut Broker, query: &TimelineQuery) -> Attempt<Self> {
+    pub fn of_timeline(
+        cx: &mut Context,
+        router: &mut Router,
+        query: &TimelineQuery,
+    ) -> Attempt<Self> {
         let (step, count) = (query.step.0, query.buckets);
         if !(1..=MAX_BUCKETS).contains(&count) {
             return refuse(
@@ -42,12 +47,12 @@ impl Buckets {
                 "step must be at least 1 ms, and not reach past the end of time",
             );
         }
-        broker.flush_schedules()?;
-        let address = broker.locate_schedule(query.address.as_deref())?;
+        flush_schedules(cx, router)?;
+        let address = locate_schedule(cx, router, query.address.as_deref())?;
         let from = query
             .from
-            .map_or(broker.cx.now.wall, |from| from.0.clamp(0, END_OF_TIME));
-        let known = Some(broker.scheduled_at(address)).filter(|total| *total == 0);
+            .map_or(cx.now.wall, |from| from.0.clamp(0, END_OF_TIME));
+        let known = Some(scheduled_at(router, address)).filter(|total| *total == 0);
         Ok(Self {
             address,
             from,
@@ -58,13 +63,13 @@ impl Buckets {
     }
 
     /// One bucket for the whole range.
-    pub fn of_count(broker: &mut Broker, query: &CountQuery) -> Attempt<Self> {
-        broker.flush_schedules()?;
-        let address = broker.locate_schedule(query.address.as_deref())?;
+    pub fn of_count(cx: &mut Context, router: &mut Router, query: &CountQuery) -> Attempt<Self> {
+        flush_schedules(cx, router)?;
+        let address = locate_schedule(cx, router, query.address.as_deref())?;
         let [from, to] = [(query.from, 0), (query.to, END_OF_TIME)]
             .map(|(time, open)| time.map_or(open, |time| time.0.clamp(0, END_OF_TIME)));
         let known = match (query.from, query.to) {
-            (None, None) => Some(broker.scheduled_at(address)),
+            (None, None) => Some(scheduled_at(router, address)),
             _ => (to <= from).then_some(0),
         };
         Ok(Self {

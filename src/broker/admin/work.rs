@@ -7,15 +7,16 @@ use std::collections::VecDeque;
 
 use super::filter::Filter;
 use super::ready_work::{ReadyAction, ReadyWork};
-use super::schedule_work::{NewTime, ScheduleWork};
-use super::{Attempt, Found, answer_to};
+use super::schedule_work::{NewTime, ScheduleWork, scheduled_at};
+use super::tally::Tally;
+use super::target::{Found, locate, locate_schedule};
 use crate::api::{
     Job, JobKind, JobState, MessageFilter, Move, Purge, Redrive, Reschedule, ScheduledFilter, Time,
 };
-use crate::broker::Broker;
-use crate::broker::context::refuse;
+use crate::broker::context::{Attempt, Context, answer_to, refuse};
+use crate::broker::router::Router;
 use crate::journal::Result;
-use crate::message::{Condition, Refusal};
+use crate::message::Condition;
 
 /// What a job is asked to do. Those on ready messages name their address.
 pub enum Order {
@@ -32,28 +33,6 @@ enum Stage {
     Ready(ReadyWork),
 }
 
-/// How far a job has come.
-pub(super) struct Tally {
-    pub job: Job,
-    limit: u64,
-    /// Messages that were sent after the job began have this id or a higher one.
-    pub first_new_id: u64,
-}
-
-impl Tally {
-    pub fn has_enough(&self) -> bool {
-        self.job.affected >= self.limit
-    }
-
-    /// Notes a message that matched, and has to stay as it is.
-    pub fn leave(&mut self, id: u64, refusal: &Refusal) {
-        self.job.refused += 1;
-        self.job
-            .error
-            .get_or_insert_with(|| format!("message {id}: {refusal}"));
-    }
-}
-
 pub struct Work {
     tally: Tally,
     stages: VecDeque<Stage>,
@@ -61,7 +40,7 @@ pub struct Work {
 
 impl Work {
     /// Checks the order, and changes nothing yet.
-    pub fn new(broker: &Broker, id: u64, order: Order) -> Attempt<Self> {
+    pub fn new(cx: &Context, router: &Router, id: u64, order: Order) -> Attempt<Self> {
         let kind = match order {
             Order::Purge(..) => JobKind::Purge,
             Order::Move(..) => JobKind::Move,
@@ -80,33 +59,36 @@ impl Work {
             affected: 0,
             refused: 0,
             error: None,
-            started_at: Time(broker.cx.now.wall),
+            started_at: Time(cx.now.wall),
             finished_at: None,
         };
         let tally = Tally {
             job,
             limit: u64::MAX,
-            first_new_id: broker.cx.store.unused_id(),
+            first_new_id: cx.store.unused_id(),
         };
         let mut work = Self {
             tally,
             stages: VecDeque::new(),
         };
-        work.plan(broker, order).map(|()| work)
+        work.plan(cx, router, order).map(|()| work)
     }
 
-    fn plan(&mut self, broker: &Broker, order: Order) -> Attempt<()> {
+    fn plan(&mut self, cx: &Context, router: &Router, order: Order) -> Attempt<()> {
         match order {
             Order::Purge(address, Purge { filter, scheduled }) => {
                 // This comes first, so that what falls due meanwhile is not missed.
                 if scheduled {
                     let filter = Filter::of_ready(filter.clone())?;
-                    self.plan_scheduled(broker, Some(&address), None, filter, None)?;
+                    self.plan_scheduled(cx, router, Some(&address), None, filter, None)?;
                 }
-                self.plan_ready(broker.locate(&address)?, filter, ReadyAction::Purge)
+                self.plan_ready(locate(cx, router, &address)?, filter, ReadyAction::Purge)
             }
             Order::Move(address, Move { to, filter }) => {
-                let (from, to) = (broker.locate(&address)?, broker.locate(&to)?.target());
+                let (from, to) = (
+                    locate(cx, router, &address)?,
+                    locate(cx, router, &to)?.target(),
+                );
                 if from.target().address == to.address && to.subscription.is_none()
                     || from.target() == to
                 {
@@ -118,13 +100,13 @@ impl Work {
                 self.plan_ready(from, filter, ReadyAction::Move(to))
             }
             Order::Redrive(address, Redrive { filter }) => {
-                self.plan_ready(broker.locate(&address)?, filter, ReadyAction::Redrive)
+                self.plan_ready(locate(cx, router, &address)?, filter, ReadyAction::Redrive)
             }
-            Order::Cancel(filter) => self.plan_selection(broker, filter, None),
-            Order::Run(filter) => self.plan_selection(broker, filter, Some(NewTime::Now)),
+            Order::Cancel(filter) => self.plan_selection(cx, router, filter, None),
+            Order::Run(filter) => self.plan_selection(cx, router, filter, Some(NewTime::Now)),
             Order::Reschedule(request) => {
-                let time = NewTime::of(broker, &request)?;
-                self.plan_selection(broker, request.filter, Some(time))
+                let time = NewTime::of(cx, &request)?;
+                self.plan_selection(cx, router, request.filter, Some(time))
             }
         }
     }
@@ -159,7 +141,8 @@ impl Work {
 
     fn plan_selection(
         &mut self,
-        broker: &Broker,
+        cx: &Context,
+        router: &Router,
         mut filter: ScheduledFilter,
         time: Option<NewTime>,
     ) -> Attempt<()> {
@@ -171,7 +154,8 @@ impl Work {
         }
         let (address, name) = (filter.address.take(), filter.schedule_id.take());
         self.plan_scheduled(
-            broker,
+            cx,
+            router,
             address.as_deref(),
             name,
             Filter::of_scheduled(filter)?,
@@ -181,17 +165,18 @@ impl Work {
 
     fn plan_scheduled(
         &mut self,
-        broker: &Broker,
+        cx: &Context,
+        router: &Router,
         address: Option<&str>,
         name: Option<String>,
         filter: Filter,
         time: Option<NewTime>,
     ) -> Attempt<()> {
-        let id = broker.locate_schedule(address)?;
+        let id = locate_schedule(cx, router, address)?;
         self.tally.job.address = address
-            .map(|address| broker.locate(address).map(Found::full_name))
+            .map(|address| locate(cx, router, address).map(Found::full_name))
             .transpose()?;
-        self.tally.job.total += broker.scheduled_at(id);
+        self.tally.job.total += scheduled_at(router, id);
         self.stages
             .push_back(Stage::Scheduled(ScheduleWork::new(id, name, filter, time)));
         Ok(())
@@ -202,34 +187,38 @@ impl Work {
     }
 
     /// Does a slice.
-    pub fn advance(&mut self, broker: &mut Broker) -> Result<()> {
+    pub fn advance(&mut self, cx: &mut Context, router: &mut Router) -> Result<()> {
         let before = self.tally.job.affected;
         let finished = answer_to(match self.stages.front_mut() {
-            Some(Stage::Scheduled(stage)) => stage.advance(broker, &mut self.tally),
-            Some(Stage::Ready(stage)) => stage.advance(broker, &mut self.tally),
+            Some(Stage::Scheduled(stage)) => stage.advance(cx, router, &mut self.tally),
+            Some(Stage::Ready(stage)) => stage.advance(cx, router, &mut self.tally),
             None => Ok(true),
         })?;
         // A settlement can wait for a sync, but an operator is told that this is done.
-        broker.cx.store.must_sync |= self.tally.job.affected > before;
+        cx.store.must_sync |= self.tally.job.affected > before;
         self.tally.job.examined = self.tally.job.examined.min(self.tally.job.total);
         match finished {
             Ok(true) => drop(self.stages.pop_front()),
             Ok(false) => {}
             Err(refusal) => {
                 self.tally.job.error = Some(refusal.description);
-                self.end(broker, JobState::Failed);
+                self.end(cx, JobState::Failed);
             }
         }
         if self.stages.is_empty() || self.tally.has_enough() {
-            self.end(broker, JobState::Done);
+            self.end(cx, JobState::Done);
         }
         Ok(())
     }
 
-    pub fn end(&mut self, broker: &Broker, state: JobState) {
+    pub fn stop(&mut self, cx: &Context) {
+        self.end(cx, JobState::Stopped);
+    }
+
+    fn end(&mut self, cx: &Context, state: JobState) {
         let job = &mut self.tally.job;
         if job.state == JobState::Running {
-            (job.state, job.finished_at) = (state, Some(Time(broker.cx.now.wall)));
+            (job.state, job.finished_at) = (state, Some(Time(cx.now.wall)));
             if state == JobState::Done {
                 job.total = job.examined;
             }

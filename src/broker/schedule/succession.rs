@@ -1,15 +1,12 @@
 //! How one repeat takes over from another under the same schedule id, so that each tick fires once.
 
-use std::collections::BTreeSet;
-
-use crate::broker::Broker;
 use crate::broker::context::Context;
-use crate::broker::intake::Arrival;
+use crate::broker::send::CheckedSend;
 use crate::journal::{AddressId, Change, Journal, Result};
-use crate::message::{MAX_LATENESS, Message, Millis, Record, Replication};
+use crate::message::{MAX_LATENESS, Message, Millis, Record};
 
 /// What a repeat that is sent again changes.
-enum Succession {
+pub enum Succession {
     /// The new message, at the place that the pending one had reached.
     Content(Record),
     Timetable {
@@ -21,7 +18,7 @@ enum Succession {
 }
 
 impl Succession {
-    fn of(pending: &Record, new: Record, now: Millis) -> Self {
+    pub fn of(pending: &Record, new: Record, now: Millis) -> Self {
         if new.message.has_timetable_of(&pending.message) {
             return Self::Content(new.in_place_of(pending));
         }
@@ -31,82 +28,6 @@ impl Succession {
                 owed: owed(pending, now),
                 new,
             },
-        }
-    }
-}
-
-impl Broker {
-    /// Takes in a repeat whose schedule id, `name`, a repeat is pending under.
-    /// Gives the id and the next due time of the one that is pending afterwards.
-    pub(in crate::broker) fn redeclare(
-        &mut self,
-        at: AddressId,
-        name: String,
-        (pending, new): (Record, Record),
-        wish: Option<&Replication>,
-    ) -> Result<(u64, Option<Millis>)> {
-        let (id, has_same_holders) = (new.id, self.has_same_holders(at, &pending, wish));
-        let (owed, new) = match Succession::of(&pending, new, self.cx.now.wall) {
-            Succession::Content(new) if has_same_holders => {
-                return self.replace_content(at, name, (pending, new));
-            }
-            Succession::Content(new) => (None, Some(new)),
-            Succession::Timetable { owed, new } => (owed, new),
-        };
-        self.recall(at, &pending, &name, None)?;
-        self.unschedule(at, &name)?;
-        owed.map_or(Ok(()), |owed| self.enqueue(at, owed, None))?;
-        let Some(mut new) = new else {
-            return Ok((id, None));
-        };
-        let (due_at, mut name) = (new.due_at, Some(name));
-        self.replicate(at, &mut new, &mut name, wish)?;
-        self.enqueue(at, new, name).map(|()| (id, due_at))
-    }
-
-    fn replace_content(
-        &mut self,
-        at: AddressId,
-        name: String,
-        (pending, mut new): (Record, Record),
-    ) -> Result<(u64, Option<Millis>)> {
-        if new.message.has_content_of(&pending.message)
-            && new.message.has_timetable_of(&pending.message)
-        {
-            return Ok((pending.accepted_id(), pending.due_at));
-        }
-        // To the peers it stays one message, so each can go on from the tick that it has reached.
-        if let Some(replicas) = pending.message.replicas() {
-            new.message = new.message.with_replicas(&replicas);
-            self.replicate_new_time(at, &mut new)?;
-        }
-        let stored = (new.id, new.due_at);
-        self.unschedule(at, &name)?;
-        self.enqueue(at, new, Some(name)).map(|()| stored)
-    }
-
-    /// Whether a send with this wish would go to the very peers that hold the pending message.
-    fn has_same_holders(
-        &self,
-        at: AddressId,
-        pending: &Record,
-        wish: Option<&Replication>,
-    ) -> bool {
-        let peers = self
-            .directory
-            .get(at)
-            .and_then(|it| self.peers_for(it, wish));
-        let peers: BTreeSet<_> = peers.iter().flat_map(|peers| peers.iter()).collect();
-        let holders = pending.message.replicas().map(|it| it.holders);
-        let holders = holders.iter().flatten().map(|(name, _)| name);
-        peers == holders.filter(|name| **name != self.config.name).collect()
-    }
-
-    /// Takes out what is pending under a schedule id, if anything is.
-    pub(in crate::broker) fn unschedule(&mut self, at: AddressId, name: &str) -> Result<()> {
-        match self.directory.touch(at) {
-            Some(address) => address.schedule.cancel(&mut self.cx.store, name).map(drop),
-            None => Ok(()),
         }
     }
 }
@@ -125,12 +46,12 @@ pub fn note_end(cx: &mut Context, address: AddressId, name: &str, last: &Record)
 }
 
 /// The id of the last tick, if this send declares a repeat that has only just ended.
-pub fn just_ended(cx: &mut Context, arrival: &Arrival) -> Result<Option<u64>> {
-    let request = &arrival.request;
+pub fn just_ended(cx: &mut Context, send: &CheckedSend) -> Result<Option<u64>> {
+    let request = &send.request;
     let ends = (request.repeat.as_ref()).is_some_and(|repeat| repeat.last_tick().is_some());
     let name = request.schedule_id.as_deref().filter(|_| ends);
-    match name.and_then(|name| ending_key(name, &arrival.message)) {
-        Some(key) => (cx.store.journal).seen(arrival.address, key.as_bytes(), cx.now.wall),
+    match name.and_then(|name| ending_key(name, &send.message)) {
+        Some(key) => (cx.store.journal).seen(send.address, key.as_bytes(), cx.now.wall),
         None => Ok(None),
     }
 }

@@ -6,17 +6,17 @@ use super::*;
 use crate::api::{
     self, CreateAddress, Job, JobState, MessageFilter, Move, PeekQuery, Purge, Redrive,
 };
-use crate::broker::admin::{Order, Peek, Work};
+use crate::broker::admin::{Order, Work};
 use crate::config::Config;
 
 impl Simulation {
     pub fn start_job(&mut self, order: Order) -> Work {
-        self.call(|broker| Work::new(broker, 1, order)).unwrap()
+        self.call(|broker| broker.start_job(1, order)).unwrap()
     }
 
     /// Does a slice, and says whether more is left.
     pub fn advance(&mut self, work: &mut Work) -> bool {
-        self.call(|broker| Ok(work.advance(broker)?)).unwrap();
+        self.call(|broker| Ok(broker.advance_job(work)?)).unwrap();
         work.job().state == JobState::Running
     }
 
@@ -44,9 +44,9 @@ impl Simulation {
     }
 
     fn peek(&mut self, query: PeekQuery) -> api::Page<api::MessageInfo> {
-        let mut peek = self.call(|broker| Peek::new(broker, query)).unwrap();
+        let mut peek = self.call(|broker| broker.start_peek(query)).unwrap();
         while !peek.is_complete() {
-            self.call(|broker| peek.advance(broker)).unwrap();
+            self.call(|broker| broker.advance_peek(&mut peek)).unwrap();
         }
         peek.into_page()
     }

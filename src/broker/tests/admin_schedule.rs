@@ -6,7 +6,7 @@ use super::*;
 use crate::api::{
     MessageInfo, Reschedule, ScheduledFilter, ScheduledQuery, Span, Time, Timeline, TimelineQuery,
 };
-use crate::broker::admin::{Buckets, Order, ScheduleSearch};
+use crate::broker::admin::Order;
 
 impl Simulation {
     /// Every page.
@@ -14,7 +14,7 @@ impl Simulation {
         let mut all = Vec::new();
         loop {
             let search = self
-                .call(|broker| ScheduleSearch::new(broker, query.clone()))
+                .call(|broker| broker.search_schedules(query.clone()))
                 .unwrap();
             let page = search.run(&*self.snapshot()).unwrap();
             all.extend(page.items);
@@ -32,9 +32,7 @@ impl Simulation {
             step: Span(step),
             buckets,
         };
-        let buckets = self
-            .call(|broker| Buckets::of_timeline(broker, &query))
-            .unwrap();
+        let buckets = self.call(|broker| broker.timeline(&query)).unwrap();
         buckets.run(&*self.snapshot()).unwrap()
     }
 

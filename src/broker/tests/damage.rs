@@ -4,7 +4,6 @@ use rusqlite::Connection;
 
 use super::*;
 use crate::api::{PeekQuery, ScheduledQuery};
-use crate::broker::admin::{Peek, ScheduleSearch};
 use crate::journal::sqlite::check::check;
 
 impl Simulation {
@@ -63,8 +62,8 @@ fn a_ready_message_is_passed_over_by_peeks_and_consumers() {
         sim.wait(1000);
         sim.damage("blocks", column, marker);
         let query: PeekQuery = serde_json::from_str(r#"{"address": "topic::q"}"#).unwrap();
-        let mut peek = sim.call(|broker| Peek::new(broker, query)).unwrap();
-        sim.call(|broker| peek.advance(broker)).unwrap();
+        let mut peek = sim.call(|broker| broker.start_peek(query)).unwrap();
+        sim.call(|broker| broker.advance_peek(&mut peek)).unwrap();
         assert_eq!(peek.into_page().items.len(), 2);
         assert_eq!(bodies(&sim.empty("topic::q")), ["first", "third"]);
         sim.assert_emptied();
@@ -90,7 +89,7 @@ fn a_scheduled_message_is_passed_over_by_searches_and_when_it_is_due() {
         sim.wait(1000);
         sim.damage("blocks", column, marker);
         let query: ScheduledQuery = serde_json::from_str("{}").unwrap();
-        let search = sim.call(|broker| ScheduleSearch::new(broker, query));
+        let search = sim.call(|broker| broker.search_schedules(query));
         let page = search.unwrap().run(&*sim.snapshot());
         assert_eq!(page.unwrap().items.len(), 2);
         assert_eq!(bodies(&sim.empty("q")), NOTHING);

@@ -240,8 +240,10 @@ fn a_repeat_that_can_be_read_again_goes_on_with_the_ticks_that_it_missed() {
         ..Detour::default()
     });
     let stored = sim.call(|broker| {
-        let queue = broker.ensure_address(Kind::Queue, "q")?;
-        Ok(broker.enqueue(queue, waiting, Some("job".into()))?)
+        let queue = broker.router.ensure(&mut broker.cx, Kind::Queue, "q")?;
+        Ok(broker
+            .router
+            .enqueue(&mut broker.cx, queue, waiting, Some("job".into()))?)
     });
     stored.unwrap();
     sim.restart_after(0);

@@ -174,7 +174,7 @@ fn a_late_replica_does_not_replace_a_later_local_message() {
 fn changes_reach_the_backlog_of_a_peer_that_is_removed_for_a_while() {
     let [mut eu, mut us, _] = sites(EVERYWHERE);
     eu.put([named("cancelled", 1000, "a"), after("moved", 1000)]);
-    let mut alone = (*eu.sim.broker().config).clone();
+    let mut alone = (*eu.sim.broker().cx.config).clone();
     alone.peers.clear();
     (eu.sim.call(|broker| Ok(broker.reconfigure(alone.into())?))).unwrap();
     eu.put([cancel("a")]);

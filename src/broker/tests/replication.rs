@@ -3,7 +3,7 @@
 use super::*;
 use crate::access::User;
 use crate::api::{Reschedule, ScheduledFilter, Time};
-use crate::broker::admin::{Order, Work};
+use crate::broker::admin::Order;
 use crate::broker::{backlog_of, carrier_name};
 use crate::message::{Action, Envelope, Intake};
 
@@ -61,7 +61,7 @@ impl Site {
             self.sim.credit(link, u64::MAX, false);
             for (ticket, delivery) in (0..).zip(self.sim.take(link)) {
                 let payload = delivery.record.message.encoded();
-                let mut intake = Intake::new(to.sim.broker().config.limits.max_delay);
+                let mut intake = Intake::new(to.sim.broker().cx.config.limits.max_delay);
                 let send = Command::Send {
                     link: remote,
                     ticket,
@@ -95,8 +95,8 @@ impl Site {
 
     pub fn order(&mut self, order: Order) {
         let done = self.sim.call(|broker| {
-            let mut work = Work::new(broker, 1, order)?;
-            work.advance(broker)?;
+            let mut work = broker.start_job(1, order)?;
+            broker.advance_job(&mut work)?;
             Ok(work.job().affected)
         });
         assert_eq!(done, Ok(1));

@@ -81,9 +81,7 @@ impl Jobs {
 
 pub async fn start(admin: Arc<Admin>, order: Order) -> Started {
     let id = admin.jobs.started.fetch_add(1, Relaxed) + 1;
-    let work = admin
-        .ask(move |broker| Work::new(broker, id, order))
-        .await?;
+    let work = admin.ask(move |broker| broker.start_job(id, order)).await?;
     let (report, progress) = watch::channel(work.job().clone());
     let entry = Entry {
         progress,
@@ -115,9 +113,9 @@ async fn drive(
         let must_stop = must_stop.load(Relaxed);
         let slice = engine.call(move |broker| {
             if must_stop {
-                work.end(broker, JobState::Stopped);
+                broker.stop_job(&mut work);
             }
-            work.advance(broker).map(|()| work)
+            broker.advance_job(&mut work).map(|()| work)
         });
         work = slice.await?;
         report.send_replace(work.job().clone());

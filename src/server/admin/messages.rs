@@ -20,7 +20,7 @@ use crate::api::{
     AddressQuery, Batch, Job, MAX_BATCH, MessageInfo, Move, NewMessage, Page, PeekQuery, Published,
     PublishedBatch, Purge, Redrive,
 };
-use crate::broker::admin::{Order, Peek};
+use crate::broker::admin::Order;
 use crate::message::{Condition, Intake, Message, Refusal, Request};
 
 pub fn routes() -> OpenApiRouter<Arc<Admin>> {
@@ -115,10 +115,10 @@ pub async fn publish_batch(
 /// Shows ready messages in the order of delivery, and leaves them where they are.
 #[utoipa::path(get, path = "/api/messages", params(PeekQuery), responses((status = OK, body = Page<MessageInfo>)))]
 async fn peek(State(admin): Shared, Query(query): Query<PeekQuery>) -> Reply<Page<MessageInfo>> {
-    let mut page = admin.ask(|broker| Peek::new(broker, query)).await?;
+    let mut page = admin.ask(|broker| broker.start_peek(query)).await?;
     while !page.is_complete() {
         page = admin
-            .ask(|broker| page.advance(broker).map(|()| page))
+            .ask(|broker| broker.advance_peek(&mut page).map(|()| page))
             .await?;
     }
     Ok(Json(page.into_page()))

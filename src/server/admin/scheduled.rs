@@ -16,7 +16,7 @@ use crate::api::{
     Count, CountQuery, Job, MessageInfo, Page, Reschedule, ScheduleIdQuery, ScheduledQuery,
     Selection, Timeline, TimelineQuery,
 };
-use crate::broker::admin::{Buckets, Order, ScheduleSearch};
+use crate::broker::admin::Order;
 
 pub fn routes() -> OpenApiRouter<Arc<Admin>> {
     OpenApiRouter::new()
@@ -34,9 +34,7 @@ async fn list_scheduled(
     State(admin): Shared,
     Query(query): Query<ScheduledQuery>,
 ) -> Reply<Page<MessageInfo>> {
-    let search = admin
-        .ask(|broker| ScheduleSearch::new(broker, query))
-        .await?;
+    let search = admin.ask(|broker| broker.search_schedules(query)).await?;
     admin.read(|snapshot| search.run(snapshot)).await.map(Json)
 }
 
@@ -44,7 +42,7 @@ async fn list_scheduled(
 #[utoipa::path(get, path = "/api/scheduled/count", params(CountQuery), responses((status = OK, body = Count)))]
 async fn count(State(admin): Shared, Query(query): Query<CountQuery>) -> Reply<Count> {
     let bucket = admin
-        .ask(move |broker| Buckets::of_count(broker, &query))
+        .ask(move |broker| broker.count_scheduled(&query))
         .await?;
     let Timeline {
         counts, estimated, ..
@@ -58,9 +56,7 @@ async fn count(State(admin): Shared, Query(query): Query<CountQuery>) -> Reply<C
 /// Counts scheduled messages in equal buckets of time.
 #[utoipa::path(get, path = "/api/scheduled/timeline", params(TimelineQuery), responses((status = OK, body = Timeline)))]
 async fn timeline(State(admin): Shared, Query(query): Query<TimelineQuery>) -> Reply<Timeline> {
-    let buckets = admin
-        .ask(move |broker| Buckets::of_timeline(broker, &query))
-        .await?;
+    let buckets = admin.ask(move |broker| broker.timeline(&query)).await?;
     admin.read(|snapshot| buckets.run(snapshot)).await.map(Json)
 }
 

@@ -150,7 +150,7 @@ impl Run {
                 return Ok(result.ok().map(|()| Deed::Deleted(target)));
             }
             Some(Request::Job(task)) => {
-                let work = answer_to(Work::new(self.sim.broker(), 1, task.order()))?;
+                let work = answer_to(self.sim.broker().start_job(1, task.order()))?;
                 self.operator.job = work.ok().map(|work| (task, work));
                 began = Some(task);
             }
@@ -159,7 +159,7 @@ impl Run {
         let Some((_, work)) = &mut self.operator.job else {
             return Ok(None);
         };
-        work.advance(self.sim.broker())?;
+        self.sim.broker().advance_job(work)?;
         Ok(Some(Deed::Slice(began)))
     }
 

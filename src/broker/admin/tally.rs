@@ -1,0 +1,25 @@
+//! How far a job has come.
+
+use crate::api::Job;
+use crate::message::Refusal;
+
+pub(super) struct Tally {
+    pub job: Job,
+    pub limit: u64,
+    /// Messages that were sent after the job began have this id or a higher one.
+    pub first_new_id: u64,
+}
+
+impl Tally {
+    pub fn has_enough(&self) -> bool {
+        self.job.affected >= self.limit
+    }
+
+    /// Notes a message that matched, and has to stay as it is.
+    pub fn leave(&mut self, id: u64, refusal: &Refusal) {
+        self.job.refused += 1;
+        self.job
+            .error
+            .get_or_insert_with(|| format!("message {id}: {refusal}"));
+    }
+}

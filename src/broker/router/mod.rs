@@ -1,0 +1,324 @@
+//! All addresses, and the moves of accepted messages among them: into schedules, out of them when
+//! due, to listeners and to dead-letter queues. It knows nothing of who sent a message.
+
+mod foreign;
+pub mod naming;
+mod quotas;
+
+use std::collections::BTreeSet;
+
+use super::address::Address;
+use super::context::{Attempt, Budget, Context, Refusable, answer_to, refuse};
+use super::directory::Directory;
+use super::log::ready_time;
+use super::room::{DiskSpace, footprint};
+use super::routes::{backlog_name, backlog_of};
+use super::schedule::succession::note_end;
+use super::schedule::ticks::{self, Fired};
+use super::subscription::Subscription;
+use crate::journal::{AddressId, Result, Severity, SubscriptionId, SubscriptionRow};
+use crate::message::{Condition, Kind, Record, Refusal};
+use crate::threshold::Threshold;
+
+/// The merging of schedules that every turn may do.
+const MERGING: Budget = Budget(48);
+/// More merging, for a turn that no sender waits on.
+const SPARE_MERGING: usize = 384;
+/// Merging that may be left for such turns.
+const MAX_MERGING_OWED: usize = 8192;
+/// From this many addresses in a turn, their new scheduled messages share blocks in the inbox.
+const CROWD: Threshold = Threshold::new(32, 2);
+/// How much memory new scheduled messages may occupy before some are merged.
+const MAX_UNMERGED: Threshold = Threshold::new(16 << 20, 3000);
+
+pub type SubscriptionKey = (AddressId, SubscriptionId);
+
+#[derive(Default)]
+pub struct Router {
+    pub directory: Directory,
+    pub disk: DiskSpace,
+    pub quotas: quotas::Quotas,
+    /// The backlogs that their peer's carrier has yet to be given.
+    pub unattached_backlogs: BTreeSet<String>,
+    /// False if there is no backlog, not even of a peer that has been removed.
+    pub may_have_backlogs: bool,
+    /// The address whose merge is under way.
+    merging: Option<AddressId>,
+    /// What this turn has added to schedules, as a budget counts it.
+    newly_scheduled: usize,
+    merging_owed: usize,
+}
+
+pub fn gone() -> Refusal {
+    Refusal::new(Condition::NotFound, "the address no longer exists")
+}
+
+impl Router {
+    pub fn get(&self, id: AddressId) -> Refusable<&Address> {
+        self.directory.get(id).ok_or_else(gone)
+    }
+
+    pub fn touch(&mut self, id: AddressId) -> Refusable<&mut Address> {
+        self.directory.touch(id).ok_or_else(gone)
+    }
+
+    pub fn subscription(&self, (address, id): SubscriptionKey) -> Option<&Subscription> {
+        let all = self.directory.get(address)?.subscriptions();
+        all.get(all.binary_search_by_key(&id, |it| it.row.id).ok()?)
+    }
+
+    /// The subscription that `topic::name` means.
+    pub fn named_subscription(&self, topic: AddressId, name: &str) -> Option<SubscriptionId> {
+        let all = self.directory.get(topic)?.subscriptions().iter();
+        let named = all.filter(|it| it.row.durable && it.row.name == name);
+        Some(named.min_by_key(|it| it.row.jms_key.is_some())?.row.id)
+    }
+
+    pub fn check_address_limit(&self, cx: &Context) -> Attempt<()> {
+        let limit = cx.config.limits.max_addresses;
+        if self.directory.population() >= limit {
+            let cause = format!(
+                "the broker has {limit} addresses and subscriptions, which is limits.max_addresses"
+            );
+            return refuse(Condition::ResourceLimitExceeded, cause);
+        }
+        Ok(())
+    }
+
+    /// Finds or creates an address, whatever the limits.
+    pub fn ensure(&mut self, cx: &mut Context, kind: Kind, name: &str) -> Result<AddressId> {
+        match self.directory.find(kind, name) {
+            Some(id) => Ok(id),
+            None => (self.directory).create(cx, &cx.config.clone(), kind, name, None),
+        }
+    }
+
+    /// Adds a durable subscription that begins with the topic's next message.
+    pub fn subscribe(
+        &mut self,
+        cx: &mut Context,
+        topic: AddressId,
+        name: &str,
+        selector: Option<String>,
+    ) -> Result<()> {
+        let row = SubscriptionRow {
+            selector,
+            ..SubscriptionRow::named(SubscriptionId(cx.store.next_id()), topic, name)
+        };
+        let start = self.directory.get(topic).map(|topic| topic.log.length());
+        (self.directory).add_subscription(cx, &cx.config.clone(), row, start)
+    }
+
+    /// Every backlog, with its peer.
+    pub fn backlogs(&self) -> impl Iterator<Item = (&str, &Address)> {
+        let queues = (self.directory.addresses()).filter(|it| it.row.kind == Kind::Queue);
+        queues.filter_map(|queue| Some((backlog_of(&queue.row.name)?.0, queue)))
+    }
+
+    pub fn find_backlog(&self, topic: AddressId, peer: &str) -> Option<AddressId> {
+        (self.used_backlog(topic, peer)).or_else(|| {
+            let name = backlog_name(peer, &self.directory.get(topic)?.row);
+            self.directory.find(Kind::Queue, &name)
+        })
+    }
+
+    fn used_backlog(&self, topic: AddressId, peer: &str) -> Option<AddressId> {
+        let mut used = self.directory.get(topic)?.routes.backlogs.iter();
+        let (_, id) = used.find(|(of, _)| of == peer)?;
+        self.directory.get(*id).map(|_| *id)
+    }
+
+    /// Finds or creates a topic's backlog for a peer.
+    pub fn ensure_backlog(
+        &mut self,
+        cx: &mut Context,
+        topic: AddressId,
+        peer: &str,
+    ) -> Result<Option<AddressId>> {
+        let used = self.used_backlog(topic, peer);
+        let (None, Some(address)) = (used, self.directory.get(topic)) else {
+            return Ok(used);
+        };
+        let name = backlog_name(peer, &address.row);
+        if self.directory.find(Kind::Queue, &name).is_none() {
+            self.unattached_backlogs.insert(name.clone());
+        }
+        self.may_have_backlogs = true;
+        let id = self.ensure(cx, Kind::Queue, &name)?;
+        if let Some(address) = self.directory.touch(topic) {
+            address.routes.backlogs.retain(|(of, _)| of != peer);
+            address.routes.backlogs.push((peer.into(), id));
+        }
+        Ok(Some(id))
+    }
+
+    /// Sets bytes aside until the end of the turn, if the address has a quota.
+    pub fn claim_quota(&mut self, cx: &mut Context, id: AddressId, bytes: u64) -> Attempt<()> {
+        let address = self.directory.touch(id);
+        address.map_or(Ok(()), |address| self.quotas.claim(cx, address, bytes))
+    }
+
+    /// Takes a message into an address. `name` is its schedule id, which must not be pending.
+    pub fn enqueue(
+        &mut self,
+        cx: &mut Context,
+        id: AddressId,
+        record: Record,
+        name: Option<String>,
+    ) -> Result<()> {
+        let Some(address) = self.directory.touch(id) else {
+            return Ok(());
+        };
+        // A message that is due does not overtake others that were due before it.
+        if record.repeats || record.due_at > Some(cx.now.wall) || address.is_overdue(cx) {
+            self.newly_scheduled += Budget::cost(record.message.size());
+            address.schedule.add(&mut cx.store, record, name)
+        } else {
+            self.publish(cx, id, record)
+        }
+    }
+
+    /// Makes a due message ready, and gives copies to the address's listeners.
+    fn publish(&mut self, cx: &mut Context, id: AddressId, record: Record) -> Result<()> {
+        let Some(address) = self.directory.touch(id) else {
+            return Ok(());
+        };
+        if address.row.kind == Kind::Topic && address.discards_arrivals() {
+            return Ok(());
+        }
+        if address.listeners.is_empty() {
+            return address.append(&mut cx.store, record);
+        }
+        let listeners = address.listeners.clone();
+        let copy = Record {
+            message: record.message.from_topic(&address.row.name),
+            ..record.clone()
+        };
+        address.append(&mut cx.store, record)?;
+        (listeners.iter()).try_for_each(|&listener| self.relay(cx, listener, copy.clone()))
+    }
+
+    /// Takes in a message that the broker itself sends, under the address's own delay and lifetime.
+    pub fn relay(&mut self, cx: &mut Context, id: AddressId, mut record: Record) -> Result<()> {
+        let Some(address) = self.directory.get(id).filter(|it| !it.discards_arrivals()) else {
+            return Ok(());
+        };
+        let (delay, lifetime) = (address.rules.delay, address.rules.time_to_live);
+        record.due_at = record.due_at.or_else(|| cx.now.after(delay?));
+        let own_expiry = lifetime.map(|lifetime| ready_time(&record).saturating_add(lifetime));
+        record.expires_at = record.expires_at.or(own_expiry);
+        self.enqueue(cx, id, record, None)
+    }
+
+    /// Makes an address's due messages ready, as far as the budget goes. Gives what that cost.
+    pub fn fire(&mut self, cx: &mut Context, id: AddressId, budget: Budget) -> Result<usize> {
+        let mut cost = 0;
+        while cost < budget.0
+            && let Some(address) = self.directory.touch(id)
+            && let Some((mut record, name)) = address.schedule.pop(&mut cx.store, cx.now.wall)?
+        {
+            cost += (1 + address.listeners.len()) * Budget::cost(record.message.size());
+            if record.damaged {
+                continue;
+            }
+            if record.repeats {
+                let Fired { tick, next } = ticks::fire(cx, &address.row.name, record);
+                match (next, name, &tick) {
+                    (Some(next), name, _) => self.enqueue(cx, id, next, name)?,
+                    (None, Some(name), Some(last)) => note_end(cx, id, &name, last)?,
+                    (None, ..) => {}
+                }
+                let Some(tick) = tick else { continue };
+                // A tick has no sender to refuse.
+                if answer_to(self.claim_quota(cx, id, footprint(&tick.message)))?.is_err() {
+                    continue;
+                }
+                record = tick;
+            }
+            cx.meters.fired(cx.now.wall - ready_time(&record));
+            self.publish(cx, id, record)?;
+        }
+        Ok(cost)
+    }
+
+    pub fn move_dead_letters(&mut self, cx: &mut Context) -> Result<()> {
+        for letter in std::mem::take(&mut cx.departures) {
+            let Some(address) = self.directory.get(letter.address) else {
+                continue;
+            };
+            let old = address.log.get(&mut cx.store, letter.place)?;
+            if old.damaged {
+                continue;
+            }
+            let annotated = (letter.annotations).map(|added| old.message.annotated(&added));
+            let message = annotated.as_ref().unwrap_or(&old.message).dead_letter(
+                &address.row.name,
+                &letter.queue,
+                letter.reason,
+                letter.error.as_deref(),
+                letter.expires_at.or(old.expires_at),
+            );
+            let record = Record {
+                message,
+                enqueued_at: cx.now.wall,
+                due_at: None,
+                expires_at: None,
+                delivery_limit: None,
+                dead_lettered: true,
+                ..old.clone()
+            };
+            let destination = self.ensure(cx, Kind::Queue, &letter.destination)?;
+            self.relay(cx, destination, record)?;
+        }
+        Ok(())
+    }
+
+    /// Writes what has changed at an address. Says whether it is unused, and due to be deleted.
+    pub fn save(&mut self, cx: &mut Context, id: AddressId, budget: Budget) -> Result<bool> {
+        let is_crowded = self.directory.busy().len() >= CROWD.get();
+        let Some(address) = self.directory.touch(id) else {
+            return Ok(false);
+        };
+        address.save(cx, budget, is_crowded)?;
+        self.quotas.measure(cx, address);
+        let is_unused = address.end_of_life().is_some_and(|at| at <= cx.now.steady);
+        self.directory.file(id);
+        Ok(is_unused)
+    }
+
+    /// The address whose schedule is to be merged next.
+    pub fn needs_merging(&self) -> Option<AddressId> {
+        let (weight, heaviest) = self.directory.unmerged();
+        let next = (self.merging).or(heaviest.filter(|_| weight > MAX_UNMERGED.get()));
+        next.filter(|_| !self.disk.is_short(Severity::Scarce))
+    }
+
+    /// Merges faster than messages are scheduled, so that memory stays flat.
+    pub fn merge(&mut self, cx: &mut Context) -> Result<()> {
+        // Cancels add work too, by leaving blocks sparse.
+        let (weight, _) = self.directory.unmerged();
+        let arrears = weight.saturating_sub(2 * MAX_UNMERGED.get()) / size_of::<Record>();
+        let newly_scheduled = std::mem::take(&mut self.newly_scheduled);
+        let owed = self.merging_owed + 2 * newly_scheduled;
+        let paid = match newly_scheduled {
+            0 => owed.min(SPARE_MERGING),
+            _ => owed.saturating_sub(MAX_MERGING_OWED),
+        };
+        self.merging_owed = owed - paid;
+        let mut budget = Budget(MERGING.0 + paid + arrears);
+        // A merge that a power cut undoes has lost nothing.
+        let must_sync = cx.store.must_sync;
+        while !budget.is_spent()
+            && let Some(id) = self.needs_merging()
+        {
+            self.merging = None;
+            if let Some(address) = self.directory.touch(id) {
+                address.schedule.merge(&mut cx.store, &mut budget)?;
+                self.merging = address.schedule.is_merging().then_some(id);
+                self.save(cx, id, Budget(0))?;
+            }
+        }
+        cx.store.must_sync = must_sync;
+        Ok(())
+    }
+}
