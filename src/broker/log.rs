@@ -201,14 +201,14 @@ impl Log {
         }
     }
 
-    /// Releases unwanted places below `keep_from` that are among `settled(word)`, until
+    /// Releases unwanted places below `keep_from` that are among `settled(word, places)`, until
     /// `budget` is spent, and deletes the blocks that this empties.
     pub fn release(
         &mut self,
         store: &mut Store,
         keep_from: Place,
         mut budget: Budget,
-        settled: impl Fn(u64) -> u64,
+        mut settled: impl FnMut(u64, u64, &mut Budget) -> u64,
     ) -> Result<()> {
         self.seal(store)?;
         while !budget.is_spent()
@@ -220,7 +220,7 @@ impl Log {
             let mut bits = if candidates == 0 {
                 0
             } else {
-                candidates & settled(word)
+                settled(word, candidates, &mut budget)
             };
             budget.spend(0);
             while let Some(first) = places_in(word, bits).next() {

@@ -44,49 +44,56 @@ pub fn earliest(a: Option<Millis>, b: Option<Millis>) -> Option<Millis> {
     a.into_iter().chain(b).min()
 }
 
-/// Each address's next deadline.
-#[derive(Default)]
-pub struct Timers {
-    wall: BTreeSet<(Millis, AddressId)>,
-    steady: BTreeSet<(Millis, AddressId)>,
-    /// The addresses that were due as the round began. A round can take many turns.
-    round: Vec<AddressId>,
+/// The next deadline of each address, or of each subscription.
+pub struct Timers<Id = AddressId> {
+    wall: BTreeSet<(Millis, Id)>,
+    steady: BTreeSet<(Millis, Id)>,
+    /// Those that were due as the round began. A round can take many turns.
+    round: Vec<Id>,
     visited: usize,
 }
 
-impl Timers {
-    pub fn reset(&mut self, address: AddressId, old: Deadline, new: Deadline) {
+impl<Id> Default for Timers<Id> {
+    fn default() -> Self {
+        Self {
+            wall: BTreeSet::new(),
+            steady: BTreeSet::new(),
+            round: Vec::new(),
+            visited: 0,
+        }
+    }
+}
+
+impl<Id: Copy + Ord> Timers<Id> {
+    pub fn reset(&mut self, id: Id, old: Deadline, new: Deadline) {
         for (set, old, new) in [
             (&mut self.wall, old.wall, new.wall),
             (&mut self.steady, old.steady, new.steady),
         ] {
             if old != new {
                 if let Some(at) = old {
-                    set.remove(&(at, address));
+                    set.remove(&(at, id));
                 }
-                set.extend(new.map(|at| (at, address)));
+                set.extend(new.map(|at| (at, id)));
             }
         }
     }
 
-    /// Begins a round of the addresses that are due, unless one is under way. Gives its length.
+    /// Begins a round of those that are due, unless one is under way. Gives its length.
     pub fn start_round(&mut self, now: Now) -> usize {
         if self.visited == self.round.len() {
-            let last = AddressId(u64::MAX);
-            let due = self
-                .wall
-                .range(..=(now.wall, last))
-                .chain(self.steady.range(..=(now.steady, last)));
-            self.round = due.map(|&(_, address)| address).collect();
+            let wall = self.wall.iter().take_while(|(at, _)| *at <= now.wall);
+            let steady = self.steady.iter().take_while(|(at, _)| *at <= now.steady);
+            self.round = wall.chain(steady).map(|&(_, id)| id).collect();
             self.visited = 0;
         }
         self.round.len()
     }
 
-    pub fn next_in_round(&mut self) -> Option<AddressId> {
-        let address = *self.round.get(self.visited)?;
+    pub fn next_in_round(&mut self) -> Option<Id> {
+        let id = *self.round.get(self.visited)?;
         self.visited += 1;
-        Some(address)
+        Some(id)
     }
 
     pub fn next(&self) -> Deadline {

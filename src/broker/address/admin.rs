@@ -13,14 +13,14 @@ impl Address {
 
     pub fn pause(&mut self, paused: bool) {
         self.paused = paused;
-        for subscription in &mut self.subscriptions {
+        for subscription in self.subscriptions.touch_all() {
             subscription.pause_with_address(paused);
         }
     }
 
     /// Whether it would hold on to this message if that fell due now. Listeners answer for themselves.
     pub fn would_keep(&self, record: &Record) -> bool {
-        let mut readers = self.subscriptions.iter();
+        let mut readers = self.subscriptions().iter();
         let is_wanted = readers.any(|it| it.wants(record) && !discards_newest(it, &self.log));
         (is_wanted || self.retains()) && !self.discards_arrivals()
     }
@@ -44,6 +44,7 @@ impl Address {
         self.appended = true;
         let mut others = self
             .subscriptions
+            .touch_all()
             .iter_mut()
             .filter(|other| other.row.id != only);
         others.try_for_each(|other| other.remove(store, place, None))
@@ -57,7 +58,7 @@ impl Address {
         place: Place,
     ) -> Result<bool> {
         let mut found = false;
-        for subscription in &mut self.subscriptions {
+        for subscription in self.subscriptions.touch_all() {
             if only.is_none_or(|only| only == subscription.row.id)
                 && !subscription.settled.contains(place)
             {

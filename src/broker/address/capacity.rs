@@ -29,11 +29,51 @@ pub(super) fn discards_newest(subscription: &Subscription, log: &Log) -> bool {
     limit.is_some_and(|limit| subscription.backlog(log) >= limit)
 }
 
+/// How much stays for later turns, of what `size` is over a `limit` that was lowered.
+fn excess_to_keep(size: u64, limit: u64, old_excess: u64) -> u64 {
+    let excess = size.saturating_sub(limit).min(old_excess);
+    excess.saturating_sub(EXCESS_PER_TURN)
+}
+
+/// Discards the oldest of what a subscription has over its own limit or its topic's, and says how
+/// many. Adds to `overrun` the links that were to be told of a loss, and have had one.
+pub(super) fn trim(
+    subscription: &mut Subscription,
+    store: &mut Store,
+    log: &Log,
+    of_topic: Option<Capacity>,
+    overrun: &mut Vec<LinkKey>,
+) -> Result<usize> {
+    let (old_excess, mut count) = (std::mem::take(&mut subscription.excess), 0);
+    let own = Capacity::of(&subscription.settings);
+    for (capacity, is_overrun) in [(own, false), (of_topic, true)] {
+        let Some(limit) = limit_for(capacity, Overflow::DiscardOldest) else {
+            continue;
+        };
+        let excess = excess_to_keep(subscription.backlog(log), limit, old_excess);
+        subscription.excess = subscription.excess.max(excess);
+        while subscription.backlog(log) > limit + excess
+            && let Some((place, _)) = subscription.oldest(store, log)?
+        {
+            if is_overrun {
+                subscription.note_overrun(place);
+            }
+            subscription.discard(store, log, place)?;
+            count += 1;
+        }
+    }
+    if std::mem::take(&mut subscription.newly_overrun) {
+        overrun.extend(subscription.links_intolerant_of_loss());
+        subscription.set_overrun(store, !subscription.has_consumers())?;
+    }
+    Ok(count)
+}
+
 impl Address {
     /// What counts against `max_size`: all that a queue holds, or the lag of a topic's slowest subscriber.
     fn size(&self) -> u64 {
         let backlogs = self
-            .subscriptions
+            .subscriptions()
             .iter()
             .map(|subscription| subscription.backlog(&self.log));
         let scheduled = if self.row.kind == Kind::Queue {
@@ -44,18 +84,10 @@ impl Address {
         backlogs.max().unwrap_or(0) + scheduled
     }
 
-    fn special_subscriptions(&self) -> &[Subscription] {
-        if self.has_special_subscriptions {
-            &self.subscriptions
-        } else {
-            &[]
-        }
-    }
-
     pub fn max_message_size(&self) -> Option<usize> {
         let of_subscriptions = self
-            .special_subscriptions()
-            .iter()
+            .subscriptions
+            .limited()
             .filter_map(|s| s.settings.max_message_size);
         of_subscriptions.chain(self.rules.max_message_size).min()
     }
@@ -67,14 +99,12 @@ impl Address {
             .capacity
             .filter(|capacity| capacity.lacks_room(self.size(), count));
         own.or_else(|| {
-            self.special_subscriptions()
-                .iter()
-                .find_map(|subscription| {
-                    Capacity::of(&subscription.settings).filter(|capacity| {
-                        capacity.holds_back(count)
-                            && capacity.lacks_room(subscription.backlog(&self.log), count)
-                    })
+            self.subscriptions.limited().find_map(|subscription| {
+                Capacity::of(&subscription.settings).filter(|capacity| {
+                    capacity.holds_back(count)
+                        && capacity.lacks_room(subscription.backlog(&self.log), count)
                 })
+            })
         })
     }
 
@@ -84,52 +114,22 @@ impl Address {
             .is_some_and(|limit| self.size() >= limit)
     }
 
-    /// Gives the links that were to be told of a loss, and have had one.
-    pub(super) fn discard_oldest(&mut self, store: &mut Store) -> Result<Vec<LinkKey>> {
-        let shared_limit = limit_for(self.rules.capacity, Overflow::DiscardOldest);
-        let mut overrun = Vec::new();
+    /// Discards the oldest of what a queue has over its limit.
+    pub(super) fn trim_queue(&mut self, store: &mut Store) -> Result<()> {
         let old_excess = std::mem::take(&mut self.excess);
-        let excess_to_keep = |size: u64, limit| {
-            let excess = size.saturating_sub(limit).min(old_excess);
-            excess.saturating_sub(EXCESS_PER_TURN)
-        };
-        if self.row.kind == Kind::Queue {
-            if let Some(limit) = shared_limit {
-                self.excess = excess_to_keep(self.size(), limit);
-                while self.size() > limit + self.excess && self.discard_from_queue(store)? {}
-            }
-            return Ok(overrun);
+        if self.row.kind == Kind::Queue
+            && let Some(limit) = limit_for(self.rules.capacity, Overflow::DiscardOldest)
+        {
+            self.excess = excess_to_keep(self.size(), limit, old_excess);
+            while self.size() > limit + self.excess && self.discard_from_queue(store)? {}
         }
-        for subscription in &mut self.subscriptions {
-            let own_limit = limit_for(
-                Capacity::of(&subscription.settings),
-                Overflow::DiscardOldest,
-            );
-            for (limit, is_overrun) in [(own_limit, false), (shared_limit, true)] {
-                let Some(limit) = limit else { continue };
-                let excess = excess_to_keep(subscription.backlog(&self.log), limit);
-                self.excess = self.excess.max(excess);
-                while subscription.backlog(&self.log) > limit + excess
-                    && let Some((place, _)) = subscription.oldest(store, &self.log)?
-                {
-                    if is_overrun {
-                        subscription.note_overrun(place);
-                    }
-                    subscription.discard(store, &self.log, place)?;
-                }
-            }
-            if std::mem::take(&mut subscription.newly_overrun) {
-                overrun.extend(subscription.links_intolerant_of_loss());
-                subscription.set_overrun(store, !subscription.has_consumers())?;
-            }
-        }
-        Ok(overrun)
+        Ok(())
     }
 
     /// Of the oldest ready message and the oldest scheduled one, discards the one that was sent first.
     /// Repeats stay, and where they alone fill the queue, so does its newest ready message.
     fn discard_from_queue(&mut self, store: &mut Store) -> Result<bool> {
-        let Some(subscription) = self.subscriptions.first_mut() else {
+        let Some(subscription) = self.subscriptions.all().first() else {
             return Ok(false);
         };
         let scheduled = self.schedule.oldest(store)?;
@@ -142,7 +142,7 @@ impl Address {
                     .as_ref()
                     .is_none_or(|(_, scheduled)| id < scheduled.id) =>
             {
-                subscription.discard(store, &self.log, place).map(|()| true)
+                self.withdraw(store, None, place)
             }
             _ => scheduled.map_or(Ok(false), |(slot, record)| {
                 self.schedule.take(store, slot, record).map(|_| true)

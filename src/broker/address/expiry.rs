@@ -3,11 +3,20 @@
 use super::Address;
 use crate::broker::context::{Budget, Context};
 use crate::broker::time::earliest;
-use crate::journal::{Change, Journal, Result};
+use crate::journal::{BlockId, Change, Journal, Result};
 use crate::message::Millis;
 
 /// A block is not visited more often than this. Dispatch checks each message exactly.
 const INTERVAL: Millis = 100;
+
+/// How far the subscriptions have got with a block.
+#[derive(Clone, Copy)]
+pub struct Progress {
+    block: BlockId,
+    /// The least id of a subscription that has not looked at it.
+    from: u64,
+    next_expiry: Option<Millis>,
+}
 
 impl Address {
     /// Gives what it cost.
@@ -25,13 +34,26 @@ impl Address {
                 return Ok(cost);
             };
             let block = cx.store.ready(address, first)?.clone();
-            let mut next_expiry = None;
-            for subscription in &mut self.subscriptions {
+            let begun = self.expiring.take().filter(|it| it.block == block.id);
+            let (mut from, mut next_expiry) =
+                begun.map_or((0, None), |it| (it.from, it.next_expiry));
+            let records = block.block.records().iter();
+            let block_cost: usize = records.map(|it| Budget::cost(it.message.size())).sum();
+            while let Some(subscription) = self.subscriptions.touch_from(from) {
+                if cost >= budget.0 {
+                    self.expiring = Some(Progress {
+                        block: block.id,
+                        from,
+                        next_expiry,
+                    });
+                    return Ok(cost);
+                }
                 next_expiry = earliest(next_expiry, subscription.expire(cx, &block)?);
+                from = subscription.row.id.0 + 1;
+                cost += block_cost;
             }
-            for record in block.block.records() {
-                cost += Budget::cost(record.message.size());
-            }
+            // Reading it costs as much if nobody subscribes.
+            cost += usize::from(from == 0) * block_cost;
             let next_expiry = next_expiry.map(|at| at.max(now + INTERVAL));
             cx.store.write(Change::NextExpiry {
                 address,

@@ -6,6 +6,7 @@ mod expiry;
 mod producers;
 mod retention;
 mod rules;
+mod subscriptions;
 
 use std::sync::Arc;
 
@@ -28,9 +29,12 @@ use crate::journal::{
     SubscriptionRow, Totals,
 };
 use crate::message::{Kind, Millis, Record};
+use crate::threshold::Threshold;
 
-/// How far the `subscriptions` view may lag.
-const BACKLOG_INTERVAL: Millis = 250;
+/// A topic with more subscriptions than this leaves it to each to filter its messages.
+const MAX_FILTERED_ON_ARRIVAL: Threshold = Threshold::new(64, 1);
+/// What it costs to serve and save a subscription that has nothing to do.
+const SERVING_COST: usize = 8;
 /// How long an address with nothing to remember outlives its last use.
 const IDLE_LIFETIME: Millis = 3_600_000;
 
@@ -39,10 +43,9 @@ pub struct Address {
     pub rules: rules::Rules,
     pub schedule: Schedule,
     pub log: Log,
-    /// In the order of their ids.
-    subscriptions: Vec<Subscription>,
-    /// Whether any of them [`is_special`].
-    has_special_subscriptions: bool,
+    subscriptions: subscriptions::Subscriptions,
+    /// Whether its subscriptions filter messages as they are served, and not on arrival.
+    filters_late: bool,
     /// The queues and wildcard topics that take copies of a topic's messages.
     pub listeners: Arc<[AddressId]>,
     pub producers: producers::Producers,
@@ -58,15 +61,14 @@ pub struct Address {
     /// Messages from here on are retained for replay.
     keep_from: Place,
     retention_due: Option<Millis>,
+    /// Whether there is news for the subscriptions that listen.
     appended: bool,
-    /// At most how far a change of settings has left it over a `max_size` that discards. That is
-    /// worked off over many turns, while an arrival makes room for itself at once.
+    was_overdue: bool,
+    /// For a queue, as [`Subscription::excess`].
     excess: u64,
-    /// Which subscription is served first. It moves on, so that none starves.
-    rotation: usize,
+    expiring: Option<expiry::Progress>,
     last_used: Millis,
     saved: Totals,
-    backlogs_due: Option<Millis>,
 }
 
 impl Address {
@@ -85,8 +87,8 @@ impl Address {
             keep_from: log.whole_from(),
             log,
             row,
-            subscriptions: Vec::new(),
-            has_special_subscriptions: false,
+            subscriptions: subscriptions::Subscriptions::default(),
+            filters_late: false,
             listeners: Arc::default(),
             producers: producers::Producers::default(),
             senders: 0,
@@ -97,10 +99,10 @@ impl Address {
             retention_due: None,
             appended: false,
             excess: u64::MAX,
-            rotation: 0,
+            was_overdue: false,
+            expiring: None,
             last_used: cx.now.steady,
             saved: totals,
-            backlogs_due: None,
         };
         address.review_subscriptions();
         Ok(address)
@@ -114,22 +116,25 @@ impl Address {
         self.routes.reconfigure(config, &self.row);
         self.declared = false;
         self.excess = u64::MAX;
-        for subscription in &mut self.subscriptions {
+        self.subscriptions.reconfigure(|subscription| {
             let (_, settings) = rules::subscription_settings(config, &self.row, &subscription.row);
             subscription.reconfigure(settings);
-        }
+        });
         self.review_subscriptions();
     }
 
     pub fn subscriptions(&self) -> &[Subscription] {
-        &self.subscriptions
+        self.subscriptions.all()
+    }
+
+    /// Of those with this name, a durable one comes first, and then one that is not a JMS client's.
+    pub fn subscription_named(&self, name: &str) -> Option<&Subscription> {
+        let named = self.subscriptions.named(name);
+        named.min_by_key(|each| (!each.row.durable, each.row.jms_key.is_some()))
     }
 
     pub fn subscription(&mut self, id: SubscriptionId) -> Option<&mut Subscription> {
-        let index = self
-            .subscriptions
-            .binary_search_by_key(&id, |subscription| subscription.row.id);
-        self.subscriptions.get_mut(index.ok()?)
+        self.subscriptions.touch(id)
     }
 
     /// Creates a subscription at `start`, or with `None` loads it from the journal.
@@ -141,18 +146,17 @@ impl Address {
         start: Option<Place>,
     ) -> Result<()> {
         let (name, settings) = rules::subscription_settings(config, &self.row, &row);
-        let index = self
-            .subscriptions
-            .partition_point(|other| other.row.id < row.id);
         let mut subscription = match start {
             Some(start) => Subscription::create(store, row, &name, settings, start)?,
             None => Subscription::load(store, row, &name, settings)?,
         };
         subscription.unfiltered_below = self.log.length();
         subscription.pause_with_address(self.paused);
-        self.has_special_subscriptions |= is_special(&self.row, &subscription);
-        self.log.needs_sync |= subscription.row.durable && !self.row.temporary;
-        self.subscriptions.insert(index, subscription);
+        if self.filters_late {
+            subscription.filter_late();
+        }
+        self.subscriptions.insert(subscription);
+        self.review_subscriptions();
         Ok(())
     }
 
@@ -161,11 +165,7 @@ impl Address {
         store: &mut Store,
         id: SubscriptionId,
     ) -> Result<Option<SubscriptionRow>> {
-        let Some(removed) = self
-            .subscriptions
-            .extract_if(.., |other| other.row.id == id)
-            .next()
-        else {
+        let Some(removed) = self.subscriptions.remove(id) else {
             return Ok(None);
         };
         self.log.unwanted.insert_all(&removed.newly_settled);
@@ -176,14 +176,22 @@ impl Address {
     }
 
     fn review_subscriptions(&mut self) {
-        self.has_special_subscriptions =
-            (self.subscriptions.iter()).any(|subscription| is_special(&self.row, subscription));
-        let outlives_links = self.retains()
-            || self
-                .subscriptions
-                .iter()
-                .any(|subscription| subscription.row.durable);
+        let outlives_links = self.retains() || self.subscriptions.any_durable();
         self.log.needs_sync = outlives_links && !self.row.temporary;
+        // A limit needs an exact backlog.
+        let filters_late = self.subscriptions().len() > MAX_FILTERED_ON_ARRIVAL.get()
+            && self.rules.capacity.is_none()
+            && !self.subscriptions.any_limited();
+        if !std::mem::replace(&mut self.filters_late, filters_late) && filters_late {
+            let all = self.subscriptions.touch_all().iter_mut();
+            all.for_each(Subscription::filter_late);
+        }
+    }
+
+    /// Whether a topic has a subscription with a filter, a size or a lifetime of its own.
+    fn has_special_subscriptions(&self) -> bool {
+        self.row.kind == Kind::Topic
+            && (self.subscriptions.any_filtering() || self.subscriptions.any_limited())
     }
 
     fn retains(&self) -> bool {
@@ -205,8 +213,8 @@ impl Address {
     pub fn append(&mut self, store: &mut Store, mut record: Record) -> Result<()> {
         let mut expiry = record.expires_at;
         let mut passing = Vec::new();
-        if self.has_special_subscriptions {
-            for (index, subscription) in self.subscriptions.iter_mut().enumerate() {
+        if self.has_special_subscriptions() && !self.filters_late {
+            for (index, subscription) in self.subscriptions.touch_all().iter_mut().enumerate() {
                 // A limit needs an exact backlog, and bounds the memory by itself.
                 let is_limited =
                     self.rules.capacity.is_some() || subscription.settings.max_size.is_some();
@@ -223,65 +231,57 @@ impl Address {
                 }
             }
         }
-        if passing.len() == self.subscriptions.len() && !self.retains() {
+        if passing.len() == self.subscriptions().len() && !self.retains() {
             return Ok(());
         }
         let lane = match self.row.kind {
             Kind::Queue => (LANES - 1).saturating_sub(record.priority.into()),
             Kind::Topic => 0,
         };
-        if !self.retains() && !self.has_special_subscriptions {
+        if !self.retains() && !self.has_special_subscriptions() {
             record.origin = None;
         }
         let place = self.log.append(store, lane, record, expiry)?;
         self.appended = true;
         passing
             .into_iter()
-            .try_for_each(|index| self.subscriptions[index].remove(store, place, None))
+            .try_for_each(|index| self.subscriptions.touch_all()[index].remove(store, place, None))
     }
 
     /// Does what time and the turn's commands call for. Gives the links that have lost their position.
     pub fn advance(&mut self, cx: &mut Context, budget: Budget) -> Result<Vec<LinkKey>> {
-        let appended = std::mem::take(&mut self.appended);
         let overdue = self.is_overdue(cx);
-        let count = self.subscriptions.len();
-        let share = budget.share(count);
-        self.rotation = (self.rotation + 1) % count.max(1);
-        let (last, first) = self.subscriptions.split_at_mut(self.rotation);
-        for subscription in first.iter_mut().chain(last) {
-            subscription.end_waits(cx, share)?;
-            subscription.take_back_lapsed(cx)?;
-            subscription.awake |= appended;
-            let more_due = overdue || subscription.has_overdue_retries(cx);
-            subscription.dispatch(cx, &self.log, share, more_due)?;
+        // A drain may be waiting for what was overdue, even if that came to nothing.
+        let has_news =
+            std::mem::take(&mut self.appended) | std::mem::replace(&mut self.was_overdue, overdue);
+        let mut waiting = self.subscriptions.wake(cx.now, has_news);
+        let (share, mut cost, mut overrun) = (budget.share(waiting), 0, Vec::new());
+        let limit = self.rules.capacity.filter(|_| self.row.kind == Kind::Topic);
+        while waiting > 0
+            && cost < budget.0
+            && let Some(subscription) = self.subscriptions.next_busy()
+        {
+            waiting -= 1;
+            cost += SERVING_COST + subscription.serve(cx, &self.log, share, overdue)?;
+            // This comes after the dispatch, so that a consumer that keeps up loses nothing in a burst.
+            cost += capacity::trim(subscription, &mut cx.store, &self.log, limit, &mut overrun)?;
         }
-        // This comes after the dispatch, so that a consumer that keeps up loses nothing in a burst.
-        self.discard_oldest(&mut cx.store)
+        if waiting == 0 {
+            self.subscriptions.rotate();
+        }
+        self.trim_queue(&mut cx.store)?;
+        Ok(overrun)
     }
 
     /// Deletes messages that nobody needs any more, and writes all that has changed.
     pub fn save(&mut self, cx: &mut Context, budget: Budget, is_crowded: bool) -> Result<()> {
-        for subscription in &mut self.subscriptions {
-            self.log
-                .unwanted
-                .insert_all(&std::mem::take(&mut subscription.newly_settled));
-            subscription.save(&mut cx.store)?;
-        }
+        let is_limited = self.rules.capacity.is_some();
+        (self.subscriptions).save(cx, &mut self.log, self.row.kind, is_limited)?;
         let keep_from = self.apply_retention(cx)?;
-        let settled_by_all = |word| {
-            let mut words = self
-                .subscriptions
-                .iter()
-                .map(|subscription| subscription.settled.word(word));
-            words
-                .try_fold(u64::MAX, |all, bits| {
-                    Some(all & bits).filter(|all| *all != 0)
-                })
-                .unwrap_or(0)
-        };
         self.log
-            .release(&mut cx.store, keep_from, budget, settled_by_all)?;
-        self.save_backlogs(cx)?;
+            .release(&mut cx.store, keep_from, budget, |word, bits, budget| {
+                self.subscriptions.settled_by_all(word, bits, budget)
+            })?;
 
         let mut totals = self.saved;
         totals.has_producers |= self.producers.save(&mut cx.store, self.row.id)?;
@@ -295,39 +295,12 @@ impl Address {
         Ok(())
     }
 
-    /// Backlogs are only for show, and a topic can have very many, so they are written seldom.
-    fn save_backlogs(&mut self, cx: &mut Context) -> Result<()> {
-        let log = &self.log;
-        let mut stale = self
-            .subscriptions
-            .iter_mut()
-            .filter(|s| s.saved_backlog != Some(s.backlog(log)));
-        if self
-            .backlogs_due
-            .take_if(|due| *due <= cx.now.steady)
-            .is_some()
-        {
-            for subscription in stale {
-                let backlog = *subscription.saved_backlog.insert(subscription.backlog(log));
-                cx.store
-                    .write(Change::Backlog(subscription.row.id, backlog))?;
-            }
-        } else if self.row.kind == Kind::Topic && stale.next().is_some() {
-            self.backlogs_due
-                .get_or_insert(cx.now.steady + BACKLOG_INTERVAL);
-        }
-        Ok(())
-    }
-
     /// Whether it needs another turn at once.
     pub fn has_work(&self) -> bool {
         self.appended
             || self.excess > 0
             || !self.log.unwanted.is_empty()
-            || self
-                .subscriptions
-                .iter()
-                .any(|subscription| subscription.awake || subscription.newly_overrun)
+            || self.subscriptions.has_work()
     }
 
     pub fn deadline(&self) -> Deadline {
@@ -342,7 +315,6 @@ impl Address {
             .min(),
             steady: [
                 self.blocked.front().map(|send| send.until),
-                self.backlogs_due,
                 self.schedule.lingers_until(),
                 self.end_of_life(),
             ]
@@ -350,10 +322,7 @@ impl Address {
             .flatten()
             .min(),
         };
-        self.subscriptions
-            .iter()
-            .map(Subscription::deadline)
-            .fold(own, Deadline::or_sooner)
+        own.or_sooner(self.subscriptions.deadline())
     }
 
     /// When it is to be deleted, if nothing uses it and it has nothing to remember.
@@ -362,10 +331,10 @@ impl Address {
             // Its carrier would never let go.
             Kind::Queue if backlog_of(&self.row.name).is_some() => false,
             Kind::Queue => {
-                self.subscriptions.iter().any(Subscription::has_consumers)
+                self.subscriptions().iter().any(Subscription::has_consumers)
                     || !self.rules.listens_to.is_empty()
             }
-            Kind::Topic => !self.subscriptions.is_empty(),
+            Kind::Topic => !self.subscriptions().is_empty(),
         };
         let remembers = self.log.held() + self.schedule.len() > 0 || self.saved.has_producers;
         if self.declared || self.row.temporary || self.senders > 0 || is_read || remembers {
@@ -378,14 +347,4 @@ impl Address {
         };
         Some(self.last_used.saturating_add(lifetime))
     }
-}
-
-/// Whether a topic's subscription has a filter, a size or a lifetime of its own.
-fn is_special(address: &AddressRow, subscription: &Subscription) -> bool {
-    let settings = &subscription.settings;
-    address.kind == Kind::Topic
-        && (subscription.filters()
-            || settings.max_size.is_some()
-            || settings.max_message_size.is_some()
-            || settings.time_to_live.is_some())
 }

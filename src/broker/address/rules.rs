@@ -113,6 +113,7 @@ pub fn subscription_settings(
             delay: None,
             time_to_live: None,
             max_size: None,
+            max_message_size: None,
             ..settings
         };
         return (address.name.clone(), settings);

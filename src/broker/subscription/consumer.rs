@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use super::flights::Flights;
+use super::roster::Standing;
 use crate::broker::api::{Output, Source};
 use crate::broker::log::lane_of;
 use crate::broker::outbox::{LinkKey, Outbox};
@@ -31,6 +32,8 @@ pub struct Flight {
     pub(super) history: History,
     pub(super) expires_at: Option<Millis>,
     pub(super) delivery_limit: u32,
+    /// Of its message, in bytes.
+    pub(super) size: u32,
     /// When its visibility clock started, unless an earlier flight's started later.
     pub(super) since: Millis,
     /// Its visibility ran out or its link was detached, and the message went back.
@@ -59,7 +62,7 @@ pub struct Consumer {
 
     pub(super) next_tag: u64,
     pub(super) limit: u64,
-    draining: bool,
+    pub(super) draining: bool,
     pub(super) drained: bool,
     transacted: bool,
     pub(super) unwritten: usize,
@@ -69,8 +72,9 @@ pub struct Consumer {
     pub(super) live: Flights,
     pub(super) lapsed: BTreeMap<u64, Flight>,
     /// It let a delivery's visibility run out, and has settled nothing since.
-    stalled: bool,
+    pub(super) stalled: bool,
     pub(super) last_served: u64,
+    pub(super) standing: Standing,
 
     /// Messages that it called undeliverable here.
     pub(super) barred: PlaceSet,
@@ -114,6 +118,7 @@ impl Consumer {
             lapsed: BTreeMap::new(),
             stalled: false,
             last_served: 0,
+            standing: Standing::Spent,
             barred: PlaceSet::default(),
             scanned: [0; LANES],
             revisit: PlaceSet::default(),
@@ -273,13 +278,18 @@ impl Consumer {
         Some(flight)
     }
 
-    /// The message that the client is presumably working on.
-    pub(super) fn oldest_message(&mut self, settled: &PlaceSet) -> Option<Place> {
+    /// Forgets its oldest lapsed deliveries, as far as their messages have been settled since.
+    pub(super) fn forget_lapsed(&mut self, settled: &PlaceSet) {
         while let Some(oldest) = self.lapsed.first_entry()
             && settled.contains(oldest.get().place)
         {
             oldest.remove();
         }
+    }
+
+    /// The message that the client is presumably working on.
+    pub(super) fn oldest_message(&mut self, settled: &PlaceSet) -> Option<Place> {
+        self.forget_lapsed(settled);
         let lapsed = self.lapsed.values().next();
         lapsed.or(self.live.first()).map(|flight| flight.place)
     }

@@ -8,6 +8,7 @@ use bytes::Bytes;
 
 use super::Subscription;
 use super::consumer::{Consumer, ConsumerId, Flight};
+use super::roster::Standing;
 use crate::broker::api::{Delivery, UNREPORTED_WEIGHT};
 use crate::broker::context::{Budget, Context};
 use crate::broker::log::Log;
@@ -20,63 +21,96 @@ use crate::message::{DeadLetterReason, Message, Record};
 
 impl Subscription {
     /// Stays awake if the budget runs out. With `more_due`, no drain is answered for lack of messages.
-    pub fn dispatch(
+    pub(super) fn dispatch(
         &mut self,
         cx: &mut Context,
         log: &Log,
-        mut budget: Budget,
+        budget: &mut Budget,
         more_due: bool,
     ) -> Result<()> {
         while std::mem::take(&mut self.awake) {
-            if !self.reload(cx, log, &mut budget)? {
+            if !self.reload(cx, log, budget)? || !self.hand_out(cx, log, budget)? {
                 self.awake = true;
-                return Ok(());
-            }
-            self.elect();
-            let served = self
-                .consumers
-                .values()
-                .filter(|consumer| consumer.has_credit() && self.serves(consumer));
-            let mut line: BinaryHeap<_> = served.map(|consumer| Reverse(consumer.rank())).collect();
-            while let Some(mut first) = line.peek_mut() {
-                if budget.is_spent() {
-                    self.awake = true;
-                    return Ok(());
-                }
-                let Reverse((.., id)) = *first;
-                let Some(place) = self.next_place(cx, log, id) else {
-                    PeekMut::pop(first);
-                    continue;
-                };
-                let (record, stored) = log.locate(&mut cx.store, place)?;
-                let record = record.clone();
-                budget.spend(record.message.size());
-                match (
-                    self.consider(cx, id, place, record, stored)?,
-                    self.consumers.get(&id),
-                ) {
-                    (true, Some(consumer)) => *first = Reverse(consumer.rank()),
-                    _ => drop(PeekMut::pop(first)),
-                }
+                break;
             }
         }
-        for consumer in self.consumers.values_mut() {
+        let has_more = more_due || self.awake;
+        self.consumers.refile(|consumer| {
+            consumer.forget_lapsed(&self.settled);
             let has_room = consumer.has_room(&cx.outbox);
-            if !consumer.has_credit() || has_room && !more_due {
+            if !consumer.has_credit() || has_room && !has_more {
                 consumer.finish_drain(&mut cx.outbox);
             } else if !has_room && consumer.unwritten < UNREPORTED_WEIGHT {
                 cx.outbox
                     .wait_for_room(consumer.link.connection, (self.row.address, self.row.id));
             }
-        }
+            let has_own_work =
+                consumer.browses || consumer.draining || !consumer.revisit.is_empty();
+            match consumer.has_credit() {
+                _ if consumer.reload.is_some() => Standing::Alert,
+                true if has_own_work || !has_room => Standing::Alert,
+                true => Standing::Idle(consumer.rank()),
+                false => Standing::Spent,
+            }
+        });
         Ok(())
+    }
+
+    /// Serves consumers by their rank until none can go on. False if the budget runs out.
+    fn hand_out(&mut self, cx: &mut Context, log: &Log, budget: &mut Budget) -> Result<bool> {
+        self.elect();
+        let alert = self.consumers.alert();
+        let served = alert.filter(|consumer| consumer.has_credit() && self.serves(consumer));
+        let mut line: BinaryHeap<_> = served.map(|consumer| Reverse(consumer.rank())).collect();
+        loop {
+            if let Some(idle @ (.., id)) = self.consumers.first_idle()
+                && line.peek().is_none_or(|first| idle < first.0)
+                && self.has_message_for_anyone(log)
+            {
+                self.consumers.get_mut(&id);
+                line.push(Reverse(idle));
+            }
+            let Some(mut first) = line.peek_mut() else {
+                return Ok(true);
+            };
+            if budget.is_spent() {
+                return Ok(false);
+            }
+            let Reverse((.., id)) = *first;
+            let Some(place) = self.next_place(cx, log, id) else {
+                PeekMut::pop(first);
+                continue;
+            };
+            let (record, stored) = log.locate(&mut cx.store, place)?;
+            let record = record.clone();
+            budget.spend(record.message.size());
+            match (
+                self.consider(cx, id, place, record, stored)?,
+                self.consumers.get(&id),
+            ) {
+                (true, Some(consumer)) => *first = Reverse(consumer.rank()),
+                _ => drop(PeekMut::pop(first)),
+            }
+        }
+    }
+
+    fn has_message_for_anyone(&self, log: &Log) -> bool {
+        !(self.is_paused() || self.active.is_some() || self.waits_its_turn())
+            && (log.lanes()).any(|lane| self.taken.next_absent(lane.start) < lane.end)
+    }
+
+    /// Whether messages go one at a time, and one is under way.
+    fn waits_its_turn(&self) -> bool {
+        self.settings.processing_mode == ProcessingMode::Sequential
+            && (self.in_flight > 0 || !self.waiting.is_empty())
     }
 
     /// Reads again the messages that connections have asked for. False if the budget runs out.
     fn reload(&mut self, cx: &mut Context, log: &Log, budget: &mut Budget) -> Result<bool> {
         let subscription = (self.row.address, self.row.id);
-        for consumer in self.consumers.values_mut() {
-            let (Some((tag, weight)), link) = (consumer.reload, consumer.link) else {
+        let asking = (self.consumers.alert()).filter_map(|it| Some((it.id, it.link, it.reload?)));
+        for (id, link, (tag, weight)) in asking.collect::<Vec<_>>() {
+            let Some(consumer) = self.consumers.get_mut(&id) else {
                 continue;
             };
             if budget.is_spent() {
@@ -111,10 +145,10 @@ impl Subscription {
     fn elect(&mut self) {
         if self.settings.consumers != Consumers::Failover {
             self.active = None;
-        } else if self.in_flight == 0 {
+        } else if self.in_flight == 0 && std::mem::take(&mut self.needs_election) {
             let ranks = self
                 .consumers
-                .values()
+                .iter()
                 .filter(|consumer| !consumer.browses)
                 .map(|consumer| consumer.rank());
             self.active = ranks
@@ -122,6 +156,7 @@ impl Subscription {
                 .min()
                 .map(|best| best.2);
         }
+        self.active.and_then(|id| self.consumers.get_mut(&id));
     }
 
     fn serves(&self, consumer: &Consumer) -> bool {
@@ -131,12 +166,12 @@ impl Subscription {
 
     /// The next message for a consumer to look at, if it can take one.
     fn next_place(&mut self, cx: &Context, log: &Log, id: ConsumerId) -> Option<Place> {
+        let must_wait = self.waits_its_turn();
         let consumer = self
             .consumers
             .get_mut(&id)
             .filter(|c| c.has_credit() && c.has_room(&cx.outbox))?;
-        let is_sequential = self.settings.processing_mode == ProcessingMode::Sequential;
-        if is_sequential && !consumer.browses && (self.in_flight > 0 || !self.waiting.is_empty()) {
+        if must_wait && !consumer.browses {
             return None;
         }
         while let Some(place) = consumer.revisit.first()
@@ -236,6 +271,7 @@ impl Subscription {
             delivery_limit: record
                 .delivery_limit
                 .unwrap_or(self.settings.delivery_limit),
+            size: record.message.size() as u32,
             since: cx.now.steady,
             lapsed: false,
             browsed: browses,
@@ -265,6 +301,7 @@ impl Subscription {
         consumer.next_tag += 1;
         consumer.last_served = self.servings;
         consumer.live.push(tag, flight);
+        self.next_lapse = earliest(self.next_lapse, consumer.next_lapse());
         if consumer.browses {
             return;
         }
@@ -277,9 +314,7 @@ impl Subscription {
     /// Makes a message available to every consumer.
     pub(super) fn offer(&mut self, place: Place) {
         if self.taken.remove(place) {
-            self.consumers
-                .values_mut()
-                .for_each(|consumer| consumer.notice_return(place));
+            self.consumers.notice_return(place);
             self.awake = true;
         }
     }

@@ -31,6 +31,10 @@ impl Flights {
         self.slots.iter().filter_map(|(_, flight)| flight.as_ref())
     }
 
+    pub fn into_flights(self) -> impl Iterator<Item = Flight> {
+        self.slots.into_iter().filter_map(|(_, flight)| flight)
+    }
+
     pub fn by_tag(&self) -> impl Iterator<Item = (u64, Flight)> {
         (self.slots.iter()).filter_map(|&(tag, flight)| Some((tag, flight?)))
     }
@@ -105,6 +109,7 @@ mod tests {
             history: Default::default(),
             expires_at: None,
             delivery_limit: 0,
+            size: 0,
             since: 0,
             lapsed: false,
             browsed: false,

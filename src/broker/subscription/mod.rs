@@ -10,16 +10,20 @@ mod flights;
 mod inspect;
 mod keys;
 mod retry;
+mod returns;
+mod roster;
 mod settle;
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 pub use consumer::{Consumer, ConsumerId, Flight};
+#[cfg(test)]
+pub use roster::VISITS;
 
-use super::context::{Attempt, Context, refuse};
+use super::context::{Attempt, Budget, Context, refuse};
 use super::log::{Log, ready_time};
 use super::outbox::LinkKey;
 use super::place_set::PlaceSet;
@@ -32,6 +36,8 @@ use crate::selector::Selector;
 use crate::threshold::Threshold;
 
 const MAX_FILTERED_SPANS: Threshold = Threshold::new(2048, 0);
+/// How far the `subscriptions` view may lag.
+const BACKLOG_INTERVAL: Millis = 250;
 
 pub struct Subscription {
     pub row: SubscriptionRow,
@@ -41,6 +47,8 @@ pub struct Subscription {
     selector: Option<Selector>,
     /// Messages below this place may not have been filtered on arrival.
     pub unfiltered_below: Place,
+    /// Set once its topic has left filtering to it: where that goes on.
+    filters_from: Option<Place>,
 
     /// Includes all that came before the subscription began.
     pub settled: PlaceSet,
@@ -64,9 +72,12 @@ pub struct Subscription {
     keys: FxHashMap<u64, keys::Key>,
     in_flight: u64,
 
-    consumers: BTreeMap<ConsumerId, Box<Consumer>>,
+    consumers: roster::Roster,
+    returns: VecDeque<returns::Return>,
     /// Under `consumers = "failover"`, the one that is served.
     active: Option<ConsumerId>,
+    /// Whether another may have a better claim to be that one.
+    needs_election: bool,
     servings: u64,
     /// Whether a dispatch might find something to do.
     pub awake: bool,
@@ -74,7 +85,16 @@ pub struct Subscription {
     next_retry: Option<Millis>,
     /// When the subscription's own `delay` lets the next message go.
     delayed_until: Option<Millis>,
-    pub saved_backlog: Option<u64>,
+    /// No later than the first delivery's visibility runs out.
+    next_lapse: Option<Millis>,
+    /// The deadline that its address has it filed under.
+    pub filed: Deadline,
+    /// At most how far a change of settings has left it over a `max_size` that discards. That is
+    /// worked off over many turns, while an arrival makes room for itself at once.
+    pub excess: u64,
+    /// For a topic's subscription: the log's length and the backlog, as that was last written.
+    saved_backlog: Option<(u64, u64)>,
+    backlog_due: Option<Millis>,
     paused: bool,
     address_paused: bool,
 }
@@ -140,8 +160,10 @@ impl Subscription {
             newly_settled: PlaceSet::default(),
             keys: FxHashMap::default(),
             in_flight: 0,
-            consumers: BTreeMap::new(),
+            consumers: roster::Roster::default(),
+            returns: VecDeque::new(),
             active: None,
+            needs_election: false,
             servings: 0,
             awake: false,
             forfeited: PlaceSet::default(),
@@ -149,21 +171,28 @@ impl Subscription {
             unfiltered_below: 0,
             next_retry: None,
             delayed_until: None,
+            filters_from: None,
+            next_lapse: None,
+            filed: Deadline::default(),
+            excess: u64::MAX,
             saved_backlog: None,
+            backlog_due: None,
             paused: false,
             address_paused: false,
         })
     }
 
     pub fn reconfigure(&mut self, settings: QueueSettings) {
-        for consumer in self.consumers.values_mut() {
+        for consumer in self.consumers.iter_mut() {
             consumer.inherit_visibility(settings.visibility);
+            self.next_lapse = earliest(self.next_lapse, consumer.next_lapse());
         }
         if settings.consumers != Consumers::Failover {
             self.active = None;
         }
         self.settings = settings;
-        self.awake = true;
+        self.excess = u64::MAX;
+        self.needs_election = true;
     }
 
     pub fn backlog(&self, log: &Log) -> u64 {
@@ -175,6 +204,64 @@ impl Subscription {
         self.selector.is_some() || self.row.no_local.is_some()
     }
 
+    /// Whether it has a size or a lifetime of its own.
+    pub fn is_limited(&self) -> bool {
+        let settings = &self.settings;
+        settings.max_size.is_some()
+            || settings.max_message_size.is_some()
+            || settings.time_to_live.is_some()
+    }
+
+    /// From now on, it filters its topic's messages itself, as it is served.
+    pub fn filter_late(&mut self) {
+        if self.filters() && self.filters_from.is_none() {
+            self.filters_from = Some(self.settled.last().map_or(0, |last| last + 1));
+        }
+    }
+
+    /// Passes over the new messages that it does not want. Says whether it got to the end.
+    fn filter(&mut self, store: &mut Store, log: &Log, budget: &mut Budget) -> Result<bool> {
+        while let Some(from) = self.filters_from
+            && let place = self.delivered.next_absent(from)
+            && place < log.length()
+            && !self.defers_filtering()
+        {
+            if budget.is_spent() {
+                return Ok(false);
+            }
+            let record = log.get(store, place)?;
+            budget.spend(record.message.size());
+            if !record.damaged && !self.wants(record) {
+                self.remove(store, place, None)?;
+            }
+            self.filters_from = Some(place + 1);
+        }
+        Ok(true)
+    }
+
+    /// Does what time and the turn's commands call for, with a `share` for each kind of work.
+    /// Gives what that cost. With `overdue`, its address has more messages to make ready.
+    pub fn serve(
+        &mut self,
+        cx: &mut Context,
+        log: &Log,
+        share: Budget,
+        overdue: bool,
+    ) -> Result<usize> {
+        let mut budgets = [share; 3];
+        let [returning, filtering, dispatching] = &mut budgets;
+        self.awake = true;
+        // Nothing may overtake the messages that are on their way back.
+        if self.take_back(cx, returning)? && self.take_back_lapsed(cx, returning)? {
+            self.end_waits(cx, returning)?;
+            let is_filtered = self.filter(&mut cx.store, log, filtering)?;
+            let more_due = overdue || self.has_overdue_retries(cx);
+            self.dispatch(cx, log, dispatching, more_due)?;
+            self.awake |= !is_filtered;
+        }
+        Ok(budgets.iter().map(|left| share.0 - left.0).sum())
+    }
+
     /// Remembering what it has passed over costs memory for each gap. Past a bound, that is
     /// left until a consumer gets there.
     pub fn defers_filtering(&self) -> bool {
@@ -183,7 +270,7 @@ impl Subscription {
 
     /// Whether it holds a message only because that has not been filtered yet.
     pub fn turns_down(&self, place: Place, record: &Record) -> bool {
-        place < self.unfiltered_below && !self.wants(record)
+        (place < self.unfiltered_below || self.filters_from.is_some()) && !self.wants(record)
     }
 
     pub fn wants(&self, record: &Record) -> bool {
@@ -218,13 +305,13 @@ impl Subscription {
     }
 
     pub fn links(&self) -> impl Iterator<Item = LinkKey> + '_ {
-        self.consumers.values().map(|consumer| consumer.link)
+        self.consumers.iter().map(|consumer| consumer.link)
     }
 
     /// The links that must be told when a message is discarded before they have seen it.
     pub fn links_intolerant_of_loss(&self) -> impl Iterator<Item = LinkKey> + '_ {
         self.consumers
-            .values()
+            .iter()
             .filter(|consumer| !consumer.loss_tolerant)
             .map(|consumer| consumer.link)
     }
@@ -232,7 +319,7 @@ impl Subscription {
     /// The links that keep out a consumer that does not just browse.
     pub fn exclusive_links(&self) -> impl Iterator<Item = LinkKey> + '_ {
         let exclusive = !self.row.shared || self.settings.consumers == Consumers::Exclusive;
-        (self.consumers.values())
+        (self.consumers.iter())
             .take_while(move |_| exclusive)
             .filter(|consumer| !consumer.browses)
             .map(|consumer| consumer.link)
@@ -252,7 +339,8 @@ impl Subscription {
             );
         }
         consumer.inherit_visibility(self.settings.visibility);
-        self.consumers.insert(consumer.id, Box::new(consumer));
+        self.consumers.insert(consumer);
+        self.needs_election = true;
         Ok(())
     }
 
@@ -282,12 +370,18 @@ impl Subscription {
     pub fn deadline(&self) -> Deadline {
         Deadline {
             wall: earliest(self.next_retry, self.delayed_until),
-            steady: self
-                .consumers
-                .values()
-                .filter_map(|consumer| consumer.next_lapse())
-                .min(),
+            steady: earliest(self.next_lapse, self.backlog_due),
         }
+    }
+
+    /// Whether it needs another turn at once.
+    pub fn has_work(&self) -> bool {
+        self.awake || self.newly_overrun || self.excess > 0
+    }
+
+    /// Whether it must hear of the next message. If not, it looks when its backlog is due.
+    pub fn listens(&self) -> bool {
+        self.has_consumers() || self.backlog_due.is_none()
     }
 
     pub fn set_overrun(&mut self, store: &mut Store, overrun: bool) -> Result<()> {
@@ -295,6 +389,20 @@ impl Subscription {
             return Ok(());
         }
         store.write(Change::PutSubscription(&self.row))
+    }
+
+    /// Backlogs are only for show, and a topic can have very many, so they are written seldom.
+    pub fn save_backlog(&mut self, cx: &mut Context, log: &Log) -> Result<()> {
+        let (current, now) = ((log.length(), self.backlog(log)), cx.now.steady);
+        if self.backlog_due.take_if(|due| *due <= now).is_some() {
+            let old = self.saved_backlog.replace(current);
+            if old.is_none_or(|(_, backlog)| backlog != current.1) {
+                cx.store.write(Change::Backlog(self.row.id, current.1))?;
+            }
+        } else if self.saved_backlog != Some(current) {
+            self.backlog_due.get_or_insert(now + BACKLOG_INTERVAL);
+        }
+        Ok(())
     }
 
     pub fn save(&mut self, store: &mut Store) -> Result<()> {

@@ -46,7 +46,7 @@ impl Subscription {
     }
 
     /// Ends the waits that are over.
-    pub fn end_waits(&mut self, cx: &mut Context, mut budget: Budget) -> Result<()> {
+    pub(super) fn end_waits(&mut self, cx: &mut Context, budget: &mut Budget) -> Result<()> {
         let now = cx.now.wall;
         self.awake |= self.delayed_until.take_if(|at| *at <= now).is_some();
         while self.next_retry.is_some_and(|at| at <= now) && !budget.is_spent() {
@@ -86,7 +86,7 @@ impl Subscription {
     }
 
     /// Whether retries are due that [`Self::end_waits`] had no budget for.
-    pub fn has_overdue_retries(&self, cx: &Context) -> bool {
+    pub(super) fn has_overdue_retries(&self, cx: &Context) -> bool {
         self.next_retry.is_some_and(|at| at <= cx.now.wall)
     }
 

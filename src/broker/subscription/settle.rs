@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use super::Subscription;
 use super::consumer::{ConsumerId, Flight};
-use crate::broker::api::{Ending, Outcome};
+use crate::broker::api::Outcome;
 use crate::broker::context::{Context, Departure};
 use crate::broker::log::Log;
 use crate::broker::store::{ReadyBlock, Store};
@@ -36,10 +36,11 @@ impl Subscription {
         transacted: bool,
     ) -> Vec<Flight> {
         self.awake = true;
-        let consumer = self.consumers.get_mut(&id);
-        consumer
-            .map(|consumer| consumer.take(tags, transacted, cx.now.steady))
-            .unwrap_or_default()
+        let Some(consumer) = self.consumers.get_mut(&id) else {
+            return Vec::new();
+        };
+        self.needs_election |= consumer.stalled;
+        consumer.take(tags, transacted, cx.now.steady)
     }
 
     /// Whether the message went to two consumers, and the other has already dealt with it.
@@ -51,7 +52,7 @@ impl Subscription {
 
     /// For a flight whose message has gone back: whether some consumer has that now.
     pub fn is_held_elsewhere(&self, flight: &Flight) -> bool {
-        !flight.browsed && self.delivered.contains(flight.place)
+        !flight.browsed && self.delivered.contains(flight.place) && !self.is_returning(flight)
     }
 
     /// A consumer's unsettled deliveries by tag, as they will be when it has been removed.
@@ -98,10 +99,8 @@ impl Subscription {
                     }
                     self.annotations.add(&mut cx.store, flight.place, added)?;
                 }
-                if undeliverable_here
-                    && let Some(consumer) = self.consumers.get_mut(&flight.consumer)
-                {
-                    consumer.barred.insert(flight.place);
+                if undeliverable_here {
+                    self.consumers.bar(flight.consumer, flight.place);
                 }
                 if failed {
                     self.fail(cx, flight, retry_at, &None)
@@ -164,7 +163,7 @@ impl Subscription {
     }
 
     /// Puts a message back, unless it has just used up its attempts.
-    fn retry(
+    pub(super) fn retry(
         &mut self,
         cx: &mut Context,
         flight: &Flight,
@@ -212,51 +211,6 @@ impl Subscription {
             }
             self.offer_next_of(hash);
         }
-    }
-
-    pub fn remove_consumer(
-        &mut self,
-        cx: &mut Context,
-        id: ConsumerId,
-        ending: Ending,
-    ) -> Result<()> {
-        let Some(mut consumer) = self.consumers.remove(&id) else {
-            return Ok(());
-        };
-        cx.outbox
-            .forget_link(consumer.link, &mut consumer.unwritten);
-        self.awake = true;
-        let oldest = consumer.oldest_message(&self.settled);
-        for flight in consumer.live.iter().filter(|flight| !flight.browsed) {
-            let history = match ending {
-                Ending::Suspended | Ending::Closed => flight.history,
-                // The connection has accepted all that it wrote.
-                Ending::Failed if consumer.presettled => flight.history,
-                Ending::Interrupted => counted(flight.history, false),
-                Ending::Failed => counted(flight.history, oldest == Some(flight.place)),
-            };
-            self.retry(cx, flight, history, &None)?;
-        }
-        Ok(())
-    }
-
-    /// Takes back the deliveries whose visibility has run out.
-    pub fn take_back_lapsed(&mut self, cx: &mut Context) -> Result<()> {
-        let mut lapsed = Vec::new();
-        for consumer in self.consumers.values_mut() {
-            let oldest = consumer.oldest_message(&self.settled);
-            while consumer.next_lapse().is_some_and(|at| at <= cx.now.steady) {
-                lapsed.extend(
-                    consumer
-                        .lapse_oldest()
-                        .map(|flight| (flight, oldest == Some(flight.place))),
-                );
-            }
-        }
-        for (flight, is_oldest) in lapsed {
-            self.retry(cx, &flight, counted(flight.history, is_oldest), &None)?;
-        }
-        Ok(())
     }
 
     /// Expires what it can of a block, and says when more of it will expire.

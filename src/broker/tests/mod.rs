@@ -20,6 +20,7 @@ mod retries;
 mod scheduling;
 mod seeded;
 mod simulation;
+mod stalls;
 mod storage;
 mod temporary;
 mod topics;

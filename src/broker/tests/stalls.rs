@@ -1,0 +1,199 @@
+//! However much one client asks for, a turn does a bounded part of it, and the result is the same.
+
+use super::*;
+use crate::broker::subscription::VISITS;
+
+type Commands = Vec<(ConnectionId, Command)>;
+
+impl Simulation {
+    /// Runs until the broker rests, and gives the most that `measure` changed in one turn.
+    fn greatest_step(
+        &mut self,
+        mut commands: Commands,
+        mut measure: impl FnMut(&mut Self) -> usize,
+    ) -> usize {
+        let (mut before, mut greatest) = (measure(self), 0);
+        loop {
+            commands = self.turn(commands);
+            let after = measure(self);
+            greatest = greatest.max(after.abs_diff(before));
+            before = after;
+            if commands.is_empty() && !self.next.has_come(self.now) {
+                return greatest;
+            }
+        }
+    }
+
+    fn number(&mut self, sql: &str) -> usize {
+        self.query(sql).concat().parse().unwrap()
+    }
+
+    /// Attaches them all in one batch, with credit that does not run out.
+    fn receivers(&mut self, sources: impl Iterator<Item = Source>) -> Vec<Link> {
+        let connection = self.connection;
+        let (mut links, mut commands) = (Vec::new(), Vec::new());
+        for source in sources {
+            let (link, source) = (LinkId(self.unused_connection().0), Box::new(source));
+            let (limit, drain) = (u64::MAX, false);
+            commands.push((connection, Command::AttachConsumer { link, source }));
+            commands.push((connection, Command::Credit { link, limit, drain }));
+            links.push((connection, link));
+        }
+        self.run(commands);
+        links
+    }
+
+    fn transfers(&mut self, address: &str, drafts: impl Iterator<Item = Draft>) -> Commands {
+        let link = self.sender(address);
+        drafts.map(|it| self.transfer(link, &it, None)).collect()
+    }
+}
+
+fn numbered(count: usize) -> impl Iterator<Item = Draft> {
+    (0..count).map(|number| text(&number.to_string()).property("n", number as i64))
+}
+
+fn numbers(count: usize) -> Vec<String> {
+    (0..count).map(|number| number.to_string()).collect()
+}
+
+fn histories(sim: &mut Simulation) -> usize {
+    sim.number("SELECT count(*) FROM histories")
+}
+
+/// A consumer of `q` that has this many messages unsettled.
+fn holding(settings: &str, count: usize) -> (Simulation, Link) {
+    let mut sim = Simulation::with_queue(settings);
+    sim.put("q", numbered(count));
+    let link = sim.try_receiver(source("q"), count as u64).unwrap();
+    assert_eq!(sim.take(link).len(), count);
+    (sim, link)
+}
+
+/// Durable subscriptions of the topic `t`, without consumers. Number `n` takes only message `n`.
+fn selective_subscriptions(sim: &mut Simulation, count: usize) -> impl Fn(usize) -> Source + use<> {
+    let subscriber = |number: usize| Source {
+        subscription: Some(SubscriptionName {
+            name: format!("s{number}"),
+            durable: true,
+            shared: false,
+            global: true,
+        }),
+        ..selecting("topic://t", &format!("n = {number}"))
+    };
+    sim.receivers((0..count).map(subscriber));
+    sim.command(sim.connection, Command::Disconnect { lost: false });
+    sim.connect("client").unwrap();
+    subscriber
+}
+
+#[test]
+fn a_send_visits_few_of_many_idle_consumers_and_they_still_take_turns() {
+    let mut sim = Simulation::new("");
+    let links = sim.receivers((0..500).map(|_| source("q")));
+    let sender = sim.sender("q");
+    VISITS.set(0);
+    numbered(20).for_each(|draft| sim.send(sender, [draft]));
+    assert!(VISITS.get() <= 20 * 4, "{}", VISITS.get());
+    for (number, link) in links.into_iter().enumerate().take(20) {
+        assert_eq!(sim.bodies(link), [number.to_string()]);
+    }
+}
+
+#[test]
+fn a_send_does_not_wait_for_subscriptions_without_consumers() {
+    let mut sim = Simulation::new("");
+    selective_subscriptions(&mut sim, 3000);
+    let live = sim.receiver("topic://t");
+    for (number, transfer) in sim
+        .transfers("topic://t", numbered(5))
+        .into_iter()
+        .enumerate()
+    {
+        let written = sim.turn(vec![transfer]);
+        assert!(!sim.next.has_come(sim.now));
+        assert_eq!(sim.bodies(live), [number.to_string()]);
+        sim.run(written);
+    }
+}
+
+#[test]
+fn many_selectors_filter_over_many_turns_and_across_a_crash() {
+    for crashes in [false, true] {
+        let mut sim = Simulation::new("");
+        let subscriber = selective_subscriptions(&mut sim, 300);
+        sim.wait(1000);
+        let mut transfers = sim.transfers("topic://t", numbered(400));
+        if crashes {
+            sim.turn(std::mem::take(&mut transfers));
+            sim.restart_after(0);
+        } else {
+            let has_filtered = "SELECT count(DISTINCT owner) FROM spans WHERE kind = 1";
+            assert!(sim.greatest_step(transfers, |sim| sim.number(has_filtered)) <= 150);
+        }
+        sim.wait(1000);
+        assert_eq!(sim.counts("t"), (0, 300), "the rest has been deleted");
+        assert_eq!(
+            sim.query("SELECT DISTINCT backlog FROM subscriptions"),
+            ["1"]
+        );
+        for (number, link) in sim
+            .receivers((0..300).map(subscriber))
+            .into_iter()
+            .enumerate()
+        {
+            assert_eq!(sim.bodies(link), [number.to_string()]);
+        }
+    }
+}
+
+#[test]
+fn what_a_lost_consumer_held_goes_back_over_many_turns_and_in_order() {
+    let (mut sim, (lost, _)) = holding("retry_delay = '0s'", 6000);
+    sim.put("q", [text("6000")]);
+    sim.connect("other").unwrap();
+    let heir = sim.try_receiver(source("q"), 0).unwrap();
+    let (link, limit, drain) = (heir.1, u64::MAX, false);
+    let commands = vec![
+        (lost, Command::Disconnect { lost: true }),
+        (heir.0, Command::Credit { link, limit, drain }),
+    ];
+    assert!(sim.greatest_step(commands, histories) <= 2000);
+    let deliveries = sim.take(heir);
+    assert_eq!(bodies(&deliveries), numbers(6001));
+    assert!(deliveries[..6000].iter().all(|it| it.delivery_count == 1));
+}
+
+#[test]
+fn a_crash_while_deliveries_go_back_loses_none() {
+    let (mut sim, (lost, _)) = holding("retry_delay = '0s'", 6000);
+    sim.turn(vec![(lost, Command::Disconnect { lost: true })]);
+    sim.restart_after(0);
+    let deliveries = sim.empty("q");
+    assert_eq!(bodies(&deliveries), numbers(6000));
+    assert!(deliveries.iter().all(|it| it.delivery_count == 1));
+}
+
+#[test]
+fn deliveries_whose_visibility_runs_out_together_go_back_over_many_turns() {
+    let (mut sim, _) = holding("visibility = '1s'\nretry_delay = '0s'", 6000);
+    sim.now.steady += 2000;
+    assert!(sim.greatest_step(Vec::new(), histories) <= 2000);
+    assert_eq!(bodies(&sim.empty("q")), numbers(6000));
+}
+
+#[test]
+fn a_block_expires_for_many_subscriptions_over_many_turns() {
+    let mut sim = Simulation::new("[[queue]]\nname = '#'\nexpiry_queue = 'expired'");
+    let links = sim.receivers((0..300).map(|number| source(&format!("t::s{number}"))));
+    links
+        .into_iter()
+        .for_each(|link| sim.credit(link, 0, false));
+    sim.receiver("expired");
+    let short_lived = numbered(64).map(|draft| draft.header(header::TTL, 100_u32));
+    sim.put("topic://t", short_lived);
+    sim.now.wall += 1000;
+    assert!(sim.greatest_step(Vec::new(), |sim| sim.counts("expired").1) <= 8192);
+    assert_eq!(sim.counts("expired"), (0, 300 * 64));
+    assert_eq!(sim.counts("t"), (0, 0));
+}
