@@ -47,6 +47,8 @@ pub struct Log {
     pub released: PlaceSet,
     /// Places to release if no subscription still needs them.
     pub unwanted: PlaceSet,
+    /// For each block that has lost some of its messages, at least one that it still had.
+    pub survivors: PlaceSet,
     /// When the newest released message became ready.
     pub released_time: Option<Millis>,
     /// No later than the earliest expiry of a stored message.
@@ -66,11 +68,16 @@ impl Log {
             tails: BTreeMap::new(),
             released: store.load_set(address.0, SpanKind::Released)?,
             unwanted: PlaceSet::default(),
+            survivors: PlaceSet::default(),
             released_time: totals.released_time,
             next_expiry: (totals.ready > 0).then_some(0),
             needs_sync: true,
         };
         log.review(&log.released.clone());
+        for (word, released) in log.released.partial_words() {
+            let used = bits_below(word, log.lane_end(lane_of(word * 64)));
+            log.survivors.update_word(word, |_| used & !released);
+        }
         Ok(log)
     }
 
@@ -179,8 +186,20 @@ impl Log {
         };
         let first = self.lane_end(lane) - draft.records.len() as u64;
         let owed_sync = store.must_sync;
+        self.add_block(store, first, draft.take(), next_expiry)?;
+        store.must_sync = owed_sync || self.needs_sync;
+        Ok(())
+    }
+
+    fn add_block(
+        &mut self,
+        store: &mut Store,
+        first: Place,
+        records: Vec<Record>,
+        next_expiry: Option<Millis>,
+    ) -> Result<()> {
         let id = BlockId(store.next_id());
-        let block = store.add_block(id, draft.take())?;
+        let block = store.add_block(id, records)?;
         store.write(Change::AddReady {
             address: self.address,
             first,
@@ -188,9 +207,48 @@ impl Log {
             next_expiry,
         })?;
         self.footprint += block.weight() as u64;
-        store.must_sync = owed_sync || self.needs_sync;
         store.cache_ready(self.address, ReadyBlock { id, first, block });
         Ok(())
+    }
+
+    fn drop_block(&mut self, store: &mut Store, block: &ReadyBlock) -> Result<()> {
+        self.footprint = self.footprint.saturating_sub(block.block.weight() as u64);
+        store.drop_ready(self.address, block)
+    }
+
+    /// If the block that holds `place` is three quarters empty, replaces it with one block for each
+    /// run of the messages that are left. They keep their places. Gives the end of the old block.
+    pub fn compact(
+        &mut self,
+        store: &mut Store,
+        place: Place,
+        budget: &mut Budget,
+    ) -> Result<Place> {
+        let old = store.ready(self.address, place)?.clone();
+        old.get(place)?;
+        let all = || (old.first..).zip(old.block.records());
+        let left = Vec::from_iter(all().filter(|(place, _)| !self.released.contains(*place)));
+        let size_of = |(_, record): (Place, &Record)| record.message.stored().len();
+        let size: usize = all().map(size_of).sum();
+        budget.spend(size);
+        let is_sparse = 4 * left.iter().copied().map(size_of).sum::<usize>() <= size;
+        if !is_sparse || left.iter().any(|(_, record)| record.damaged) {
+            return Ok(old.end());
+        }
+        // A power cut that undoes this has lost nothing.
+        let owed_sync = store.must_sync;
+        // PostgreSQL's back end would go on giving out a copy that it had read ahead.
+        store.read_block(old.id)?;
+        self.drop_block(store, &old)?;
+        for run in left.chunk_by(|(place, _), (next, _)| place + 1 == *next) {
+            let records = run.iter().map(|&(_, record)| record.clone()).collect();
+            self.add_block(store, run[0].0, records, self.next_expiry)?;
+            budget.spend(0);
+        }
+        // The journal finds a place by taking the blocks that it has put off for the last in their lane.
+        store.journal.catch_up()?;
+        store.must_sync = owed_sync;
+        Ok(old.end())
     }
 
     /// Has [`Self::release`] look at every message after those that `done` begins with.
@@ -239,9 +297,9 @@ impl Log {
                 }
                 self.released
                     .update_word(word, |released| released | in_block);
-                if self.released.next_absent(block.first) >= block.end() {
-                    self.footprint = self.footprint.saturating_sub(block.block.weight() as u64);
-                    store.drop_ready(self.address, &block)?;
+                match self.released.next_absent(block.first) {
+                    survivor if survivor < block.end() => _ = self.survivors.insert(survivor),
+                    _ => self.drop_block(store, &block)?,
                 }
                 bits &= !in_block;
             }

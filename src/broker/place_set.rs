@@ -189,6 +189,12 @@ impl PlaceSet {
         from
     }
 
+    /// The words that are neither empty nor full, with their bits.
+    pub fn partial_words(&self) -> impl Iterator<Item = (u64, u64)> {
+        let words = self.spans.iter().map(|(&word, span)| (word, span.bits));
+        words.filter(|(_, bits)| *bits != FULL)
+    }
+
     /// The spans to write, and with `None` those to delete, since the last call.
     pub fn take_changes(&mut self) -> impl Iterator<Item = (u64, Option<Span>)> + '_ {
         let changes = self

@@ -28,7 +28,11 @@ impl Compaction {
     }
 
     pub fn run(&mut self, cx: &mut Context, log: &mut Log, budget: Budget) -> Result<()> {
-        if self.waits_until.take_if(|at| *at <= cx.now.steady).is_some() {
+        if self
+            .waits_until
+            .take_if(|at| *at <= cx.now.steady)
+            .is_some()
+        {
             self.due.insert_all(&std::mem::take(&mut self.waiting));
         }
         if self.waits_until.is_none() && !log.survivors.is_empty() {

@@ -2,6 +2,7 @@
 
 mod admin;
 mod capacity;
+mod compaction;
 mod expiry;
 mod producers;
 mod retention;
@@ -66,6 +67,7 @@ pub struct Address {
     was_overdue: bool,
     /// For a queue, as [`Subscription::excess`].
     excess: u64,
+    compaction: compaction::Compaction,
     expiring: Option<expiry::Progress>,
     last_used: Millis,
     saved: Totals,
@@ -100,6 +102,7 @@ impl Address {
             appended: false,
             excess: u64::MAX,
             was_overdue: false,
+            compaction: compaction::Compaction::default(),
             expiring: None,
             last_used: cx.now.steady,
             saved: totals,
@@ -282,6 +285,7 @@ impl Address {
             .release(&mut cx.store, keep_from, budget, |word, bits, budget| {
                 self.subscriptions.settled_by_all(word, bits, budget)
             })?;
+        self.compaction.run(cx, &mut self.log, budget)?;
 
         let mut totals = self.saved;
         totals.has_producers |= self.producers.save(&mut cx.store, self.row.id)?;
@@ -301,6 +305,7 @@ impl Address {
             || self.excess > 0
             || !self.log.unwanted.is_empty()
             || self.subscriptions.has_work()
+            || self.compaction.has_work()
     }
 
     pub fn deadline(&self) -> Deadline {
@@ -315,6 +320,7 @@ impl Address {
             .min(),
             steady: [
                 self.blocked.front().map(|send| send.until),
+                self.compaction.waits_until,
                 self.schedule.lingers_until(),
                 self.end_of_life(),
             ]

@@ -103,7 +103,7 @@ fn a_send_visits_few_of_many_idle_consumers_and_they_still_take_turns() {
 #[test]
 fn a_send_does_not_wait_for_subscriptions_without_consumers() {
     let mut sim = Simulation::new("");
-    selective_subscriptions(&mut sim, 3000);
+    let _ = selective_subscriptions(&mut sim, 3000);
     let live = sim.receiver("topic://t");
     for (number, transfer) in sim
         .transfers("topic://t", numbered(5))
@@ -196,4 +196,59 @@ fn a_block_expires_for_many_subscriptions_over_many_turns() {
     assert!(sim.greatest_step(Vec::new(), |sim| sim.counts("expired").1) <= 8192);
     assert_eq!(sim.counts("expired"), (0, 300 * 64));
     assert_eq!(sim.counts("t"), (0, 0));
+}
+
+#[test]
+fn leftovers_are_moved_out_of_their_blocks_over_many_turns() {
+    for restarts in [false, true] {
+        let mut sim = Simulation::with_queue("");
+        let padded = numbered(6400).map(|draft| draft.property("pad", "x".repeat(400)));
+        sim.put(
+            "q",
+            padded.map(|draft| draft.header(header::TTL, 60_000_u32)),
+        );
+        let stored = |sim: &mut Simulation| sim.number("SELECT sum(length(data)) FROM blocks");
+        let full = stored(&mut sim);
+        let link = sim.receiver("q");
+        let is_left = |number: &u64| matches!(number % 100, 7 | 8 | 30);
+        let accepts = (0..6400).filter(|tag| !is_left(tag)).map(|tag| {
+            let (link, tags) = (link.1, tag..=tag);
+            let (outcome, transaction, confirm) = (Outcome::Accepted, None, false);
+            let accept = Command::Settle {
+                link,
+                tags,
+                outcome,
+                transaction,
+                confirm,
+            };
+            (sim.connection, accept)
+        });
+        sim.run(accepts.collect());
+        sim.detach(link, Ending::Closed);
+        if restarts {
+            sim.restart_after(0);
+        }
+        assert!(stored(&mut sim) > full / 2);
+
+        sim.now.steady += 2000;
+        assert!(sim.greatest_step(Vec::new(), stored) <= 1 << 20);
+        sim.wait(2000);
+        assert!(stored(&mut sim) < full / 30);
+        let left = Vec::from_iter((0..6400).filter(is_left).map(|it| it.to_string()));
+        assert_eq!(
+            sim.query("SELECT body FROM messages ORDER BY id").len(),
+            left.len()
+        );
+        sim.restart_after(0);
+        let link = sim.receiver("q");
+        assert_eq!(sim.bodies(link), left);
+
+        sim.detach(link, Ending::Closed);
+        sim.wait(60_000);
+        assert_eq!(
+            sim.number("SELECT count(*) FROM blocks"),
+            0,
+            "they still expire"
+        );
+    }
 }
