@@ -7,6 +7,7 @@ from comparison.scenarios import (
     queues,
     replication,
     schedule,
+    stalls,
     stock_clients,
     storage,
     topics,
@@ -22,6 +23,7 @@ SECTIONS = {
     "Topics": topics.SCENARIOS,
     "Geo-replication": replication.SCENARIOS,
     "Scheduling": schedule.SCENARIOS,
+    "One client beside another": stalls.SCENARIOS,
     "Tools on a small journal": admin.SCENARIOS,
     "The Rust client": client.SCENARIOS,
 }
