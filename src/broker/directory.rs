@@ -1,6 +1,7 @@
 //! All addresses and subscriptions: finding, creating and deleting them, and which need a turn.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
@@ -9,7 +10,7 @@ use super::api::ConnectionId;
 use super::context::Context;
 use super::subscription::Subscription;
 use super::time::{Deadline, Timers};
-use crate::config::{Config, Pattern};
+use crate::config::{Config, Pattern, PatternIndex};
 use crate::journal::{
     AddressId, AddressRow, Change, Place, Result, SubscriptionId, SubscriptionRow, Totals,
 };
@@ -31,7 +32,9 @@ pub struct Directory {
     jms_keys: HashMap<String, (AddressId, SubscriptionId)>,
     topic_subscriptions: usize,
     /// Which addresses take copies from which topics.
-    listening: Vec<(Pattern, AddressId)>,
+    listening: PatternIndex,
+    /// The topics that can have listeners, by name.
+    sources: BTreeMap<String, AddressId>,
     /// The addresses that this turn must serve and save, in the order that they asked.
     busy: Vec<AddressId>,
     pub timers: Timers,
@@ -153,7 +156,12 @@ impl Directory {
         let id = address.row.id;
         self.names[address.row.kind as usize].insert(address.row.name.clone(), id);
         let patterns = address.rules.listens_to.clone();
-        connect_listeners(&self.listening, &mut address);
+        let row = &address.row;
+        if row.kind == Kind::Topic && !row.temporary && !is_wildcard_topic(row) {
+            self.sources.insert(row.name.clone(), id);
+            let listeners = self.listening.matching(&row.name).into_iter();
+            address.listeners = Arc::new(listeners.map(AddressId).collect());
+        }
         self.entries.insert(
             id,
             Box::new(Entry {
@@ -164,9 +172,7 @@ impl Directory {
             }),
         );
         self.touch(id);
-        self.listening
-            .extend(patterns.iter().map(|pattern| (pattern.clone(), id)));
-        self.reconnect_listeners(&patterns);
+        self.listen(id, &patterns, true);
     }
 
     /// Its consumers must have been ended.
@@ -182,37 +188,54 @@ impl Directory {
             return Ok(());
         };
         self.names[address.row.kind as usize].remove(&address.row.name);
-        self.listening.retain(|(_, listener)| *listener != id);
-        self.reconnect_listeners(&address.rules.listens_to);
+        if address.row.kind == Kind::Topic {
+            self.sources.remove(&address.row.name);
+        }
+        self.listen(id, &address.rules.listens_to, false);
         address.schedule.discard(&mut cx.store)?;
         cx.store.write(Change::DropAddress(id))
     }
 
-    /// Leaves every address undeclared, and busy so that it acts on its new settings.
+    /// Leaves every address undeclared, and busy if it must act on its new settings.
     pub fn reconfigure(&mut self, config: &Config) {
-        let ids: BTreeSet<_> = self.entries.keys().copied().collect();
-        let mut listening = Vec::new();
-        for id in ids {
-            if let Some(address) = self.touch(id) {
-                address.reconfigure(config);
-                let patterns = address.rules.listens_to.iter();
-                listening.extend(patterns.map(|pattern| (pattern.clone(), id)));
+        let mut changed = BTreeMap::new();
+        for (&id, entry) in &mut self.entries {
+            let old_patterns = entry.address.rules.listens_to.clone();
+            changed.extend(
+                entry
+                    .address
+                    .reconfigure(config)
+                    .then_some((id, old_patterns)),
+            );
+        }
+        for (id, old) in changed {
+            let new = self.touch(id).map(|it| it.rules.listens_to.clone());
+            if let Some(new) = new.filter(|new| *new != old) {
+                self.listen(id, &old, false);
+                self.listen(id, &new, true);
             }
         }
-        for entry in self.entries.values_mut() {
-            connect_listeners(&listening, &mut entry.address);
-        }
-        self.listening = listening;
     }
 
-    fn reconnect_listeners(&mut self, changed: &[Pattern]) {
-        for pattern in changed {
-            for (_, id) in self.names[Kind::Topic as usize]
-                .iter()
-                .filter(|(name, _)| pattern.matches(name))
-            {
-                if let Some(entry) = self.entries.get_mut(id) {
-                    connect_listeners(&self.listening, &mut entry.address);
+    /// Begins or ends an address's copies from the topics that match any of its patterns.
+    fn listen(&mut self, listener: AddressId, patterns: &[Pattern], listens: bool) {
+        for pattern in patterns {
+            match listens {
+                true => self.listening.insert(pattern, listener.0),
+                false => self.listening.remove(pattern, listener.0),
+            }
+            let prefix = pattern.prefix();
+            let near = self.sources.range(prefix.clone()..);
+            for (name, id) in near.take_while(|(name, _)| name.starts_with(&prefix)) {
+                if pattern.matches(name)
+                    && let Some(topic) = self.entries.get_mut(id)
+                {
+                    let listeners = Arc::make_mut(&mut topic.address.listeners);
+                    match (listeners.binary_search(&listener), listens) {
+                        (Err(index), true) => listeners.insert(index, listener),
+                        (Ok(index), false) => _ = listeners.remove(index),
+                        _ => {}
+                    }
                 }
             }
         }
@@ -308,15 +331,5 @@ impl Directory {
         if !self.busy.is_empty() {
             self.busy.rotate_left(1);
         }
-    }
-}
-
-fn connect_listeners(listening: &[(Pattern, AddressId)], topic: &mut Address) {
-    if topic.row.kind == Kind::Topic && !topic.row.temporary && !is_wildcard_topic(&topic.row) {
-        let matching = listening
-            .iter()
-            .filter(|(pattern, _)| pattern.matches(&topic.row.name));
-        let listeners: BTreeSet<_> = matching.map(|&(_, listener)| listener).collect();
-        topic.listeners = listeners.into_iter().collect();
     }
 }

@@ -8,7 +8,7 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::name::Name;
-use super::pattern::Pattern;
+use super::pattern::{Pattern, PatternIndex};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Entries<T> {
@@ -17,6 +17,8 @@ pub(super) struct Entries<T> {
     exact: BTreeMap<String, T>,
     /// The most specific first; equals in the order they were written.
     patterns: Vec<(Pattern, T)>,
+    /// Of positions in `patterns`.
+    index: PatternIndex,
 }
 
 impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for Entries<T> {
@@ -42,6 +44,9 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Entries<T> {
             }
         }
         (self.patterns).sort_by_cached_key(|(pattern, _)| Reverse(pattern.specificity()));
+        for (position, (pattern, _)) in (0..).zip(&self.patterns) {
+            self.index.insert(pattern, position);
+        }
         Ok(self)
     }
 }
@@ -82,8 +87,8 @@ impl<T> Entries<T> {
 
     pub fn matching(&self, name: &str) -> Layers<'_, T> {
         let mut layers = self.exactly(name);
-        let patterns = self.patterns.iter();
-        let matching = patterns.filter(|(pattern, _)| pattern.matches(name));
+        let positions = self.index.matching(name).into_iter();
+        let matching = positions.filter_map(|position| self.patterns.get(position as usize));
         layers.0.extend(matching.map(|(_, entry)| entry));
         layers
     }

@@ -32,7 +32,7 @@ pub use limits::Limits;
 pub use listeners::{Amqp, Http, Tls};
 pub use load::Overrides;
 pub use name::{DEAD_LETTER_SUFFIX, MAX_NAME_LENGTH, NameError, TEMPORARY_PREFIX, check_name};
-pub use pattern::Pattern;
+pub use pattern::{Pattern, PatternIndex};
 pub use peer::PeerSettings;
 pub use queue::{Consumers, OnReject, Overflow, ProcessingMode, QueueSettings};
 pub use topic::{Retain, TopicSettings};

@@ -12,7 +12,9 @@ impl Address {
     }
 
     pub fn pause(&mut self, paused: bool) {
-        self.paused = paused;
+        if std::mem::replace(&mut self.paused, paused) == paused {
+            return;
+        }
         for subscription in self.subscriptions.touch_all() {
             subscription.pause_with_address(paused);
         }

@@ -47,8 +47,8 @@ pub struct Address {
     subscriptions: subscriptions::Subscriptions,
     /// Whether its subscriptions filter messages as they are served, and not on arrival.
     filters_late: bool,
-    /// The queues and wildcard topics that take copies of a topic's messages.
-    pub listeners: Arc<[AddressId]>,
+    /// The queues and wildcard topics that take copies of a topic's messages, by id.
+    pub listeners: Arc<Vec<AddressId>>,
     pub producers: producers::Producers,
     pub routes: Routes,
     /// How many sending links name it.
@@ -111,23 +111,35 @@ impl Address {
         Ok(address)
     }
 
-    pub fn reconfigure(&mut self, config: &Config) {
+    /// Leaves it undeclared. Says whether it has anything new to act on.
+    pub fn reconfigure(&mut self, config: &Config) -> bool {
         let old = std::mem::replace(&mut self.rules, rules::Rules::of(config, &self.row));
         if old.retain != self.rules.retain {
             self.restart_retention();
         }
         self.routes.reconfigure(config, &self.row);
-        self.declared = false;
-        self.excess = u64::MAX;
+        let has_new_rules = old != self.rules;
+        if has_new_rules {
+            self.excess = u64::MAX;
+        }
         self.subscriptions.reconfigure(|subscription| {
             let (_, settings) = rules::subscription_settings(config, &self.row, &subscription.row);
-            subscription.reconfigure(settings);
+            let is_changed = has_new_rules || settings != subscription.settings;
+            if is_changed {
+                subscription.reconfigure(settings);
+            }
+            is_changed
         });
         self.review_subscriptions();
+        std::mem::take(&mut self.declared) || self.has_work()
     }
 
     pub fn subscriptions(&self) -> &[Subscription] {
         self.subscriptions.all()
+    }
+
+    pub fn find_subscription(&self, id: SubscriptionId) -> Option<&Subscription> {
+        self.subscriptions.get(id)
     }
 
     /// Of those with this name, a durable one comes first, and then one that is not a JMS client's.

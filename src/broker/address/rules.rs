@@ -7,7 +7,7 @@ use crate::message::{Kind, Millis};
 /// The subscriptions that belong to one link each share this name in settings and dead letters.
 const LIVE_SUBSCRIPTIONS: &str = "live";
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Capacity {
     pub max_size: u64,
     pub overflow: Overflow,
@@ -40,6 +40,7 @@ impl Capacity {
     }
 }
 
+#[derive(PartialEq)]
 pub struct Rules {
     pub capacity: Option<Capacity>,
     pub max_message_size: Option<usize>,

@@ -1,6 +1,6 @@
 //! An address's subscriptions, filed so that a turn visits only those that need it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::broker::context::{Budget, Context};
 use crate::broker::log::Log;
@@ -14,8 +14,9 @@ const BITMAPS_PER_STEP: usize = 8;
 
 #[derive(Default)]
 pub struct Subscriptions {
-    /// In the order of their ids.
+    /// In no particular order.
     all: Vec<Subscription>,
+    indexes: BTreeMap<SubscriptionId, usize>,
     names: BTreeSet<(Box<str>, SubscriptionId)>,
     durable: usize,
     filtering: usize,
@@ -41,7 +42,7 @@ impl Subscriptions {
     }
 
     fn index_of(&self, id: SubscriptionId) -> Option<usize> {
-        self.all.binary_search_by_key(&id, |it| it.row.id).ok()
+        self.indexes.get(&id).copied()
     }
 
     pub fn get(&self, id: SubscriptionId) -> Option<&Subscription> {
@@ -58,8 +59,7 @@ impl Subscriptions {
 
     /// Touches the one with the least id from `from` on.
     pub fn touch_from(&mut self, from: u64) -> Option<&mut Subscription> {
-        let index = self.all.partition_point(|it| it.row.id.0 < from);
-        self.touch(self.all.get(index)?.row.id)
+        self.touch(*self.indexes.range(SubscriptionId(from)..).next()?.0)
     }
 
     pub fn touch_all(&mut self) -> &mut [Subscription] {
@@ -97,13 +97,17 @@ impl Subscriptions {
         self.durable += usize::from(subscription.row.durable);
         self.filtering += usize::from(subscription.filters());
         self.limited.extend(subscription.is_limited().then_some(id));
-        let index = self.all.partition_point(|other| other.row.id < id);
-        self.all.insert(index, subscription);
+        self.indexes.insert(id, self.all.len());
+        // Most addresses only ever have one.
+        self.all.reserve_exact(usize::from(self.all.is_empty()));
+        self.all.push(subscription);
         self.touch(id);
     }
 
     pub fn remove(&mut self, id: SubscriptionId) -> Option<Subscription> {
-        let removed = self.all.remove(self.index_of(id)?);
+        let index = self.indexes.remove(&id)?;
+        let removed = self.all.swap_remove(index);
+        (self.indexes).extend(self.all.get(index).map(|moved| (moved.row.id, index)));
         self.names.remove(&(removed.row.name[..].into(), id));
         self.durable -= usize::from(removed.row.durable);
         self.filtering -= usize::from(removed.filters());
@@ -114,8 +118,11 @@ impl Subscriptions {
         Some(removed)
     }
 
-    pub fn reconfigure(&mut self, change: impl FnMut(&mut Subscription)) {
-        self.touch_all().iter_mut().for_each(change);
+    /// `change` says whether it has changed anything.
+    pub fn reconfigure(&mut self, mut change: impl FnMut(&mut Subscription) -> bool) {
+        for subscription in &mut self.all {
+            (self.busy).extend(change(subscription).then_some(subscription.row.id));
+        }
         let limited = self.all.iter().filter(|it| it.is_limited());
         self.limited = limited.map(|it| it.row.id).collect();
     }
@@ -150,11 +157,9 @@ impl Subscriptions {
 
     /// Has the next round begin one further on, so that none is always first.
     pub fn rotate(&mut self) {
-        let index = self
-            .all
-            .partition_point(|it| it.row.id.0 <= self.last_served);
-        let next = self.all.get(index).or(self.all.first());
-        self.last_served = next.map_or(0, |it| it.row.id.0);
+        let mut later = self.indexes.range(SubscriptionId(self.last_served + 1)..);
+        let next = later.next().or(self.indexes.first_key_value());
+        self.last_served = next.map_or(0, |(id, _)| id.0);
     }
 
     /// Writes what has changed. With `all_listen`, even those without consumers hear of each message.

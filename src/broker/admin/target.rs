@@ -126,8 +126,7 @@ pub fn locate<'a>(cx: &Context, router: &'a Router, written: &str) -> Attempt<Fo
     };
     let mut found = Target::whole(id).find(router)?;
     if let Some(wanted) = wanted {
-        let named = found.readers().iter().filter(|it| it.row.name == wanted);
-        found.subscription = named.min_by_key(|it| (!it.row.durable, it.row.jms_key.is_some()));
+        found.subscription = found.address.subscription_named(&wanted);
         if found.subscription.is_none() {
             let cause = format!("the topic {name:?} has no subscription {wanted:?}");
             return refuse(Condition::NotFound, cause);

@@ -63,15 +63,13 @@ impl Router {
     }
 
     pub fn subscription(&self, (address, id): SubscriptionKey) -> Option<&Subscription> {
-        let all = self.directory.get(address)?.subscriptions();
-        all.get(all.binary_search_by_key(&id, |it| it.row.id).ok()?)
+        self.directory.get(address)?.find_subscription(id)
     }
 
     /// The subscription that `topic::name` means.
     pub fn named_subscription(&self, topic: AddressId, name: &str) -> Option<SubscriptionId> {
-        let all = self.directory.get(topic)?.subscriptions().iter();
-        let named = all.filter(|it| it.row.durable && it.row.name == name);
-        Some(named.min_by_key(|it| it.row.jms_key.is_some())?.row.id)
+        let row = &self.directory.get(topic)?.subscription_named(name)?.row;
+        row.durable.then_some(row.id)
     }
 
     pub fn check_address_limit(&self, cx: &Context) -> Attempt<()> {

@@ -252,3 +252,21 @@ fn leftovers_are_moved_out_of_their_blocks_over_many_turns() {
         );
     }
 }
+
+#[test]
+fn a_change_of_settings_leaves_alone_what_it_does_not_change() {
+    let mut sim = Simulation::new("");
+    let links = sim.receivers((0..300).map(|number| source(&format!("topic://t.{number}.#"))));
+    sim.receiver("q");
+    let config = "[[queue]]\nname = 'q'\nsubscribe = ['t.7.*', '#.x']";
+    let config = crate::config::Config::from_toml(config).unwrap().into();
+    let now = sim.now;
+    let broker = sim.broker();
+    broker.begin_turn(now).unwrap();
+    broker.reconfigure(config).unwrap();
+    assert_eq!(broker.router.directory.busy().len(), 1);
+    sim.put("topic://t.7.x", [text("news")]);
+    assert_eq!(sim.counts("q"), (0, 1));
+    let heard = links.into_iter().map(|link| sim.take(link).len());
+    assert!(heard.eq((0..300).map(|number| usize::from(number == 7))));
+}
