@@ -1,5 +1,6 @@
 //! The messages that a run sends, and the stamp by which it knows them again.
 
+use bytes::buf::Chain;
 use bytes::{Buf, BufMut, BytesMut};
 
 use super::plan::{Deduplication, Plan};
@@ -12,8 +13,8 @@ const PROPERTIES: u8 = 0x73;
 const APPLICATION_PROPERTIES: u8 = 0x74;
 const DATA: u8 = 0x75;
 
-/// About twice the longest that the sections before a body can be.
-const HEAD_ROOM: usize = 512;
+/// At how many offsets in the noise a body can start.
+const NOISE_OFFSETS: usize = 256 << 10;
 
 const MARK: &[u8; 4] = b"due1";
 pub const STAMP_SIZE: usize = MARK.len() + 4 * size_of::<u64>();
@@ -65,7 +66,7 @@ impl Stamp {
         })
     }
 
-    fn write(&self, mut body: &mut [u8]) {
+    fn write(&self, body: &mut BytesMut) {
         body.put_slice(MARK);
         body.put_u64(self.number);
         body.put_u64(self.lane);
@@ -74,19 +75,28 @@ impl Stamp {
     }
 }
 
+/// Random bytes from which bodies are cut, since making new ones would cost more than sending them.
+pub struct Noise(Vec<u8>);
+
+impl Noise {
+    pub fn new(plan: &Plan) -> Self {
+        let mut bytes = vec![0; NOISE_OFFSETS + plan.size as usize];
+        fastrand::Rng::new().fill(&mut bytes);
+        Self(bytes)
+    }
+}
+
 /// Encodes one message after another, into the same buffers.
 pub struct Encoder {
-    /// Everything before the body's bytes.
+    /// Everything before the body's random bytes.
     head: BytesMut,
     /// The application properties that never change, encoded once.
     constants: BytesMut,
-    /// The body starts at `HEAD_ROOM`, so that it is made in place and not copied.
-    message: Vec<u8>,
     random: fastrand::Rng,
 }
 
 impl Encoder {
-    pub fn new(plan: &Plan) -> Self {
+    pub fn new() -> Self {
         let mut constants = BytesMut::new();
         for text in ["type", "order.created", "region", "eu-west", "bucket"] {
             encode::string(&mut constants, text);
@@ -94,12 +104,16 @@ impl Encoder {
         Self {
             head: BytesMut::new(),
             constants,
-            message: vec![0; HEAD_ROOM + plan.size as usize],
             random: fastrand::Rng::new(),
         }
     }
 
-    pub fn encode(&mut self, plan: &Plan, stamp: &Stamp) -> &[u8] {
+    pub fn encode<'a>(
+        &'a mut self,
+        plan: &Plan,
+        stamp: &Stamp,
+        noise: &'a Noise,
+    ) -> Chain<&'a [u8], &'a [u8]> {
         let out = &mut self.head;
         out.clear();
         composite(out, HEADER, 2, |out| {
@@ -122,17 +136,13 @@ impl Encoder {
         encode::descriptor(out, DATA);
         if plan.cancel {
             encode::binary(out, &[]);
-            return out;
+            return out[..].chain(&[][..]);
         }
         out.put_u8(wire::code::BINARY32);
         out.put_u32(plan.size);
-
-        let start = HEAD_ROOM - out.len();
-        let (head, body) = self.message[start..].split_at_mut(out.len());
-        head.copy_from_slice(out);
-        stamp.write(body);
-        self.random.fill(&mut body[STAMP_SIZE..]);
-        &self.message[start..]
+        stamp.write(out);
+        let rest = &noise.0[self.random.usize(..NOISE_OFFSETS)..];
+        out[..].chain(&rest[..plan.size as usize - STAMP_SIZE])
     }
 }
 
@@ -200,8 +210,10 @@ mod tests {
     fn the_library_reads_a_message_and_its_stamp_comes_back() {
         let plan = Plan::from_options("--keys 1 --after 1s --schedule-ids --dedup sequence");
         let stamp = Stamp::new(&plan, 0, 7, 5_000_000);
-        let mut encoder = Encoder::new(&plan);
-        let encoded = encoder.encode(&plan, &stamp);
+        let mut encoder = Encoder::new();
+        let mut encoded = Vec::new();
+        encoded.put(encoder.encode(&plan, &stamp, &Noise::new(&plan)));
+        let encoded = &encoded[..];
         assert_eq!(Stamp::find(encoded), Ok(Some(stamp)));
         assert_eq!(stamp.due_ms, Some(6000));
 

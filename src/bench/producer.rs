@@ -64,7 +64,7 @@ impl Producer {
         let links = links::for_producer(&run.plan, &name);
         Ok(Self {
             connection: Connection::open(endpoint, &name, links, run.plan.timeout).await?,
-            encoder: Encoder::new(&run.plan),
+            encoder: Encoder::new(),
             next_number: run.plan.first + u64::from(index),
             was_held_back: false,
             ledger: Ledger::default(),
@@ -109,7 +109,7 @@ impl Producer {
                 || self.ledger.unsettled.len() >= plan.in_flight as usize
                 || plan
                     .transaction
-                    .is_some_and(|size| !self.ledger.has_room(size))
+                    .is_some_and(|size| !self.ledger.can_take(size))
             {
                 self.was_held_back = true;
                 return Duration::MAX;
@@ -129,7 +129,7 @@ impl Producer {
             };
 
             let stamp = Stamp::new(plan, self.index, number, sent_us);
-            let message = self.encoder.encode(plan, &stamp);
+            let message = self.encoder.encode(plan, &stamp, &self.run.noise);
             let (transaction, request) = match &mut self.ledger.transaction {
                 Transaction::Open(id, sends) => {
                     *sends += 1;
@@ -169,7 +169,7 @@ impl Producer {
                 }
                 _ => return,
             };
-            self.connection.send(coordinator, None, &body);
+            self.connection.send(coordinator, None, body);
             self.ledger.unsettled.push_back(Some(request));
             self.ledger.transaction = next;
         }
@@ -178,7 +178,7 @@ impl Producer {
 
 impl Ledger {
     /// Whether a transaction is open and not full, and the one before it has been committed.
-    fn has_room(&self, size: u32) -> bool {
+    fn can_take(&self, size: u32) -> bool {
         matches!(self.transaction, Transaction::Open(_, sends)
             if sends < size && self.uncommitted.len() == sends as usize)
     }

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use super::Error;
 use super::audit::{Audit, Verdict};
 use super::meter::{Meter, now_us};
-use super::payload::Stamp;
+use super::payload::{Noise, Stamp};
 use super::plan::Plan;
 use super::report::Report;
 
@@ -16,6 +16,7 @@ pub struct Run {
     pub plan: Plan,
     /// Keeps this run's producer and subscription names apart from those of others.
     pub name: String,
+    pub noise: Noise,
     started_us: Cell<u64>,
     /// Sends so far, whether or not they were accepted.
     issued: Cell<u64>,
@@ -49,6 +50,7 @@ impl Run {
     pub fn new(plan: Plan) -> Self {
         Self {
             name: format!("duemq-bench-{:08x}", fastrand::u32(..)),
+            noise: Noise::new(&plan),
             started_us: Cell::new(0),
             issued: Cell::new(0),
             is_time_up: Cell::new(false),

@@ -246,7 +246,7 @@ impl Connection {
     }
 
     /// Sends a message, unsettled. Delivery ids count up from 0.
-    pub fn send(&mut self, link: Link, transaction: Option<&[u8]>, message: &[u8]) {
+    pub fn send(&mut self, link: Link, transaction: Option<&[u8]>, mut message: impl Buf) {
         let session = &mut self.session;
         let id = session.next_delivery_id;
         session.next_delivery_id = id.wrapping_add(1);
@@ -254,23 +254,23 @@ impl Connection {
         *count = count.wrapping_add(1);
 
         let tag = id.to_be_bytes();
-        let mut parts = message.chunks(session.frame_size - TRANSFER_OVERHEAD);
-        while let Some(part) = parts.next() {
+        let largest_part = session.frame_size - TRANSFER_OVERHEAD;
+        while message.has_remaining() {
             let transfer = Transfer {
                 handle: link,
                 delivery_id: Some(id),
                 tag: Some(&tag),
-                more: parts.len() > 0,
+                more: message.remaining() > largest_part,
                 state: State {
                     transaction,
                     outcome: None,
                 },
                 ..Transfer::default()
             };
-            let write = |out: &mut BytesMut| {
+            let mut write = |out: &mut BytesMut| {
                 frame::write(out, FrameKind::Amqp, 0, |out| {
                     transfer.encode(out);
-                    out.put_slice(part);
+                    out.put((&mut message).take(largest_part));
                 });
             };
             if session.has_window() {
