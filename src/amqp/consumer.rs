@@ -3,14 +3,15 @@
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
-use bytes::{Buf, BufMut};
+use bytes::BufMut;
 
 use super::channel::{Port, remaining};
 use super::fault::Fault;
+use super::frame::{self, FrameKind};
 use super::outcome::{self, State};
 use super::pace::{Progress, STALLED_AFTER};
 use super::performative::{Flow, Role, Transfer};
-use super::remainder::{Next, Remainder};
+use super::remainder::{Next, Payload, Remainder};
 use super::runs::{Run, Runs};
 use super::settlement::Settlement;
 use super::transactions::transaction_name;
@@ -241,10 +242,14 @@ impl Consumer {
         };
         let mut head = std::mem::take(&mut port.cx.head);
         head.clear();
-        let tail = delivery
-            .record
-            .write_head(delivery.delivery_count, &mut head);
-        let size = head.len() + tail.len();
+        let body = (delivery.record).write_head(delivery.delivery_count, &mut head);
+        let payload = Payload {
+            head: &head,
+            body,
+            stored: delivery.record.message.stored(),
+            more_follows: false,
+        };
+        let size = payload.len();
         if let Some(limit) = self.options.max_message_size
             && size as u64 > limit
         {
@@ -268,11 +273,9 @@ impl Consumer {
             port.channel.unsettled.add(run);
         }
         let (tag, weight) = (delivery.tag, delivery.weight());
-        let mut bytes = Buf::chain(&head[..], tail);
-        self.transfer(id as u32, Some(&tag.to_be_bytes()), &mut bytes, false, port);
-        if bytes.has_remaining() {
-            let (head, tail) = bytes.into_inner();
-            self.remainder = Some(Remainder::new(id, &delivery, head, tail));
+        let written = self.transfer(id as u32, Some(&tag.to_be_bytes()), payload, port);
+        if written < size {
+            self.remainder = Some(Remainder::new(id, &delivery, payload, written));
         }
         port.cx.head = head;
         if self.is_mid_message() {
@@ -286,12 +289,10 @@ impl Consumer {
     fn continue_message(&mut self, mut remainder: Remainder, port: &mut Port) -> usize {
         let (id, tag) = (remainder.delivery_id, remainder.tag);
         let is_over = match remainder.next() {
-            Next::Write {
-                mut bytes,
-                more_follows,
-            } => {
-                self.transfer(id as u32, None, &mut bytes, more_follows, port);
-                let is_finished = !bytes.has_remaining() && !more_follows;
+            Next::Write(payload) => {
+                let written = self.transfer(id as u32, None, payload, port);
+                let is_finished = written == payload.len() && !payload.more_follows;
+                remainder.advance(written);
                 if is_finished {
                     self.finish_message(tag, port);
                 }
@@ -343,32 +344,36 @@ impl Consumer {
         }
     }
 
-    /// Writes a frame with as much of `bytes` as it can hold.
+    /// Writes a frame with as much of the payload as it can hold, and says how much that was.
     #[inline]
     fn transfer(
         &mut self,
         id: u32,
         tag: Option<&[u8]>,
-        bytes: &mut impl Buf,
-        more_follows: bool,
+        payload: Payload,
         port: &mut Port,
-    ) {
-        let max_payload =
-            (port.cx.peer_max_frame_size as usize).min(port.cx.output_target) - TRANSFER_OVERHEAD;
-        self.progress.add(bytes.remaining().min(max_payload));
+    ) -> usize {
+        let frame_size = (port.cx.peer_max_frame_size as usize).min(port.cx.output_target);
+        let size = payload.len().min(frame_size - TRANSFER_OVERHEAD);
+        let head = &payload.head[..size.min(payload.head.len())];
+        let body = &payload.body[..size - head.len()];
+        self.progress.add(size);
         let transfer = Transfer {
             handle: port.handle,
             delivery_id: Some(id),
             tag,
             settled: self.options.presettled,
-            more: more_follows || bytes.remaining() > max_payload,
+            more: payload.more_follows || size < payload.len(),
             ..Transfer::default()
         };
         port.channel.count_transfer();
-        port.cx.frame(port.channel.number, |out| {
+        let (out, channel) = (&mut port.cx.out, port.channel.number);
+        frame::write_start(out.tail(), FrameKind::Amqp, channel, body.len(), |out| {
             transfer.encode(out);
-            out.put(bytes.take(max_payload));
+            out.put_slice(head);
         });
+        out.put_part(body, payload.stored);
+        size
     }
 
     /// Tells the broker how many deliveries the peer's credit allows.

@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::codec::serialize;
 use super::fault::{Fault, condition};
 use super::frame::{self, FrameKind, MIN_MAX_FRAME_SIZE};
+use super::outgoing::Outgoing;
 use super::transactions::Transactions;
 use crate::broker::api::{Command, LinkId, Outcome, TransactionId};
 use crate::config::Limits;
@@ -44,7 +45,7 @@ pub type LinkName = (u128, bool);
 pub struct Context {
     pub limits: Limits,
     pub now: Now,
-    pub out: BytesMut,
+    pub out: Outgoing,
     /// [`OUTPUT_TARGET`] or [`SMALL_OUTPUT_TARGET`].
     pub output_target: usize,
     pub commands: Vec<Command>,
@@ -71,7 +72,7 @@ impl Context {
     pub fn new(limits: Limits, now: Now) -> Self {
         Self {
             now,
-            out: BytesMut::new(),
+            out: Outgoing::default(),
             output_target: OUTPUT_TARGET,
             commands: Vec::new(),
             intake: Intake::new(limits.max_delay),
@@ -109,7 +110,7 @@ impl Context {
     /// Writes a frame whose body is known to fit.
     #[inline]
     pub fn frame(&mut self, channel: u16, body: impl FnOnce(&mut BytesMut)) {
-        frame::write(&mut self.out, FrameKind::Amqp, channel, body);
+        frame::write(self.out.tail(), FrameKind::Amqp, channel, body);
     }
 
     /// Writes one of the performatives that are not coded by hand.
@@ -117,10 +118,10 @@ impl Context {
         if self.unwritable.is_some() {
             return;
         }
-        let start = self.out.len();
+        let start = self.out.tail().len();
         let mut encoded = Ok(());
         self.frame(channel, |out| encoded = serialize(out, performative));
-        let (size, limit) = (self.out.len() - start, self.peer_max_frame_size);
+        let (size, limit) = (self.out.tail().len() - start, self.peer_max_frame_size);
         self.unwritable = match encoded {
             Ok(()) if size <= limit as usize => return,
             Ok(()) => Some(Fault::new(
@@ -129,7 +130,7 @@ impl Context {
             )),
             Err(error) => Some(Fault::of(Condition::InvalidField, error.to_string())),
         };
-        self.out.truncate(start);
+        self.out.tail().truncate(start);
     }
 
     /// Tells the broker of an outcome, as part of the last command if it continues that one.
@@ -175,7 +176,7 @@ impl Context {
         self.head = BytesMut::new();
         self.commands.shrink_to_fit();
         if self.out.is_empty() {
-            self.out = BytesMut::new();
+            self.out = Outgoing::default();
         }
     }
 }

@@ -67,22 +67,17 @@ impl Coordinator {
         !self.questions.is_empty()
     }
 
-    pub fn on_message(
-        &mut self,
-        inbound_message: InboundMessage,
-        port: &mut Port,
-    ) -> Result<(), Fault> {
-        if inbound_message.answer_mode.presettled {
+    pub fn on_message(&mut self, message: InboundMessage, port: &mut Port) -> Result<(), Fault> {
+        if message.answer_mode.presettled {
             let text = "a declare or a discharge must be sent unsettled";
             return Err(Fault::of(Condition::IllegalState, text));
         }
-        let id = u64::from(inbound_message.delivery_id);
+        let id = u64::from(message.delivery_id);
         let answer_mode = AnswerMode {
             transaction: None,
-            ..inbound_message.answer_mode
+            ..message.answer_mode
         };
-        let asked =
-            (inbound_message.payload.map_err(Fault::from)).and_then(|payload| ask(&payload, port));
+        let asked = (message.payload.map_err(Fault::from)).and_then(|payload| ask(&payload, port));
         match asked {
             Ok((transaction, gap)) => {
                 let asker = Some((id, answer_mode));

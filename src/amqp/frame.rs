@@ -68,11 +68,23 @@ pub fn read<'a>(input: &mut &'a [u8], limit: u32) -> Result<Option<Frame<'a>>, F
 /// Appends a frame around whatever `body` writes.
 #[inline]
 pub fn write(out: &mut BytesMut, kind: FrameKind, channel: u16, body: impl FnOnce(&mut BytesMut)) {
+    write_start(out, kind, channel, 0, body);
+}
+
+/// As [`write()`], for a frame whose last `rest` bytes the caller sends after it.
+#[inline]
+pub fn write_start(
+    out: &mut BytesMut,
+    kind: FrameKind,
+    channel: u16,
+    rest: usize,
+    body: impl FnOnce(&mut BytesMut),
+) {
     let start = out.len();
     let [high, low] = channel.to_be_bytes();
     out.put_slice(&[0, 0, 0, 0, 2, kind as u8, high, low]);
     body(out);
-    let size = out.len().saturating_sub(start) as u32;
+    let size = (out.len().saturating_sub(start) + rest) as u32;
     if let Some(slot) = out.get_mut(start..start + 4) {
         slot.copy_from_slice(&size.to_be_bytes());
     }

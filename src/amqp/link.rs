@@ -158,15 +158,15 @@ impl Link {
         let Some(inbound) = self.inbound() else {
             return Ok(());
         };
-        let Some(mut inbound_message) = inbound.on_transfer(transfer, payload, port.cx)? else {
+        let Some(mut message) = inbound.on_transfer(transfer, payload, port.cx)? else {
             self.top_up(port);
             return Ok(());
         };
-        let fatal = inbound_message.fatal.take();
+        let fatal = message.fatal.take();
         match &mut self.duty {
-            Duty::Producer(producer) => producer.on_message(inbound_message, port),
+            Duty::Producer(producer) => producer.on_message(message, port),
             Duty::Coordinator(coordinator) => {
-                coordinator.on_message(inbound_message, port)?;
+                coordinator.on_message(message, port)?;
                 self.top_up(port);
             }
             Duty::Consumer(_) | Duty::None => {}

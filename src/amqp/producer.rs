@@ -39,9 +39,9 @@ impl Producer {
     }
 
     #[inline]
-    pub fn on_message(&mut self, inbound_message: InboundMessage, port: &mut Port) {
+    pub fn on_message(&mut self, message: InboundMessage, port: &mut Port) {
         let cx = &mut *port.cx;
-        let mut content = (inbound_message.payload).and_then(|payload| {
+        let mut content = (message.payload).and_then(|payload| {
             cx.intake
                 .read_as(&payload, cx.now.wall, self.relay, self.carries_replicas)
         });
@@ -51,21 +51,21 @@ impl Producer {
         {
             address.truncate(without_options(address).len());
         }
-        if (inbound_message.answer_mode.presettled || inbound_message.answer_mode.lacks_rejected)
+        if (message.answer_mode.presettled || message.answer_mode.lacks_rejected)
             && let Some(tag) = self.inbound.tag
         {
             self.tags.push_back((self.next_ticket, tag));
         }
         self.unanswered.add(Run {
             first: self.next_ticket,
-            partner: inbound_message.delivery_id.into(),
+            partner: message.delivery_id.into(),
             len: 1,
-            detail: inbound_message.answer_mode,
+            detail: message.answer_mode,
         });
         cx.commands.push(Command::Send {
             link: port.link,
             ticket: self.next_ticket,
-            transaction: inbound_message.answer_mode.transaction,
+            transaction: message.answer_mode.transaction,
             content,
         });
         self.next_ticket += 1;

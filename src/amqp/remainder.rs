@@ -30,21 +30,40 @@ pub struct Remainder {
     noticed_at: Option<Millis>,
 }
 
+/// The bytes of a delivery that can be written now.
+#[derive(Clone, Copy)]
+pub struct Payload<'a> {
+    /// The sections that were written for this delivery alone.
+    pub head: &'a [u8],
+    /// What follows them, which lies within `stored`.
+    pub body: &'a [u8],
+    pub stored: &'a Bytes,
+    /// There is more, which has to be read again.
+    pub more_follows: bool,
+}
+
+impl Payload<'_> {
+    pub fn len(&self) -> usize {
+        self.head.len() + self.body.len()
+    }
+}
+
 /// What sending more of a message takes.
-pub enum Next<B> {
-    Write { bytes: B, more_follows: bool },
+pub enum Next<'a> {
+    Write(Payload<'a>),
     Reload { weight: usize },
     Abort,
 }
 
 impl Remainder {
-    /// `tail` must be the end of the delivery's message.
-    pub fn new(delivery_id: u64, delivery: &Delivery, head: &[u8], tail: &[u8]) -> Self {
+    /// What is left of the delivery's `payload` after its first `written` bytes.
+    pub fn new(delivery_id: u64, delivery: &Delivery, payload: Payload, written: usize) -> Self {
+        let of_head = written.min(payload.head.len());
         Self {
             delivery_id,
             tag: delivery.tag,
-            head: Bytes::copy_from_slice(head),
-            held: delivery.record.message.stored().slice_ref(tail),
+            head: Bytes::copy_from_slice(&payload.head[of_head..]),
+            held: payload.stored.slice_ref(&payload.body[written - of_head..]),
             unloaded: 0,
             is_gone: false,
             weight: delivery.weight(),
@@ -53,7 +72,7 @@ impl Remainder {
         }
     }
 
-    pub fn next(&mut self) -> Next<impl Buf> {
+    pub fn next(&self) -> Next<'_> {
         if self.is_gone {
             Next::Abort
         } else if self.held.is_empty() && self.unloaded > 0 {
@@ -61,11 +80,17 @@ impl Remainder {
                 weight: self.whole_weight,
             }
         } else {
-            Next::Write {
+            Next::Write(Payload {
+                head: &self.head,
+                body: &self.held,
+                stored: &self.held,
                 more_follows: self.unloaded > 0,
-                bytes: (&mut self.head).chain(&mut self.held),
-            }
+            })
         }
+    }
+
+    pub fn advance(&mut self, written: usize) {
+        (&mut self.head).chain(&mut self.held).advance(written);
     }
 
     /// For while memory is short: how much to keep, if it has held much more for long.

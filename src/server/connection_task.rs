@@ -1,12 +1,13 @@
 //! The task that moves bytes, commands and outputs for one connection.
 
-use std::future::pending;
-use std::io;
+use std::future::{pending, poll_fn};
+use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime};
 
-use bytes::{BufMut, BytesMut};
+use bytes::{Buf, BufMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore};
@@ -16,7 +17,7 @@ use super::admittance::Admittance;
 use super::engine::Handle;
 use super::input_memory::Share;
 use super::stall_watch::StallWatch;
-use crate::amqp::{Connection, Fault, Now};
+use crate::amqp::{Connection, Fault, Now, Outgoing};
 use crate::broker::api::{ConnectionId, Output};
 use crate::message::Millis;
 
@@ -26,6 +27,8 @@ pub const BACKLOG_BYTES: usize = 1 << 20;
 
 /// How long a peer has to take our last frames and hang up.
 pub const FAREWELL: Duration = Duration::from_secs(2);
+
+const SLICES_IN_A_WRITE: usize = 64;
 
 /// A place in the line to add to the backlog.
 type Admission = Pin<Box<dyn Future<Output = Result<OwnedSemaphorePermit, AcquireError>> + Send>>;
@@ -206,18 +209,40 @@ async fn admitted(admission: &mut Option<Admission>) -> Option<OwnedSemaphorePer
 /// Safe to cancel. TLS and WebSocket can hold back the end of what they were given.
 async fn write(
     writer: &mut (impl AsyncWrite + Unpin),
-    output: &mut BytesMut,
+    output: &mut Outgoing,
     is_flushed: &mut bool,
 ) -> io::Result<()> {
     *is_flushed = false;
-    if !output.is_empty() && writer.write_buf(output).await? == 0 {
-        return Err(io::ErrorKind::WriteZero.into());
+    if !output.is_empty() {
+        match poll_fn(|cx| poll_write(Pin::new(writer), cx, output)).await? {
+            0 => return Err(io::ErrorKind::WriteZero.into()),
+            written => output.advance(written),
+        }
     }
     if output.is_empty() {
         writer.flush().await?;
         *is_flushed = true;
     }
     Ok(())
+}
+
+fn poll_write(
+    writer: Pin<&mut impl AsyncWrite>,
+    cx: &mut Context<'_>,
+    output: &mut Outgoing,
+) -> Poll<io::Result<usize>> {
+    // A plain write is the cheaper system call.
+    let poll = if output.chunk().len() == output.len() {
+        writer.poll_write(cx, output.chunk())
+    } else {
+        let mut slices = [IoSlice::new(&[]); SLICES_IN_A_WRITE];
+        let filled = output.chunks_vectored(&mut slices);
+        writer.poll_write_vectored(cx, &slices[..filled])
+    };
+    if poll.is_pending() {
+        output.unshare();
+    }
+    poll
 }
 
 async fn say_farewell(
@@ -236,5 +261,27 @@ fn now(started: Instant) -> Now {
     Now {
         wall: since_epoch.as_nanos().div_ceil(1_000_000) as Millis,
         steady: started.elapsed().as_millis() as Millis,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_full_socket_keeps_no_stored_message_in_memory() {
+        let stored = Bytes::from(vec![7; 1 << 20]);
+        let mut output = Outgoing::default();
+        output.put_part(&stored[..20_000], &stored);
+        let (mut socket, _unread) = tokio::io::duplex(1000);
+        let mut write_now = || write(&mut socket, &mut output, &mut false).now_or_never();
+        assert!(write_now().is_some());
+        assert!(!stored.is_unique());
+        assert!(write_now().is_none());
+        assert!(stored.is_unique());
+        assert_eq!(output.len(), 19_000);
     }
 }

@@ -54,7 +54,7 @@ impl Connection {
                 None => Ok(Progress::None),
             },
             Phase::Handshake(handshake) => {
-                let step = handshake.step(input, self.mechanisms, &mut self.cx.out)?;
+                let step = handshake.step(input, self.mechanisms, self.cx.out.tail())?;
                 let Some((next, credentials)) = step else {
                     return Ok(Progress::None);
                 };

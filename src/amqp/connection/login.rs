@@ -18,7 +18,7 @@ impl Connection {
         let Phase::Handshake(Handshake::Checking { sasl }) = self.phase else {
             return;
         };
-        match Handshake::conclude(sasl, user.is_some(), &mut self.cx.out) {
+        match Handshake::conclude(sasl, user.is_some(), self.cx.out.tail()) {
             Ok(next) => {
                 self.phase = Phase::after(next);
                 self.change_user(user);

@@ -8,13 +8,13 @@ mod login;
 
 use std::collections::VecDeque;
 
-use bytes::BytesMut;
 use rustc_hash::FxHashMap;
 
 use super::context::{Context, Now, OUTPUT_TARGET, SMALL_OUTPUT_TARGET};
 use super::fault::Fault;
 use super::handshake::{Handshake, Mechanisms};
 use super::open::{write_close, write_open};
+use super::outgoing::Outgoing;
 use super::pace::{Buffered, STALLED_AFTER};
 use super::session::Session;
 use super::timers::Timers;
@@ -130,7 +130,7 @@ impl Connection {
     }
 
     /// The input, to append to, and the output, to take from the front of.
-    pub fn buffers(&mut self) -> (&mut Vec<u8>, &mut BytesMut) {
+    pub fn buffers(&mut self) -> (&mut Vec<u8>, &mut Outgoing) {
         self.input.reserve(self.read_size);
         (&mut self.input, &mut self.cx.out)
     }

@@ -3,7 +3,7 @@
 //! Libraries collect each message and keep their largest buffer. Here a payload is unmasked
 //! where it was read, so it counts against the limits on input, and an idle socket holds nothing.
 
-use std::io::{self, Cursor};
+use std::io::{self, Cursor, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -37,20 +37,27 @@ impl WebSocketStream {
         }
     }
 
-    fn queue(&mut self, opcode: OpCode, payload: &[u8]) -> io::Result<()> {
+    /// Queues one frame with up to `limit` bytes of the payload, and says how many it has.
+    fn queue(&mut self, opcode: OpCode, payload: &[IoSlice], limit: usize) -> io::Result<usize> {
+        let len = limit.min(payload.iter().map(|slice| slice.len()).sum());
         // Nothing may follow a close.
         if self.has_said_close {
-            return Ok(());
+            return Ok(len);
         }
         self.has_said_close = opcode == OpCode::Control(Control::Close);
         let header = FrameHeader {
             opcode,
             ..FrameHeader::default()
         };
-        self.unwritten.reserve(LARGEST_HEADER + payload.len());
-        let written = header.format(payload.len() as u64, &mut (&mut self.unwritten).writer());
-        self.unwritten.put_slice(payload);
-        written.map_err(io::Error::other)
+        self.unwritten.reserve(LARGEST_HEADER + len);
+        let written = header.format(len as u64, &mut (&mut self.unwritten).writer());
+        let mut left = len;
+        for slice in payload {
+            let part = &slice[..left.min(slice.len())];
+            self.unwritten.put_slice(part);
+            left -= part.len();
+        }
+        written.map(|()| len).map_err(io::Error::other)
     }
 
     /// Writes what is queued, and then the answer that is owed.
@@ -64,7 +71,13 @@ impl WebSocketStream {
             }
             self.unwritten = BytesMut::new();
             match self.decoder.answer.take() {
-                Some((kind, payload)) => self.queue(OpCode::Control(kind), &payload)?,
+                Some((kind, payload)) => {
+                    self.queue(
+                        OpCode::Control(kind),
+                        &[IoSlice::new(&payload)],
+                        payload.len(),
+                    )?;
+                }
                 None => return Poll::Ready(Ok(())),
             }
         }
@@ -102,20 +115,29 @@ impl AsyncRead for WebSocketStream {
 
 impl AsyncWrite for WebSocketStream {
     fn poll_write(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
         ready!(self.poll_drain(cx))?;
         // Some clients expect a protocol header in a message of its own.
-        let len = match bytes.first_chunk() {
+        let limit = match slices.first().and_then(|bytes| bytes.first_chunk()) {
             Some(&AMQP_HEADER | &SASL_HEADER) => AMQP_HEADER.len(),
-            _ => bytes.len().min(LARGEST_WRITE),
+            _ => LARGEST_WRITE,
         };
-        Poll::Ready(
-            self.queue(OpCode::Data(Data::Binary), &bytes[..len])
-                .map(|()| len),
-        )
+        Poll::Ready(self.queue(OpCode::Data(Data::Binary), slices, limit))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -124,7 +146,7 @@ impl AsyncWrite for WebSocketStream {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.queue(OpCode::Control(Control::Close), &[])?;
+        self.queue(OpCode::Control(Control::Close), &[], 0)?;
         ready!(self.poll_drain(cx))?;
         Pin::new(&mut self.socket).poll_shutdown(cx)
     }

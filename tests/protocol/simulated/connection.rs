@@ -336,7 +336,7 @@ fn a_peer_that_does_not_read_its_answers_is_not_read() {
         sent += 1000;
         assert!(sent < 50_000);
     }
-    sim.transport.connection.buffers().1.clear();
+    sim.transport.connection.buffers().1.split();
     assert!(sim.transport.connection.wants_input());
 }
 
@@ -353,7 +353,7 @@ fn an_idle_connection_gives_its_buffers_back() {
     sim.wait(1000);
     let (input, output) = sim.transport.connection.buffers();
     assert!(input.capacity() <= 4096);
-    assert!(!output.try_reclaim(4096));
+    assert!(!output.tail().try_reclaim(4096));
 }
 
 #[test]
