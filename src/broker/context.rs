@@ -56,6 +56,11 @@ pub fn refuse<T>(condition: Condition, description: impl Into<String>) -> Attemp
     Err(Refusal::new(condition, description).into())
 }
 
+/// Refuses a request that is wrong in itself.
+pub fn invalid<T>(description: impl Into<String>) -> Attempt<T> {
+    refuse(Condition::InvalidField, description)
+}
+
 /// Separates what the client is told from what stops the broker.
 pub fn answer_to<T>(attempt: Attempt<T>) -> Result<Refusable<T>, JournalError> {
     match attempt {

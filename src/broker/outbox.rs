@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
-use super::api::{ConnectionId, Delivery, LinkId, Output, UNREPORTED_WEIGHT};
+pub use super::api::LinkKey;
+use super::api::{ConnectionId, Delivery, Output, UNREPORTED_WEIGHT};
 use super::output_memory::{OutputMemory, Waiter};
 use crate::journal::{AddressId, SubscriptionId};
 use crate::message::{Message, Millis, Refusal};
@@ -16,12 +17,6 @@ const CONNECTION_WINDOW: Threshold = Threshold::new(4 << 20, 4096);
 const SMALL_WINDOW: Threshold = Threshold::new(32 << 10, 1024);
 /// One link gets no more than this fraction of its connection's window.
 const LEAST_SHARES: usize = 4;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct LinkKey {
-    pub connection: ConnectionId,
-    pub link: LinkId,
-}
 
 /// A point in the journal's history. Later commits have greater marks.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashSet;
 
-use super::outbox::LinkKey;
+use super::api::LinkKey;
 use crate::journal::{AddressId, SubscriptionId};
 use crate::message::Millis;
 use crate::threshold::Threshold;

@@ -13,7 +13,7 @@ use super::turn::Broker;
 use crate::access::User;
 use crate::api::{
     AddressDetail, AddressInfo, AddressesQuery, ConnectionDetail, ConnectionInfo, ConnectionsQuery,
-    CountQuery, CreateAddress, Object, Overview, Page, PeekQuery, PeerInfo, Published,
+    CountQuery, CreateAddress, JobState, Object, Overview, Page, PeekQuery, PeerInfo, Published,
     ScheduledQuery, TimelineQuery,
 };
 use crate::config::Config;
@@ -158,6 +158,6 @@ impl Broker {
     }
 
     pub fn stop_job(&self, work: &mut Work) {
-        work.stop(&self.cx);
+        work.end(&self.cx, JobState::Stopped);
     }
 }

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use super::filter::Filter;
 use super::page::{page_size, read_cursor};
-use super::schedule_work::{flush_schedules, named_messages, scheduled_at};
-use super::target::{Found, Target, full_name, locate_schedule};
+use super::schedules::{Schedules, flush_schedules};
+use super::target::{Found, Target, full_name};
 use super::view::Showing;
 use crate::api::{MessageInfo, MessageState, Page, ScheduledFilter, ScheduledQuery};
 use crate::broker::context::{Attempt, Context};
@@ -48,7 +48,7 @@ fn first_key(row: &ScheduledBlock) -> Key {
 }
 
 pub struct ScheduleSearch {
-    address: Option<AddressId>,
+    schedules: Schedules,
     filter: Filter,
     from: Key,
     showing: Showing,
@@ -58,13 +58,11 @@ pub struct ScheduleSearch {
 
 impl ScheduleSearch {
     pub fn new(cx: &mut Context, router: &mut Router, query: ScheduledQuery) -> Attempt<Self> {
-        let start = (
-            (query.from.map_or(Millis::MIN, |from| from.0), 0),
-            AddressId(0),
-        );
+        let first_due = query.from.map_or(Millis::MIN, |from| from.0);
+        let start = ((first_due, 0), AddressId(0));
         let resumed = read_cursor::<String, Cursor>(query.cursor.as_deref())?;
         let mut search = Self {
-            address: locate_schedule(cx, router, query.address.as_deref())?,
+            schedules: Schedules::locate(cx, router, query.address.as_deref())?,
             from: resumed.map_or(start, |(_, cursor)| cursor.0.max(start)),
             showing: Showing::new(page_size(query.limit)?, query.max_body),
             answered: None,
@@ -81,19 +79,14 @@ impl ScheduleSearch {
         flush_schedules(cx, router)?;
         if let Some(name) = query.schedule_id {
             search.answered = Some(search.look_up(cx, router, &name)?);
-        } else if scheduled_at(router, search.address) == 0 {
+        } else if search.schedules.count(router) == 0 {
             search.answered = Some(None);
         }
         Ok(search)
     }
 
-    fn look_up(
-        &mut self,
-        cx: &mut Context,
-        router: &mut Router,
-        name: &str,
-    ) -> Attempt<Option<Key>> {
-        let named = named_messages(cx, router, self.address, name)?.into_iter();
+    fn look_up(&mut self, cx: &mut Context, router: &Router, name: &str) -> Attempt<Option<Key>> {
+        let named = self.schedules.named(cx, router, name)?.into_iter();
         let named: BTreeMap<_, _> = named
             .map(|pick| ((order(&pick.record), pick.address), pick.record))
             .collect();
@@ -124,7 +117,7 @@ impl ScheduleSearch {
 
     /// The blocks to read, and where the first of the others begins, which is past the cursor.
     fn candidates(&self, snapshot: &dyn Snapshot) -> Result<(Vec<ScheduledBlock>, Option<Key>)> {
-        let mut filter = self.filter.blocks(self.address);
+        let mut filter = self.filter.blocks(self.schedules.only);
         filter.from = self.from.0;
         let wanted = if self.filter.is_selective() {
             MAX_BLOCKS

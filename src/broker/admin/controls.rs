@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::target::{Found, full_name, locate};
 use crate::api::{CreateAddress, Object};
 use crate::broker::connections::{Connections, deleted};
-use crate::broker::context::{Attempt, Context, refuse};
+use crate::broker::context::{Attempt, Context, invalid, refuse};
 use crate::broker::router::{Router, naming};
 use crate::config::{Config, TEMPORARY_PREFIX};
 use crate::journal::{AddressId, Change, Control, Result};
@@ -111,18 +111,17 @@ impl Controls {
         }
         let (address, is_whole) = (&name.address, name.subscription.is_none());
         if address.starts_with(TEMPORARY_PREFIX) || name.is_wildcard() && is_whole {
-            let cause = format!("only a link can make {address:?}");
-            return refuse(Condition::InvalidField, cause);
+            return invalid(format!("only a link can make {address:?}"));
         }
         let selector = request.selector.filter(|text| !text.trim().is_empty());
         let parsed = selector.as_deref().map(Selector::parse).transpose()?;
         if parsed.is_some() && is_whole {
-            let cause = "only a subscription takes a selector";
-            return refuse(Condition::InvalidField, cause);
+            return invalid("only a subscription takes a selector");
         }
         if address.starts_with(PEER_PREFIX) {
-            let cause = format!("names that start with {PEER_PREFIX:?} are for replication");
-            return refuse(Condition::InvalidField, cause);
+            return invalid(format!(
+                "names that start with {PEER_PREFIX:?} are for replication"
+            ));
         }
         router.check_address_limit(cx)?;
         let full = match &name.subscription {

@@ -3,16 +3,12 @@
 use std::str::FromStr;
 
 use crate::api::{DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE};
-use crate::broker::context::{Attempt, refuse};
-use crate::message::Condition;
+use crate::broker::context::{Attempt, invalid};
 
 pub fn page_size(limit: Option<usize>) -> Attempt<usize> {
     match limit.unwrap_or(DEFAULT_PAGE_SIZE) {
         limit @ 1..=MAX_PAGE_SIZE => Ok(limit),
-        _ => refuse(
-            Condition::InvalidField,
-            format!("limit must be from 1 to {MAX_PAGE_SIZE}"),
-        ),
+        _ => invalid(format!("limit must be from 1 to {MAX_PAGE_SIZE}")),
     }
 }
 
@@ -23,10 +19,7 @@ pub fn read_cursor<A: FromStr, B: FromStr>(cursor: Option<&str>) -> Attempt<Opti
         Some((first.parse().ok()?, second.parse().ok()?))
     };
     match cursor.map(read) {
-        Some(None) => refuse(
-            Condition::InvalidField,
-            "the cursor is not one that this list gave",
-        ),
+        Some(None) => invalid("the cursor is not one that this list gave"),
         read => Ok(read.flatten()),
     }
 }

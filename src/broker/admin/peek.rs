@@ -19,6 +19,7 @@ const MAX_SLICES: usize = 100;
 /// The places that held messages when a walk began, and that it has yet to pass.
 pub struct Walk {
     pub(super) target: Target,
+    pub filter: Filter,
     lanes: Vec<Range<Place>>,
     from: Place,
 }
@@ -30,21 +31,28 @@ pub struct Sighting {
     pub history: History,
     /// The subscription's selector has yet to pass it over.
     pub is_unwanted: bool,
+    pub passes_filter: bool,
 }
 
 impl Walk {
-    pub(super) fn new(found: Found<'_>, from: Place) -> Self {
+    pub(super) fn new(found: Found<'_>, from: Place, filter: Filter) -> Self {
         Self {
             target: found.target(),
+            filter,
             lanes: found.address.log.lanes().collect(),
             from,
         }
     }
 
+    /// Takes in the messages that have become ready since it began.
+    pub fn extend(&mut self, router: &Router) {
+        if let Some(address) = router.directory.get(self.target.address) {
+            self.lanes = address.log.lanes().collect();
+        }
+    }
+
     fn upcoming(&self, found: Found<'_>) -> Option<Place> {
-        let gone = found
-            .reader()
-            .map_or(&found.address.log.released, |reader| &reader.settled);
+        let gone = (found.reader()).map_or(&found.address.log.released, |it| &it.settled);
         self.lanes.iter().find_map(|lane| {
             Some(gone.next_absent(lane.start.max(self.from))).filter(|place| *place < lane.end)
         })
@@ -57,18 +65,17 @@ impl Walk {
         };
         self.from = place + 1;
         let store = &mut cx.store;
-        let (state, history) = match found.reader() {
-            Some(reader) => reader.state_of(store, place)?,
-            None => (MessageState::Ready, History::default()),
-        };
         let mut record = found.address.log.get(store, place)?.clone();
+        let (mut state, mut history) = (MessageState::Ready, History::default());
         let mut is_unwanted = false;
         if let Some(reader) = found.reader() {
+            (state, history) = reader.state_of(store, place)?;
             is_unwanted = reader.turns_down(place, &record);
             reader.annotations.apply(store, place, &mut record)?;
         }
         Ok(Some(Sighting {
             is_unwanted,
+            passes_filter: self.filter.matches(&record, history.delivery_count),
             place,
             record,
             state,
@@ -80,7 +87,6 @@ impl Walk {
 /// A page of ready messages that is being put together.
 pub struct Peek {
     walk: Walk,
-    filter: Filter,
     showing: Showing,
     slices: usize,
     has_more: bool,
@@ -89,17 +95,15 @@ pub struct Peek {
 impl Peek {
     pub fn new(cx: &Context, router: &Router, query: PeekQuery) -> Attempt<Self> {
         let from = read_cursor::<String, Place>(query.cursor.as_deref())?;
+        let found = locate(cx, router, &query.address)?;
+        let filter = Filter::of_ready(MessageFilter {
+            ids: query.id.map(|id| vec![id]),
+            key: query.key,
+            selector: query.selector,
+            limit: None,
+        })?;
         Ok(Self {
-            walk: Walk::new(
-                locate(cx, router, &query.address)?,
-                from.map_or(0, |(_, place)| place),
-            ),
-            filter: Filter::of_ready(MessageFilter {
-                ids: query.id.map(|id| vec![id]),
-                key: query.key,
-                selector: query.selector,
-                limit: None,
-            })?,
+            walk: Walk::new(found, from.map_or(0, |(_, place)| place), filter),
             showing: Showing::new(page_size(query.limit)?, query.max_body),
             slices: 0,
             has_more: true,
@@ -119,14 +123,8 @@ impl Peek {
             && let Some(seen) = self.walk.next(cx, router)?
         {
             budget.spend(seen.record.message.size());
-            if !seen.is_unwanted
-                && !seen.record.damaged
-                && self
-                    .filter
-                    .matches(&seen.record, seen.history.delivery_count)
-            {
-                self.showing
-                    .add(address.clone(), &seen.record, seen.state, seen.history);
+            if seen.passes_filter && !seen.is_unwanted && !seen.record.damaged {
+                (self.showing).add(address.clone(), &seen.record, seen.state, seen.history);
             }
         }
         self.has_more = self.walk.upcoming(self.walk.target.find(router)?).is_some();

@@ -1,13 +1,12 @@
 //! Purges, moves and redrives ready messages. A message leaves in the commit that stores its copy.
 
-use super::filter::Filter;
 use super::peek::{Sighting, Walk};
-use super::tally::Tally;
+use super::slice::Slice;
 use super::target::{Found, Target, full_name, locate};
 use super::view;
 use crate::api::MessageState;
 use crate::broker::address::Address;
-use crate::broker::context::{Attempt, Budget, Context, answer_to, refuse};
+use crate::broker::context::{Attempt, Budget, Context, answer_to, invalid, refuse};
 use crate::broker::directory::Directory;
 use crate::broker::intake::admission::full;
 use crate::broker::room::footprint;
@@ -26,86 +25,54 @@ pub(super) enum ReadyAction {
 }
 
 pub(super) struct ReadyWork {
-    walk: Walk,
-    /// It follows other work, and must also see the messages that fall due until then.
-    waits: bool,
-    filter: Filter,
-    action: ReadyAction,
+    pub walk: Walk,
+    pub action: ReadyAction,
 }
 
 impl ReadyWork {
-    pub fn new(found: Found<'_>, filter: Filter, action: ReadyAction, waits: bool) -> Self {
-        Self {
-            walk: Walk::new(found, 0),
-            waits,
-            filter,
-            action,
-        }
-    }
-
     /// Says whether it has finished.
-    pub fn advance(
-        &mut self,
-        cx: &mut Context,
-        router: &mut Router,
-        tally: &mut Tally,
-    ) -> Attempt<bool> {
-        if std::mem::take(&mut self.waits) {
-            self.walk = Walk::new(self.walk.target.find(router)?, 0);
-        }
+    pub fn advance(&mut self, slice: &mut Slice) -> Attempt<bool> {
         let mut budget = SLICE;
-        while !budget.is_spent() && !tally.has_enough() {
-            let Some(seen) = self.walk.next(cx, router)? else {
+        while !budget.is_spent() && !slice.has_enough() {
+            let Some(seen) = self.walk.next(slice.cx, slice.router)? else {
                 return Ok(true);
             };
             budget.spend(seen.record.message.size());
-            tally.job.examined += 1;
+            slice.job.examined += 1;
             if (!seen.is_unwanted || self.action == ReadyAction::Purge)
-                && seen.record.id < tally.first_new_id
-                && self
-                    .filter
-                    .matches(&seen.record, seen.history.delivery_count)
+                && seen.record.id < slice.first_new_id
+                && seen.passes_filter
             {
-                self.act(cx, router, seen, tally)?;
+                self.act(slice, seen)?;
             }
         }
         Ok(false)
     }
 
-    fn act(
-        &self,
-        cx: &mut Context,
-        router: &mut Router,
-        seen: Sighting,
-        tally: &mut Tally,
-    ) -> Attempt<()> {
+    fn act(&self, slice: &mut Slice, seen: Sighting) -> Attempt<()> {
         let from = self.walk.target;
         if self.action != ReadyAction::Purge {
-            match answer_to(self.destination(cx, router, &seen))? {
-                Ok(to) => self.copy(cx, router, seen.record, to)?,
+            match answer_to(self.destination(slice, &seen))? {
+                Ok(to) => self.copy(slice, seen.record, to)?,
                 Err(refusal) => {
-                    tally.leave(seen.record.id, &refusal);
+                    slice.leave(seen.record.id, &refusal);
                     return Ok(());
                 }
             }
         }
-        let address = router.touch(from.address)?;
-        let was_held = address.withdraw(&mut cx.store, from.subscription, seen.place)?;
+        let address = slice.router.touch(from.address)?;
+        let was_held = address.withdraw(&mut slice.cx.store, from.subscription, seen.place)?;
         // What is retained must have no gaps, so only a purge of everything reaches it.
         let was_retained = from.subscription.is_none()
-            && self.filter.takes_all()
+            && self.walk.filter.takes_all()
             && address.forget_retained(seen.place);
-        tally.job.affected += u64::from(was_held || was_retained);
+        slice.job.affected += u64::from(was_held || was_retained);
         Ok(())
     }
 
     /// Where a message is to go, or why it cannot.
-    fn destination(
-        &self,
-        cx: &mut Context,
-        router: &mut Router,
-        seen: &Sighting,
-    ) -> Attempt<Target> {
+    fn destination(&self, slice: &mut Slice, seen: &Sighting) -> Attempt<Target> {
+        let Slice { cx, router, .. } = slice;
         if seen.state == MessageState::Unsettled {
             return refuse(Condition::ResourceLocked, "it is with a consumer");
         }
@@ -129,29 +96,19 @@ impl ReadyWork {
             "has a max_message_size that is too small for it"
         } else if found.subscription.is_some() && found.address.is_replayable() {
             "is on a topic that retains messages, where others could replay it; move it to a queue"
-        } else if found
-            .subscription
-            .is_some_and(|own| !own.wants(&seen.record))
-        {
+        } else if found.subscription.is_some_and(|it| !it.wants(&seen.record)) {
             "has a selector that does not take it"
         } else if found.reader().is_none() && !reached().any(|it| it.would_keep(&seen.record)) {
             "has no subscription that takes it, and would drop it"
         } else {
             return Ok(target);
         };
-        refuse(
-            Condition::IllegalState,
-            format!("{:?} {problem}", found.name()),
-        )
+        let cause = format!("{:?} {problem}", found.name());
+        refuse(Condition::IllegalState, cause)
     }
 
-    fn copy(
-        &self,
-        cx: &mut Context,
-        router: &mut Router,
-        record: Record,
-        to: Target,
-    ) -> Attempt<()> {
+    fn copy(&self, slice: &mut Slice, record: Record, to: Target) -> Attempt<()> {
+        let Slice { cx, router, .. } = slice;
         let record = record.unscheduled();
         let record = Record {
             enqueued_at: cx.now.wall,
@@ -188,7 +145,7 @@ fn origin(cx: &mut Context, router: &mut Router, record: &Record) -> Attempt<Tar
     let Some((address, queue)) =
         letter.and_then(|letter| letter.original_address.zip(letter.original_queue))
     else {
-        return refuse(Condition::InvalidField, "the broker did not dead-letter it");
+        return invalid("the broker did not dead-letter it");
     };
     if address != queue {
         return locate(cx, router, &full_name(Kind::Topic, &queue)).map(Found::target);

@@ -3,17 +3,19 @@
 //! Blocks are visited in the order of their ids. A merge or a repeat's next tick only ever
 //! puts a message in a newer block, so none can slip behind the walk.
 
+use rustc_hash::FxHashMap;
+
 use super::filter::Filter;
-use super::tally::Tally;
+use super::schedules::{Pick, Schedules, flush_schedules};
+use super::slice::Slice;
 use crate::api::Reschedule;
-use crate::broker::context::{Attempt, Budget, Context, Refusable, refuse};
+use crate::broker::context::{Attempt, Budget, Context, Refusable, invalid};
 use crate::broker::place_set::{PlaceSet, places_in};
 use crate::broker::replication::outbound::Replicator;
 use crate::broker::room::footprint;
-use crate::broker::router::Router;
 use crate::broker::schedule::{order, slot_of};
 use crate::broker::store::missing;
-use crate::journal::{AddressId, BlockId, Journal, Result, Slot};
+use crate::journal::{AddressId, BlockId, Journal, Result};
 use crate::message::{Condition, Millis, Record, Refusal, check_instant, check_length};
 
 const SLICE: Budget = Budget(1024);
@@ -37,27 +39,16 @@ impl NewTime {
             (Some(at), None, None) => at.0,
             (None, Some(after), None) => cx.now.after(after.0).unwrap_or(0),
             (None, None, Some(shift)) => return Ok(Self::Shift(shift)),
-            _ => {
-                return refuse(
-                    Condition::InvalidField,
-                    "give exactly one of `at`, `after` and `shift`",
-                );
-            }
+            _ => return invalid("give exactly one of `at`, `after` and `shift`"),
         };
         Ok(Self::At(within_max_delay(cx, at)?))
     }
 
     /// The record as it would be at the new time.
     fn apply(self, cx: &Context, record: &Record) -> Refusable<Record> {
-        if record.damaged {
-            return Err(Refusal::new(
-                Condition::IllegalState,
-                "it fails its checksum",
-            ));
-        }
         let (old, now, mut detour) = (record.due_time(), cx.now.wall, record.detour());
-        if detour.unread_since.is_some() {
-            let cause = "its repeat cannot be read";
+        let unreadable = detour.unread_since.map(|_| "its repeat cannot be read");
+        if let Some(cause) = (record.damaged.then_some("it fails its checksum")).or(unreadable) {
             return Err(Refusal::new(Condition::IllegalState, cause));
         }
         let due = match self {
@@ -94,79 +85,58 @@ fn within_max_delay(cx: &Context, due: Millis) -> Refusable<Millis> {
     crate::message::check_delay("the new time", delay, cx.config.limits.max_delay).map(|()| due)
 }
 
-pub(super) struct Pick {
-    pub address: AddressId,
-    slot: Slot,
-    pub record: Record,
-}
-
 pub(super) struct ScheduleWork {
-    address: Option<AddressId>,
-    name: Option<String>,
-    filter: Filter,
+    pub schedules: Schedules,
+    pub name: Option<String>,
+    pub filter: Filter,
     /// `None` cancels.
-    time: Option<NewTime>,
+    pub time: Option<NewTime>,
     after: BlockId,
     /// The ids at each address that have been dealt with, and that the walk may meet again.
-    done: rustc_hash::FxHashMap<AddressId, PlaceSet>,
+    done: FxHashMap<AddressId, PlaceSet>,
 }
 
 impl ScheduleWork {
-    pub fn new(
-        address: Option<AddressId>,
-        name: Option<String>,
-        filter: Filter,
-        time: Option<NewTime>,
-    ) -> Self {
+    /// Cancels all that passes the filter.
+    pub fn new(schedules: Schedules, filter: Filter) -> Self {
         Self {
-            address,
-            name,
+            schedules,
+            name: None,
             filter,
-            time,
+            time: None,
             after: BlockId(0),
-            done: Default::default(),
+            done: FxHashMap::default(),
         }
     }
 
     /// Says whether it has finished.
-    pub fn advance(
-        &mut self,
-        cx: &mut Context,
-        router: &mut Router,
-        tally: &mut Tally,
-    ) -> Attempt<bool> {
-        flush_schedules(cx, router)?;
+    pub fn advance(&mut self, slice: &mut Slice) -> Attempt<bool> {
+        flush_schedules(slice.cx, slice.router)?;
         let (mut picks, finished) = match &self.name {
             Some(name) => {
-                let mut named = named_messages(cx, router, self.address, name)?;
-                tally.job.examined += named.len() as u64;
+                let mut named = self.schedules.named(slice.cx, slice.router, name)?;
+                slice.job.examined += named.len() as u64;
                 named.retain(|pick| self.filter.matches(&pick.record, 0));
                 (named, true)
             }
-            None => self.search(cx, router, tally)?,
+            None => self.search(slice)?,
         };
         picks.sort_by_key(|pick| order(&pick.record));
         for pick in picks {
-            if !tally.has_enough() {
-                self.act(cx, router, pick, tally)?;
+            if !slice.has_enough() {
+                self.act(slice, pick)?;
             }
         }
         Ok(finished)
     }
 
     /// Gives the next matches, and whether they are the last.
-    fn search(
-        &mut self,
-        cx: &mut Context,
-        router: &mut Router,
-        tally: &mut Tally,
-    ) -> Result<(Vec<Pick>, bool)> {
-        let (store, blocks) = (&mut cx.store, self.filter.blocks(self.address));
-        let (mut picks, mut budget) = (Vec::new(), SLICE);
+    fn search(&mut self, slice: &mut Slice) -> Result<(Vec<Pick>, bool)> {
+        let (store, only) = (&mut slice.cx.store, self.schedules.only);
+        let (mut picks, mut budget, blocks) = (Vec::new(), SLICE, self.filter.blocks(only));
         loop {
-            let rows = store
-                .journal
-                .scheduled_blocks_after(self.after, &blocks, ROWS_PER_READ)?;
+            let rows =
+                (store.journal).scheduled_blocks_after(self.after, &blocks, ROWS_PER_READ)?;
             if rows.is_empty() {
                 return Ok((picks, true));
             }
@@ -175,34 +145,27 @@ impl ScheduleWork {
                     return Ok((picks, false));
                 }
                 budget.spend(0);
-                self.after = row.head.block;
-                let is_old = row.bounds.least_id < tally.first_new_id;
-                if is_old && self.address.is_none_or(|address| address == row.address) {
-                    tally.job.examined += u64::from(row.pending.count_ones());
+                let (id, address) = (row.head.block, row.address);
+                self.after = id;
+                let is_old = row.bounds.least_id < slice.first_new_id;
+                if is_old && only.is_none_or(|only| only == address) {
+                    slice.job.examined += u64::from(row.pending.count_ones());
                 }
-                let Some(address) = router
-                    .directory
-                    .get(row.address)
-                    .filter(|_| passes && (is_old || row.bounds.has_repeats))
-                else {
+                let may_match = passes && (is_old || row.bounds.has_repeats);
+                let Some(found) = slice.router.directory.get(address).filter(|_| may_match) else {
                     continue;
                 };
-                let block = address.schedule.read_block(store, self.after)?;
-                block
-                    .records()
-                    .iter()
-                    .for_each(|record| budget.spend(record.message.size()));
-                for index in places_in(0, row.pending).map(|index| index as usize) {
-                    let record = block
-                        .records()
-                        .get(index)
-                        .ok_or_else(|| missing(self.after))?;
-                    if self.wants(row.address, record, tally) {
-                        let slot = slot_of(self.after, index as u32, record);
+                let block = found.schedule.read_block(store, id)?;
+                (block.records().iter()).for_each(|record| budget.spend(record.message.size()));
+                for index in places_in(0, row.pending) {
+                    let record =
+                        (block.records().get(index as usize)).ok_or_else(|| missing(id))?;
+                    if self.wants(address, record, slice.first_new_id) {
+                        let (slot, record) = (slot_of(id, index as u32, record), record.clone());
                         picks.push(Pick {
-                            address: row.address,
+                            address,
                             slot,
-                            record: record.clone(),
+                            record,
                         });
                     }
                 }
@@ -210,110 +173,37 @@ impl ScheduleWork {
         }
     }
 
-    fn wants(&self, address: AddressId, record: &Record, tally: &Tally) -> bool {
+    fn wants(&self, address: AddressId, record: &Record, first_new_id: u64) -> bool {
         // Each tick has a new id, and a cancel must not be outrun by one.
-        let id = match self.time {
-            None => record.accepted_id(),
-            Some(_) => record.id,
-        };
-        id < tally.first_new_id
-            && !self
-                .done
-                .get(&address)
-                .is_some_and(|done| done.contains(record.id))
-            && self.filter.matches(record, 0)
+        let id = self.time.map_or(record.accepted_id(), |_| record.id);
+        let is_done = (self.done.get(&address)).is_some_and(|done| done.contains(record.id));
+        id < first_new_id && !is_done && self.filter.matches(record, 0)
     }
 
-    fn act(
-        &mut self,
-        cx: &mut Context,
-        router: &mut Router,
-        pick: Pick,
-        tally: &mut Tally,
-    ) -> Attempt<()> {
-        let Pick {
-            address,
-            slot,
-            record,
-        } = pick;
-        let moved = self.time.map(|time| time.apply(cx, &record));
-        if moved.is_some() {
-            self.done.entry(address).or_default().insert(record.id);
-        }
-        let moved = match moved.transpose() {
-            Ok(moved) => moved,
-            Err(refusal) => {
-                tally.leave(record.id, &refusal);
+    fn act(&mut self, slice: &mut Slice, pick: Pick) -> Attempt<()> {
+        let mut moved = None;
+        if let Some(time) = self.time {
+            let (id, done) = (pick.record.id, self.done.entry(pick.address).or_default());
+            done.insert(id);
+            let result = time.apply(slice.cx, &pick.record);
+            let Ok(new) = result.inspect_err(|refusal| slice.leave(id, refusal)) else {
                 return Ok(());
-            }
+            };
+            let copies = new.message.replicas().map_or(1, |it| it.holders.len());
+            (slice.router.disk).claim(slice.cx, copies as u64 * footprint(&new.message))?;
+            moved = Some(new);
+        }
+        let schedule = &mut slice.router.touch(pick.address)?.schedule;
+        let (record, name) = schedule.take(&mut slice.cx.store, pick.slot, pick.record)?;
+        slice.job.affected += 1;
+        let mut at = Replicator::new(slice.cx, slice.router, pick.address);
+        let Some(mut moved) = moved else {
+            at.cx.meters.counters.cancelled += 1;
+            return Ok(name.map_or(Ok(()), |name| at.recall(&record, &name, None))?);
         };
-        router.disk.claim(
-            cx,
-            moved.as_ref().map_or(0, |Record { message, .. }| {
-                let copies = message.replicas().map_or(1, |it| it.holders.len() as u64);
-                copies * footprint(message)
-            }),
-        )?;
-        let schedule = &mut router.touch(address)?.schedule;
-        let (record, name) = schedule.take(&mut cx.store, slot, record)?;
-        tally.job.affected += 1;
-        match moved {
-            Some(mut moved) => {
-                if name.is_some() {
-                    Replicator::new(cx, router, address).replicate_new_time(&mut moved)?;
-                }
-                router.enqueue(cx, address, moved, name)?;
-            }
-            None => {
-                name.map_or(Ok(()), |name| {
-                    Replicator::new(cx, router, address).recall(&record, &name, None)
-                })?;
-                cx.meters.counters.cancelled += 1;
-            }
+        if name.is_some() {
+            at.replicate_new_time(&mut moved)?;
         }
-        Ok(())
+        Ok(at.enqueue(moved, name)?)
     }
-}
-
-/// Has the journal's rows show what this turn has done so far.
-pub fn flush_schedules(cx: &mut Context, router: &mut Router) -> Result<()> {
-    let busy = router.directory.busy().iter().copied();
-    for id in busy.chain(cx.store.inbox.holders()).collect::<Vec<_>>() {
-        if let Some(address) = router.directory.touch(id) {
-            address.schedule.flush(&mut cx.store)?;
-        }
-    }
-    cx.store.journal.catch_up()
-}
-
-/// How many messages are scheduled at one address, or at all.
-pub fn scheduled_at(router: &Router, only: Option<AddressId>) -> u64 {
-    let addresses = router
-        .directory
-        .addresses()
-        .filter(|address| only.is_none_or(|id| id == address.row.id));
-    addresses.map(|address| address.schedule.len()).sum()
-}
-
-/// What is pending under a schedule id at one address, or at each. Schedules must be flushed.
-pub(super) fn named_messages(
-    cx: &mut Context,
-    router: &Router,
-    only: Option<AddressId>,
-    name: &str,
-) -> Result<Vec<Pick>> {
-    let mut picks = Vec::new();
-    for address in router.directory.addresses() {
-        if only.is_none_or(|id| id == address.row.id)
-            && address.schedule.len() > 0
-            && let Some((slot, record)) = address.schedule.find(&mut cx.store, name)?
-        {
-            picks.push(Pick {
-                address: address.row.id,
-                slot,
-                record,
-            });
-        }
-    }
-    Ok(picks)
 }

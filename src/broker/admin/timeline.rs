@@ -4,14 +4,13 @@
 //! the widest are read, and if there are too many the rest are spread evenly over their spans.
 
 use super::filter::Filter;
-use super::schedule_work::{flush_schedules, scheduled_at};
-use super::target::locate_schedule;
+use super::schedules::{Schedules, flush_schedules};
 use crate::api::{CountQuery, MAX_BUCKETS, Span, Time, Timeline, TimelineQuery};
-use crate::broker::context::{Attempt, Context, refuse};
+use crate::broker::context::{Attempt, Context, invalid};
 use crate::broker::place_set::places_in;
 use crate::broker::router::Router;
-use crate::journal::{AddressId, BlockFilter, Extent, Result, Snapshot};
-use crate::message::{Condition, Millis};
+use crate::journal::{BlockFilter, Extent, Result, Snapshot};
+use crate::message::Millis;
 
 /// The work for one answer, in blocks read. Passing over this many rows costs as much as one.
 const MAX_BLOCKS: usize = 1600;
@@ -20,7 +19,7 @@ const ROWS_PER_BLOCK: usize = 100;
 const END_OF_TIME: Millis = Millis::MAX / 4;
 
 pub struct Buckets {
-    address: Option<AddressId>,
+    schedules: Schedules,
     from: Millis,
     step: Millis,
     count: usize,
@@ -36,25 +35,19 @@ impl Buckets {
     ) -> Attempt<Self> {
         let (step, count) = (query.step.0, query.buckets);
         if !(1..=MAX_BUCKETS).contains(&count) {
-            return refuse(
-                Condition::InvalidField,
-                format!("buckets must be from 1 to {MAX_BUCKETS}"),
-            );
+            return invalid(format!("buckets must be from 1 to {MAX_BUCKETS}"));
         }
         if !(1..=END_OF_TIME / count as Millis).contains(&step) {
-            return refuse(
-                Condition::InvalidField,
-                "step must be at least 1 ms, and not reach past the end of time",
-            );
+            return invalid("step must be at least 1 ms, and not reach past the end of time");
         }
         flush_schedules(cx, router)?;
-        let address = locate_schedule(cx, router, query.address.as_deref())?;
+        let schedules = Schedules::locate(cx, router, query.address.as_deref())?;
         let from = query
             .from
             .map_or(cx.now.wall, |from| from.0.clamp(0, END_OF_TIME));
-        let known = Some(scheduled_at(router, address)).filter(|total| *total == 0);
+        let known = Some(schedules.count(router)).filter(|total| *total == 0);
         Ok(Self {
-            address,
+            schedules,
             from,
             step,
             count,
@@ -65,15 +58,15 @@ impl Buckets {
     /// One bucket for the whole range.
     pub fn of_count(cx: &mut Context, router: &mut Router, query: &CountQuery) -> Attempt<Self> {
         flush_schedules(cx, router)?;
-        let address = locate_schedule(cx, router, query.address.as_deref())?;
+        let schedules = Schedules::locate(cx, router, query.address.as_deref())?;
         let [from, to] = [(query.from, 0), (query.to, END_OF_TIME)]
             .map(|(time, open)| time.map_or(open, |time| time.0.clamp(0, END_OF_TIME)));
         let known = match (query.from, query.to) {
-            (None, None) => Some(scheduled_at(router, address)),
+            (None, None) => Some(schedules.count(router)),
             _ => (to <= from).then_some(0),
         };
         Ok(Self {
-            address,
+            schedules,
             from,
             step: (to - from).max(1),
             count: 1,
@@ -108,7 +101,7 @@ impl Buckets {
         let filter = BlockFilter {
             from: (self.from, 0),
             to: self.end(),
-            ..Filter::default().blocks(self.address)
+            ..Filter::default().blocks(self.schedules.only)
         };
         let (mut counts, mut crossing, mut rows) = (vec![0; self.count], Vec::new(), 0);
         snapshot.for_each_extent(&filter, &mut |extent| {

@@ -3,20 +3,19 @@
 //! Each slice finds its messages and changes them within one turn, so no message can
 //! be delivered between the two.
 
-use std::collections::VecDeque;
-
 use super::filter::Filter;
+use super::peek::Walk;
 use super::ready_work::{ReadyAction, ReadyWork};
-use super::schedule_work::{NewTime, ScheduleWork, scheduled_at};
-use super::tally::Tally;
-use super::target::{Found, locate, locate_schedule};
+use super::schedule_work::{NewTime, ScheduleWork};
+use super::schedules::Schedules;
+use super::slice::Slice;
+use super::target::{Found, Target, locate};
 use crate::api::{
     Job, JobKind, JobState, MessageFilter, Move, Purge, Redrive, Reschedule, ScheduledFilter, Time,
 };
-use crate::broker::context::{Attempt, Context, answer_to, refuse};
+use crate::broker::context::{Attempt, Context, answer_to, invalid};
 use crate::broker::router::Router;
 use crate::journal::Result;
-use crate::message::Condition;
 
 /// What a job is asked to do. Those on ready messages name their address.
 pub enum Order {
@@ -28,14 +27,13 @@ pub enum Order {
     Run(ScheduledFilter),
 }
 
-enum Stage {
-    Scheduled(ScheduleWork),
-    Ready(ReadyWork),
-}
-
 pub struct Work {
-    tally: Tally,
-    stages: VecDeque<Stage>,
+    job: Job,
+    limit: u64,
+    first_new_id: u64,
+    /// This comes first, so that what falls due meanwhile is not missed.
+    scheduled: Option<ScheduleWork>,
+    ready: Option<ReadyWork>,
 }
 
 impl Work {
@@ -62,167 +60,130 @@ impl Work {
             started_at: Time(cx.now.wall),
             finished_at: None,
         };
-        let tally = Tally {
+        let mut work = Self {
             job,
             limit: u64::MAX,
             first_new_id: cx.store.unused_id(),
-        };
-        let mut work = Self {
-            tally,
-            stages: VecDeque::new(),
+            scheduled: None,
+            ready: None,
         };
         work.plan(cx, router, order).map(|()| work)
     }
 
     fn plan(&mut self, cx: &Context, router: &Router, order: Order) -> Attempt<()> {
-        match order {
+        let locate = |address: &str| locate(cx, router, address);
+        let (mut filter, time) = match order {
             Order::Purge(address, Purge { filter, scheduled }) => {
-                // This comes first, so that what falls due meanwhile is not missed.
                 if scheduled {
                     let filter = Filter::of_ready(filter.clone())?;
-                    self.plan_scheduled(cx, router, Some(&address), None, filter, None)?;
+                    let schedules = Schedules::locate(cx, router, Some(&address))?;
+                    self.job.total = schedules.count(router);
+                    self.scheduled = Some(ScheduleWork::new(schedules, filter));
                 }
-                self.plan_ready(locate(cx, router, &address)?, filter, ReadyAction::Purge)
+                return self.plan_ready(locate(&address)?, filter, ReadyAction::Purge);
             }
             Order::Move(address, Move { to, filter }) => {
-                let (from, to) = (
-                    locate(cx, router, &address)?,
-                    locate(cx, router, &to)?.target(),
-                );
-                if from.target().address == to.address && to.subscription.is_none()
-                    || from.target() == to
-                {
-                    return refuse(
-                        Condition::InvalidField,
-                        "messages cannot be moved to where they are",
-                    );
+                let (from, to) = (locate(&address)?, locate(&to)?.target());
+                if [from.target(), Target::whole(from.address.row.id)].contains(&to) {
+                    return invalid("messages cannot be moved to where they are");
                 }
-                self.plan_ready(from, filter, ReadyAction::Move(to))
+                return self.plan_ready(from, filter, ReadyAction::Move(to));
             }
             Order::Redrive(address, Redrive { filter }) => {
-                self.plan_ready(locate(cx, router, &address)?, filter, ReadyAction::Redrive)
+                return self.plan_ready(locate(&address)?, filter, ReadyAction::Redrive);
             }
-            Order::Cancel(filter) => self.plan_selection(cx, router, filter, None),
-            Order::Run(filter) => self.plan_selection(cx, router, filter, Some(NewTime::Now)),
+            Order::Cancel(filter) => (filter, None),
+            Order::Run(filter) => (filter, Some(NewTime::Now)),
             Order::Reschedule(request) => {
                 let time = NewTime::of(cx, &request)?;
-                self.plan_selection(cx, router, request.filter, Some(time))
+                (request.filter, Some(time))
             }
-        }
-    }
-
-    fn plan_ready(
-        &mut self,
-        found: Found<'_>,
-        filter: MessageFilter,
-        action: ReadyAction,
-    ) -> Attempt<()> {
-        if found.reader().is_none() && action != ReadyAction::Purge {
-            return refuse(
-                Condition::InvalidField,
-                format!(
-                    "{:?} is a topic; name one of its subscriptions",
-                    found.name()
-                ),
-            );
-        }
-        self.tally.limit = filter.limit.unwrap_or(u64::MAX);
-        self.tally.job.address = Some(found.full_name());
-        self.tally.job.total += found.ready();
-        let waits = !self.stages.is_empty();
-        self.stages.push_back(Stage::Ready(ReadyWork::new(
-            found,
-            Filter::of_ready(filter)?,
-            action,
-            waits,
-        )));
-        Ok(())
-    }
-
-    fn plan_selection(
-        &mut self,
-        cx: &Context,
-        router: &Router,
-        mut filter: ScheduledFilter,
-        time: Option<NewTime>,
-    ) -> Attempt<()> {
+        };
         if filter == ScheduledFilter::default() {
-            return refuse(
-                Condition::InvalidField,
+            return invalid(
                 "the filter has no condition; set `all` to reach every scheduled message",
             );
         }
         let (address, name) = (filter.address.take(), filter.schedule_id.take());
-        self.plan_scheduled(
-            cx,
-            router,
-            address.as_deref(),
-            name,
-            Filter::of_scheduled(filter)?,
-            time,
-        )
+        let filter = Filter::of_scheduled(filter)?;
+        let schedules = Schedules::locate(cx, router, address.as_deref())?;
+        self.job.address = (address.as_deref().map(locate).transpose()?).map(Found::full_name);
+        self.job.total = schedules.count(router);
+        let work = self.scheduled.insert(ScheduleWork::new(schedules, filter));
+        (work.name, work.time) = (name, time);
+        Ok(())
     }
 
-    fn plan_scheduled(
-        &mut self,
-        cx: &Context,
-        router: &Router,
-        address: Option<&str>,
-        name: Option<String>,
-        filter: Filter,
-        time: Option<NewTime>,
-    ) -> Attempt<()> {
-        let id = locate_schedule(cx, router, address)?;
-        self.tally.job.address = address
-            .map(|address| locate(cx, router, address).map(Found::full_name))
-            .transpose()?;
-        self.tally.job.total += scheduled_at(router, id);
-        self.stages
-            .push_back(Stage::Scheduled(ScheduleWork::new(id, name, filter, time)));
+    fn plan_ready(&mut self, at: Found, filter: MessageFilter, action: ReadyAction) -> Attempt<()> {
+        if at.reader().is_none() && action != ReadyAction::Purge {
+            let name = at.name();
+            return invalid(format!(
+                "{name:?} is a topic; name one of its subscriptions"
+            ));
+        }
+        self.limit = filter.limit.unwrap_or(u64::MAX);
+        self.job.address = Some(at.full_name());
+        self.job.total += at.ready();
+        let walk = Walk::new(at, 0, Filter::of_ready(filter)?);
+        self.ready = Some(ReadyWork { walk, action });
         Ok(())
     }
 
     pub fn job(&self) -> &Job {
-        &self.tally.job
+        &self.job
     }
 
     /// Does a slice.
     pub fn advance(&mut self, cx: &mut Context, router: &mut Router) -> Result<()> {
-        let before = self.tally.job.affected;
-        let finished = answer_to(match self.stages.front_mut() {
-            Some(Stage::Scheduled(stage)) => stage.advance(cx, router, &mut self.tally),
-            Some(Stage::Ready(stage)) => stage.advance(cx, router, &mut self.tally),
-            None => Ok(true),
-        })?;
+        if self.job.state != JobState::Running {
+            return Ok(());
+        }
+        let before = self.job.affected;
+        let is_done = answer_to(self.do_slice(cx, router))?;
         // A settlement can wait for a sync, but an operator is told that this is done.
-        cx.store.must_sync |= self.tally.job.affected > before;
-        self.tally.job.examined = self.tally.job.examined.min(self.tally.job.total);
-        match finished {
-            Ok(true) => drop(self.stages.pop_front()),
+        cx.store.must_sync |= self.job.affected > before;
+        self.job.examined = self.job.examined.min(self.job.total);
+        match is_done {
             Ok(false) => {}
+            Ok(true) => {
+                self.job.total = self.job.examined;
+                self.end(cx, JobState::Done);
+            }
             Err(refusal) => {
-                self.tally.job.error = Some(refusal.description);
+                self.job.error = Some(refusal.description);
                 self.end(cx, JobState::Failed);
             }
-        }
-        if self.stages.is_empty() || self.tally.has_enough() {
-            self.end(cx, JobState::Done);
         }
         Ok(())
     }
 
-    pub fn stop(&mut self, cx: &Context) {
-        self.end(cx, JobState::Stopped);
+    /// Says whether the job is done.
+    fn do_slice(&mut self, cx: &mut Context, router: &mut Router) -> Attempt<bool> {
+        let slice = &mut Slice {
+            cx,
+            router,
+            job: &mut self.job,
+            limit: self.limit,
+            first_new_id: self.first_new_id,
+        };
+        if let Some(work) = &mut self.scheduled {
+            if work.advance(slice)? {
+                self.scheduled = None;
+            }
+            if let Some(next) = &mut self.ready {
+                next.walk.extend(slice.router);
+            }
+        } else if let Some(work) = &mut self.ready
+            && work.advance(slice)?
+        {
+            self.ready = None;
+        }
+        Ok(self.scheduled.is_none() && self.ready.is_none() || slice.has_enough())
     }
 
-    fn end(&mut self, cx: &Context, state: JobState) {
-        let job = &mut self.tally.job;
-        if job.state == JobState::Running {
-            (job.state, job.finished_at) = (state, Some(Time(cx.now.wall)));
-            if state == JobState::Done {
-                job.total = job.examined;
-            }
+    pub fn end(&mut self, cx: &Context, state: JobState) {
+        if self.job.state == JobState::Running {
+            (self.job.state, self.job.finished_at) = (state, Some(Time(cx.now.wall)));
         }
-        self.stages.clear();
     }
 }
