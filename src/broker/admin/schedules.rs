@@ -4,7 +4,7 @@ use super::target::locate;
 use crate::broker::address::Address;
 use crate::broker::context::{Attempt, Context, invalid};
 use crate::broker::router::Router;
-use crate::journal::{AddressId, Journal, Result, Slot};
+use crate::journal::{AddressId, Result, Slot};
 use crate::message::Record;
 
 /// A scheduled message, and where it is.

@@ -56,7 +56,7 @@ impl Run {
     }
 
     pub fn reconnect(&mut self, client: usize) {
-        // The broker drops the answers that it has for a connection that ends, and the book needs them.
+        // The broker drops the answers that it has for a connection that ends, and the oracle needs them.
         if !self.turn() {
             return;
         }

@@ -270,7 +270,7 @@ impl Run {
                 tick: item.tick,
                 digest: ledger::digest(&payload[body..]),
                 at: self.highest_wall as u64,
-                // The book checks priorities.
+                // The oracle checks priorities.
                 asked_at: 0,
                 journal_id: Some(delivery.record.id),
             })

@@ -1,12 +1,12 @@
-//! Judges each delivery by the book, and enters what consumers do with it.
+//! Judges each delivery by the oracle, and enters what consumers do with it.
 
-use super::book::Item;
 use super::consumers::Consumer;
-use super::letter::{PERIOD, label_of, mentions};
+use super::oracle::Item;
+use super::send_spec::{PERIOD, label_of, mentions};
 use super::world::{LIVE, MOVED, RECEIPTS, Reader, TOPIC, WILDCARD};
 use super::*;
 
-/// A delivery, as the book knows it.
+/// A delivery, as the oracle knows it.
 #[derive(Debug, Clone, Copy)]
 pub struct Handed {
     pub item: Item,
@@ -76,24 +76,23 @@ impl Run {
         }: Handed,
         delivery: &Delivery,
     ) -> Option<(Fault, &'static str)> {
-        let letter = &self.letters[item.label];
+        let spec = &self.letters[item.label];
         let Some(stored) = self.book.stored.get(&item.label) else {
             return Some((Fault::Invented, "it was not stored"));
         };
-        let is_routed = letter.streams().contains(&item.stream)
-            || (item.stream, letter.target) == (LIVE, TOPIC);
+        let is_routed =
+            spec.streams().contains(&item.stream) || (item.stream, spec.target) == (LIVE, TOPIC);
         let is_at_home = !reader.dead && reader.stream == item.stream;
-        let is_plain = is_at_home && letter.repeat.is_none() && !stored.is_disturbed;
+        let is_plain = is_at_home && spec.repeat.is_none() && !stored.is_disturbed;
         let has_expired = |lifetime| stored.due + lifetime <= self.book.wall;
         Some(
-            if !is_routed || item.tick > letter.last_tick() || consumer.wants_red && !letter.is_red
-            {
+            if !is_routed || item.tick > spec.last_tick() || consumer.wants_red && !spec.is_red {
                 (Fault::Invented, "it is not meant for this consumer")
             } else if !delivery
                 .record
                 .message
                 .stored()
-                .ends_with(letter.body().as_bytes())
+                .ends_with(spec.body().as_bytes())
             {
                 (Fault::Altered, "its body has changed")
             } else if stored.reached < stored.due + item.tick as Millis * PERIOD {
@@ -105,7 +104,7 @@ impl Run {
                 (Fault::BroughtBack, "it was cancelled or replaced")
             } else if is_at_home && stored.is_purged {
                 (Fault::BroughtBack, "it was purged")
-            } else if is_plain && letter.lifetime.is_some_and(has_expired) {
+            } else if is_plain && spec.lifetime.is_some_and(has_expired) {
                 (Fault::BroughtBack, "it has expired")
             } else {
                 return None;

@@ -58,7 +58,7 @@ impl Run {
         for target in 0..=TOPIC {
             self.operator.request = Some(Request::Pause(target, false));
             self.turn();
-            let is_endless = |letter: &Letter| letter.target == target && letter.last_tick() > 100;
+            let is_endless = |spec: &SendSpec| spec.target == target && spec.last_tick() > 100;
             if self.letters.iter().any(is_endless) {
                 let kind = JobKind::Cancel;
                 self.have_done(Request::Job(Task {

@@ -2,7 +2,6 @@
 //!
 //! `DUEMQ_SEEDS=10000` runs more seeds. `DUEMQ_SEED=7` runs one, and prints all that happens.
 
-mod book;
 mod clients;
 mod consumers;
 mod coverage;
@@ -15,14 +14,15 @@ mod frames;
 #[allow(dead_code)]
 #[path = "../../../../tests/support/ledger.rs"]
 mod ledger;
-mod letter;
 mod operator;
+mod oracle;
 mod order;
 #[allow(dead_code)]
 #[path = "../../../../tests/support/frames.rs"]
 mod plain_frames;
 mod planted;
 mod producers;
+mod send_spec;
 mod shortage;
 mod wire;
 mod world;
@@ -36,13 +36,14 @@ use fastrand::Rng;
 
 use super::*;
 use crate::journal::Severity;
-use book::Book;
 use clients::{CLIENTS, Clients};
 use coverage::Coverage;
 use faults::Bug;
 use ledger::Fault;
-use letter::{Label, Letter};
 use operator::Operator;
+use oracle::{Oracle, Oracle as Book};
+use send_spec as letter;
+use send_spec::{Label, SendSpec};
 use world::{Reader, World};
 
 const STEPS: usize = 300;
@@ -59,7 +60,7 @@ fn setting(name: &str) -> Option<u64> {
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Finding {
     /// In what the broker decided.
-    Book(Fault),
+    Oracle(Fault),
     /// In what clients were told.
     Ledger(Fault),
     Unsound,
@@ -82,7 +83,7 @@ struct Run {
 
     clients: Clients,
     operator: Operator,
-    letters: Vec<Letter>,
+    letters: Vec<SendSpec>,
     highest_sequences: BTreeMap<world::Stream, u64>,
     producers: BTreeMap<LinkId, producers::Producer>,
     consumers: BTreeMap<LinkId, consumers::Consumer>,
@@ -93,9 +94,9 @@ struct Run {
 
     damaged: BTreeSet<Label>,
     /// Sends that may be discarded, or were cancelled in their own turn. They may write nothing, and so
-    /// their answers can outlast the book's entries.
+    /// their answers can outlast the oracle's entries.
     fleeting: BTreeSet<Label>,
-    book: Book,
+    book: Oracle,
     ledger: ledger::Ledger,
     findings: Vec<(Finding, String)>,
 }
@@ -130,7 +131,7 @@ impl Run {
             confirmed: Vec::new(),
             damaged: BTreeSet::new(),
             fleeting: BTreeSet::new(),
-            book: Book::default(),
+            book: Oracle::default(),
             ledger: ledger::Ledger::default(),
             findings: Vec::new(),
         }
@@ -252,14 +253,14 @@ impl Run {
     }
 
     fn describe(&self, label: Label, why: impl Display) -> String {
-        let (letter, stored) = (&self.letters[label], self.book.stored.get(&label));
-        format!("{why}\n    {letter:?}\n    {stored:?}")
+        let (spec, stored) = (&self.letters[label], self.book.stored.get(&label));
+        format!("{why}\n    {spec:?}\n    {stored:?}")
     }
 
     fn report(&mut self, fault: Fault, label: Label, why: impl Display) {
         let about = self.describe(label, why);
         self.trace(format_args!("FOUND {fault:?}: {about}"));
-        self.findings.push((Finding::Book(fault), about));
+        self.findings.push((Finding::Oracle(fault), about));
     }
 }
 

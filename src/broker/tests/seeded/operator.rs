@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::letter::BATCHES;
+use super::send_spec::BATCHES;
 use super::world::{MANY, MOVED, Reader, STREAMS, Stream, TOPIC};
 use super::*;
 use crate::api::{
@@ -29,11 +29,12 @@ pub enum Request {
     Job(Task),
 }
 
-/// What a turn has done, for the book.
-pub enum Deed {
+/// What a turn has done, for the oracle.
+pub enum OperatorAction {
     Deleted(Stream),
     Slice(Option<Task>),
 }
+pub use OperatorAction as Deed;
 
 #[derive(Default)]
 pub struct Operator {
@@ -124,7 +125,7 @@ impl Run {
         self.operator.request.get_or_insert(request);
     }
 
-    pub fn operate(&mut self) -> Result<Option<Deed>> {
+    pub fn operate(&mut self) -> Result<Option<OperatorAction>> {
         let is_working = self.operator.job.is_some();
         let request =
             (self.operator.request).take_if(|it| !(is_working && matches!(it, Request::Job(_))));
@@ -147,7 +148,7 @@ impl Run {
             }
             Some(Request::Delete(target)) => {
                 let result = answer_to(self.sim.broker().remove_address(STREAMS[target]))?;
-                return Ok(result.ok().map(|()| Deed::Deleted(target)));
+                return Ok(result.ok().map(|()| OperatorAction::Deleted(target)));
             }
             Some(Request::Job(task)) => {
                 let work = answer_to(self.sim.broker().start_job(1, task.order()))?;
@@ -160,16 +161,16 @@ impl Run {
             return Ok(None);
         };
         self.sim.broker().advance_job(work)?;
-        Ok(Some(Deed::Slice(began)))
+        Ok(Some(OperatorAction::Slice(began)))
     }
 
-    pub fn enter_deed(&mut self, deed: Deed) {
-        match deed {
-            Deed::Deleted(target) => {
+    pub fn enter_deed(&mut self, action: OperatorAction) {
+        match action {
+            OperatorAction::Deleted(target) => {
                 self.book.delete_address(&self.letters, target);
                 self.note("address deleted");
             }
-            Deed::Slice(began) => {
+            OperatorAction::Slice(began) => {
                 match began {
                     Some(task) => self.enter_start(task),
                     None => self.note("job of several slices"),
@@ -228,15 +229,15 @@ impl Run {
             });
         }
         for (label, old_due) in std::mem::take(&mut self.operator.picked) {
-            let (stored, letter) = (self.book.of(label), &self.letters[label]);
+            let (stored, spec) = (self.book.of(label), &self.letters[label]);
             if job.state != JobState::Done {
                 break;
             }
             match task.kind {
-                JobKind::Cancel if stored.is_ahead(letter) => stored.withdraw(),
+                JobKind::Cancel if stored.is_ahead(spec) => stored.withdraw(),
                 JobKind::Purge => {
                     stored.withdraw();
-                    stored.is_purged |= letter.repeat.is_none();
+                    stored.is_purged |= spec.repeat.is_none();
                 }
                 JobKind::Reschedule if old_due > stored.reached => stored.due = task.at,
                 _ => {}

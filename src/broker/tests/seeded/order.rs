@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::book::Stored;
 use super::consumers::Consumer;
 use super::deliveries::Handed;
+use super::oracle::Stored;
 use super::world::{FEED, LIVE, MOVED, RECEIPTS, Reader, Stream, WILDCARD};
 use super::*;
 

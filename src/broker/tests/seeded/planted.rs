@@ -57,7 +57,7 @@ fn is_found(bug: Bug, expected: &[Finding]) {
 }
 
 fn by_both(fault: Fault) -> [Finding; 2] {
-    [Finding::Book(fault), Finding::Ledger(fault)]
+    [Finding::Oracle(fault), Finding::Ledger(fault)]
 }
 
 #[test]
@@ -67,7 +67,7 @@ fn an_accept_before_the_sync_is_found() {
 
 #[test]
 fn a_delivery_before_the_sync_is_found() {
-    is_found(Bug::DeliversBeforeSync, &[Finding::Book(Fault::Invented)]);
+    is_found(Bug::DeliversBeforeSync, &[Finding::Oracle(Fault::Invented)]);
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn a_clock_that_runs_ahead_is_found() {
 
 #[test]
 fn swapped_deliveries_are_found() {
-    is_found(Bug::SwapsDeliveries, &[Finding::Book(Fault::OutOfOrder)]);
+    is_found(Bug::SwapsDeliveries, &[Finding::Oracle(Fault::OutOfOrder)]);
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn an_altered_message_is_found() {
 #[test]
 fn a_journal_that_drops_cancels_is_found() {
     let [book, ledger] = by_both(Fault::BroughtBack);
-    let twice = Finding::Book(Fault::Duplicated);
+    let twice = Finding::Oracle(Fault::Duplicated);
     is_found(Bug::DropsCancels, &[book, ledger, twice, Finding::Unsound]);
 }
 
@@ -111,7 +111,7 @@ fn leftover_rows_are_found() {
 fn a_commit_without_some_of_its_work_is_found() {
     is_found(
         Bug::HidesDroppedWork,
-        &[Finding::Book(Fault::Torn), Finding::Ledger(Fault::Lost)],
+        &[Finding::Oracle(Fault::Torn), Finding::Ledger(Fault::Lost)],
     );
 }
 
@@ -119,6 +119,6 @@ fn a_commit_without_some_of_its_work_is_found() {
 fn an_ignored_accept_after_a_detach_is_found() {
     is_found(
         Bug::IgnoresLateAccepts,
-        &[Finding::Book(Fault::BroughtBack)],
+        &[Finding::Oracle(Fault::BroughtBack)],
     );
 }

@@ -1,7 +1,7 @@
 //! The first client's sends and transactions. Its one connection gives their answers one order.
 
 use super::deliveries::Handed;
-use super::letter::{FIRST_TRANSACTED_NAME, Letter};
+use super::send_spec::{FIRST_TRANSACTED_NAME, SendSpec};
 use super::world::{MANY, Stream, TOPIC};
 use super::*;
 
@@ -50,20 +50,20 @@ impl Run {
 
     fn send(&mut self, target: Stream, delay: Option<Millis>) {
         let is_lossy = self.world.lossy == Some(target);
-        let mut letter = Letter {
+        let mut spec = SendSpec {
             label: self.letters.len(),
             target,
             delay,
             sent_at: self.sim.now.wall,
             transaction: self.clients.transaction.filter(|_| self.random.bool()),
-            ..Letter::default()
+            ..SendSpec::default()
         }
         .vary(&mut self.random, &self.world);
-        // The book counts each letter's ticks from its own send, and a repeat that is declared
+        // The oracle counts each send's ticks from its own send, and a repeat that is declared
         // again goes on from the earlier one's.
-        let job = |it: &Letter| (it.target, it.name, it.repeat);
-        if letter.name.is_some() && self.letters.iter().any(|it| job(it) == job(&letter)) {
-            letter.repeat = None;
+        let job = |it: &SendSpec| (it.target, it.name, it.repeat);
+        if spec.name.is_some() && self.letters.iter().any(|it| job(it) == job(&spec)) {
+            spec.repeat = None;
         }
         let route = match self.random.u8(..8) {
             0 if self.random.u8(..12) == 0 => Route::Refused,
@@ -72,29 +72,29 @@ impl Run {
             _ => Route::To(target),
         };
         if route == Route::Sequenced(target) {
-            letter.is_first_try = self.random.u8(..4) > 0;
+            spec.is_first_try = self.random.u8(..4) > 0;
             let highest = self.highest_sequences.entry(target).or_insert(3);
-            *highest += u64::from(letter.is_first_try);
-            let back = if letter.is_first_try {
+            *highest += u64::from(spec.is_first_try);
+            let back = if spec.is_first_try {
                 0
             } else {
                 self.random.u64(..3)
             };
-            letter.sequence = Some(*highest - back);
+            spec.sequence = Some(*highest - back);
         }
         let link = self.producer(route);
-        self.trace(format_args!("send on {link:?}: {letter:?}"));
-        let is_half_sent = letter.transaction.is_some() && self.random.u8(..60) == 0;
+        self.trace(format_args!("send on {link:?}: {spec:?}"));
+        let is_half_sent = spec.transaction.is_some() && self.random.u8(..60) == 0;
         if is_half_sent {
             self.clients.routes.remove(&route);
             self.note("half-sent message");
         }
         let sends = &mut self.producers.get_mut(&link).unwrap().sends;
-        sends.push((letter.label, self.book.turn + 1));
+        sends.push((spec.label, self.book.turn + 1));
         let connection = self.clients.connections[0];
-        self.on_wire(connection, |wire| wire.send(link, &letter, is_half_sent));
-        self.record_send(&letter);
-        self.letters.push(letter);
+        self.on_wire(connection, |wire| wire.send(link, &spec, is_half_sent));
+        self.record_send(&spec);
+        self.letters.push(spec);
     }
 
     fn producer(&mut self, route: Route) -> LinkId {
@@ -135,23 +135,23 @@ impl Run {
         link
     }
 
-    fn record_send(&mut self, letter: &Letter) {
-        self.highest_wall = self.highest_wall.max(letter.sent_at);
-        let (id, at) = (letter.label as u64, letter.sent_at as u64);
-        let transaction = letter.transaction.map(|it| it.0);
-        let name = letter.name.filter(|name| *name < FIRST_TRANSACTED_NAME);
-        let schedule = name.map(|name| (letter.target.to_string(), name.to_string()));
-        if letter.is_cancel {
+    fn record_send(&mut self, spec: &SendSpec) {
+        self.highest_wall = self.highest_wall.max(spec.sent_at);
+        let (id, at) = (spec.label as u64, spec.sent_at as u64);
+        let transaction = spec.transaction.map(|it| it.0);
+        let name = spec.name.filter(|name| *name < FIRST_TRANSACTED_NAME);
+        let schedule = name.map(|name| (spec.target.to_string(), name.to_string()));
+        if spec.is_cancel {
             let schedule = schedule.unwrap_or_default();
             return self.ledger.sent_cancel(id, schedule, transaction, at);
         }
         let name = |stream: Stream| world::STREAMS[stream].to_owned();
         let message = ledger::Message {
-            streams: book::owing_streams(letter).map(name).collect(),
-            optional_streams: letter.streams().chain([world::LIVE]).map(name).collect(),
-            digest: ledger::digest(letter.body().as_bytes()),
-            due: (letter.due()).map_or(ledger::Due::Now, |due| ledger::Due::At(due as u64)),
-            repeat: (letter.repeat).map(|_| (letter.last_tick(), letter::PERIOD as u64)),
+            streams: oracle::owing_streams(spec).map(name).collect(),
+            optional_streams: spec.streams().chain([world::LIVE]).map(name).collect(),
+            digest: ledger::digest(spec.body().as_bytes()),
+            due: (spec.due()).map_or(ledger::Due::Now, |due| ledger::Due::At(due as u64)),
+            repeat: (spec.repeat).map(|_| (spec.last_tick(), send_spec::PERIOD as u64)),
             schedule,
             transaction,
             ..ledger::Message::default()
@@ -175,7 +175,7 @@ impl Run {
         self.on_wire(connection, |wire| wire.discharge(transaction, commit));
     }
 
-    /// Enters an output in the book, as soon as the broker gives it.
+    /// Enters an output in the oracle, as soon as the broker gives it.
     pub fn enter_answer(&mut self, output: &Output) {
         if !matches!(output, Output::Deliver(_)) {
             self.trace(format_args!("  -> {output:?}"));
@@ -222,17 +222,17 @@ impl Run {
     }
 
     fn enter_fate(&mut self, (label, turn): (Label, u64), result: &Result<(), Refusal>) {
-        let (letter, was_blocked) = (&self.letters[label], turn < self.book.turn);
-        let name = letter.name.map(|name| (letter.target, name));
+        let (spec, was_blocked) = (&self.letters[label], turn < self.book.turn);
+        let name = spec.name.map(|name| (spec.target, name));
         if result.is_ok() && name.is_some_and(|it| self.book.committed_in.get(&it) > Some(&turn)) {
             let why = "it undid a later commit's use of its schedule id";
             return self.report(Fault::OutOfOrder, label, why);
         }
-        match (result, letter.transaction) {
+        match (result, spec.transaction) {
             (Ok(()), Some(id)) => self.staged.entry(id).or_default().sends.push(label),
             (Ok(()), None) => self.take_effect(label),
             (Err(refusal), None)
-                if letter.is_cancel && refusal.description.contains("is pending") =>
+                if spec.is_cancel && refusal.description.contains("is pending") =>
             {
                 self.cancel_came_too_late(label)
             }
@@ -254,7 +254,7 @@ impl Run {
         let staged = self.staged.get_mut(&transaction).unwrap();
         let (sends, outcomes) = (staged.sends.clone(), std::mem::take(&mut staged.outcomes));
         let mut own = (self.letters.iter()).filter(|it| it.transaction == Some(transaction));
-        if let Some(left_out) = own.find(|letter| !sends.contains(&letter.label)) {
+        if let Some(left_out) = own.find(|spec| !sends.contains(&spec.label)) {
             let why = "its transaction committed without it";
             self.report(Fault::Torn, left_out.label, why);
         }
@@ -271,7 +271,7 @@ impl Run {
     /// The ledger knows only what clients do. This tells it of operators and deduplication.
     pub fn explain_to_ledger(&mut self) {
         let book = &self.book;
-        for Letter { label, .. } in &self.letters {
+        for SendSpec { label, .. } in &self.letters {
             if book.duplicates.contains(label) {
                 self.ledger.void(*label as u64);
             }

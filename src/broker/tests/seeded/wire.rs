@@ -237,9 +237,9 @@ impl Wire {
         });
     }
 
-    /// A letter that is half sent never gets its last frame.
-    pub fn send(&mut self, link: LinkId, letter: &Letter, is_half_sent: bool) {
-        let name = letter.transaction.map(|it| self.name_of(it));
+    /// A send that is half sent never gets its last frame.
+    pub fn send(&mut self, link: LinkId, spec: &SendSpec, is_half_sent: bool) {
+        let name = spec.transaction.map(|it| self.name_of(it));
         let transfer = Transfer {
             more: is_half_sent,
             state: State {
@@ -248,8 +248,8 @@ impl Wire {
             },
             ..Transfer::default()
         };
-        let request = Request::Send(letter.label);
-        self.transfer(link.0, request, transfer, &letter.draft().encode());
+        let request = Request::Send(spec.label);
+        self.transfer(link.0, request, transfer, &spec.draft().encode());
     }
 
     pub fn declare(&mut self, transaction: TransactionId) {

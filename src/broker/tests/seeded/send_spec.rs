@@ -26,7 +26,7 @@ pub enum Repeat {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Letter {
+pub struct SendSpec {
     pub label: Label,
     pub target: Stream,
     pub sent_at: Millis,
@@ -47,8 +47,8 @@ pub struct Letter {
     pub transaction: Option<TransactionId>,
 }
 
-impl Letter {
-    /// Adds wishes at random.
+impl SendSpec {
+    /// Adds options at random.
     pub fn vary(mut self, random: &mut Rng, world: &World) -> Self {
         let first_name = self.transaction.map_or(0, |_| FIRST_TRANSACTED_NAME);
         let name = first_name + random.u8(..world.names.min(NAMES - first_name));

@@ -1,11 +1,11 @@
 //! What the broker has decided, and what follows from that.
 //!
-//! Unlike a client, the book sees each turn's outputs at once, and a power cut takes it back to
+//! Unlike a client, the oracle sees each turn's outputs at once, and a power cut takes it back to
 //! the last commit that survives. So no send has an unknown fate here, and its checks are exact.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::letter::{BATCHES, Letter, PERIOD, Repeat};
+use super::send_spec::{BATCHES, PERIOD, Repeat, SendSpec};
 use super::world::{DECLARED, RECEIPTS, Reader, Stream};
 use super::*;
 
@@ -44,8 +44,8 @@ impl Stored {
     }
 
     /// Whether a tick of it is still in the future.
-    pub fn is_ahead(&self, letter: &Letter) -> bool {
-        self.cancelled_from.is_none() && self.ticks_due() <= letter.last_tick()
+    pub fn is_ahead(&self, spec: &SendSpec) -> bool {
+        self.cancelled_from.is_none() && self.ticks_due() <= spec.last_tick()
     }
 
     /// Nothing that is not due yet will come, and the rest may not.
@@ -67,7 +67,7 @@ pub struct Progress {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Book {
+pub struct Oracle {
     pub turn: u64,
     pub wall: Millis,
     pub stored: BTreeMap<Label, Stored>,
@@ -81,7 +81,7 @@ pub struct Book {
     pub sequences: BTreeMap<Stream, u64>,
 }
 
-impl Book {
+impl Oracle {
     pub fn begin_turn(&mut self, wall: Millis) {
         self.turn += 1;
         if std::mem::replace(&mut self.wall, wall) >= wall {
@@ -99,10 +99,10 @@ impl Book {
     }
 
     /// What is stored at an address, in one batch or in any.
-    pub fn held_at(&self, letters: &[Letter], target: Stream, batch: Option<usize>) -> Vec<Label> {
+    pub fn held_at(&self, specs: &[SendSpec], target: Stream, batch: Option<usize>) -> Vec<Label> {
         let labels = self.stored.keys().copied();
         labels
-            .filter(|&label| letters[label].target == target)
+            .filter(|&label| specs[label].target == target)
             .filter(|label| batch.is_none_or(|batch| label % BATCHES == batch))
             .collect()
     }
@@ -111,8 +111,8 @@ impl Book {
         self.stored.get_mut(&label).unwrap()
     }
 
-    pub fn delete_address(&mut self, letters: &[Letter], target: Stream) {
-        for label in self.held_at(letters, target, None) {
+    pub fn delete_address(&mut self, specs: &[SendSpec], target: Stream) {
+        for label in self.held_at(specs, target, None) {
             self.of(label).withdraw();
             self.of(label).is_purged = true;
         }
@@ -122,20 +122,19 @@ impl Book {
         self.order.forget(target);
     }
 
-    pub fn has_seen_id(&self, letter: &Letter) -> bool {
-        (letter.deduplication_id).is_some_and(|id| self.seen_ids.contains(&(letter.target, id)))
+    pub fn has_seen_id(&self, spec: &SendSpec) -> bool {
+        (spec.deduplication_id).is_some_and(|id| self.seen_ids.contains(&(spec.target, id)))
     }
 
-    pub fn has_seen_sequence(&self, letter: &Letter) -> bool {
-        (letter.sequence).is_some_and(|it| self.sequences.get(&letter.target) >= Some(&it))
+    pub fn has_seen_sequence(&self, spec: &SendSpec) -> bool {
+        (spec.sequence).is_some_and(|it| self.sequences.get(&spec.target) >= Some(&it))
     }
 
     /// Goes back to `survivor`. A duplicate of what survives writes nothing, and so stays one.
-    pub fn go_back(&mut self, survivor: Self, letters: &[Letter]) {
+    pub fn go_back(&mut self, survivor: Self, specs: &[SendSpec]) {
         for label in std::mem::replace(self, survivor).duplicates {
-            let letter = &letters[label];
-            if !letter.wants_receipt && (self.has_seen_id(letter) || self.has_seen_sequence(letter))
-            {
+            let spec = &specs[label];
+            if !spec.wants_receipt && (self.has_seen_id(spec) || self.has_seen_sequence(spec)) {
                 self.duplicates.insert(label);
             }
         }
@@ -157,47 +156,49 @@ impl Book {
 impl Run {
     /// A send was accepted, or its transaction committed.
     pub fn take_effect(&mut self, label: Label) {
-        let letter = self.letters[label].clone();
-        let (book, target) = (&mut self.book, letter.target);
-        let id = letter.deduplication_id.map(|id| (target, id));
-        if book.has_seen_id(&letter) {
-            book.duplicates.insert(label);
+        let spec = self.letters[label].clone();
+        let (oracle, target) = (&mut self.book, spec.target);
+        let id = spec.deduplication_id.map(|id| (target, id));
+        if oracle.has_seen_id(&spec) {
+            oracle.duplicates.insert(label);
             return self.note("duplicate id");
         }
-        if let Some(sequence) = letter.sequence {
-            if book.has_seen_sequence(&letter) {
-                book.duplicates.insert(label);
-                if letter.is_first_try && letter.transaction.is_none() {
+        if let Some(sequence) = spec.sequence {
+            if oracle.has_seen_sequence(&spec) {
+                oracle.duplicates.insert(label);
+                if spec.is_first_try && spec.transaction.is_none() {
                     self.report(Fault::Lost, label, "a later sequence id passed it");
                 }
                 return self.note("duplicate sequence");
             }
-            book.sequences.insert(target, sequence);
+            oracle.sequences.insert(target, sequence);
         }
-        book.seen_ids.extend(id);
-        let name = letter.name.map(|name| (target, name));
-        if letter.transaction.is_some() {
-            book.committed_in.extend(name.map(|name| (name, book.turn)));
+        oracle.seen_ids.extend(id);
+        let name = spec.name.map(|name| (target, name));
+        if spec.transaction.is_some() {
+            oracle
+                .committed_in
+                .extend(name.map(|name| (name, oracle.turn)));
         }
-        let earlier = name.and_then(|name| book.names.remove(&name));
-        if letter.is_cancel {
+        let earlier = name.and_then(|name| oracle.names.remove(&name));
+        if spec.is_cancel {
             return self.cancel(label, earlier);
         }
-        book.names.extend(name.map(|name| (name, label)));
-        let due = letter.due().unwrap_or(book.wall);
+        oracle.names.extend(name.map(|name| (name, label)));
+        let due = spec.due().unwrap_or(oracle.wall);
         let stored = Stored {
-            rank: book.stored.len(),
-            turn: book.turn,
+            rank: oracle.stored.len(),
+            turn: oracle.turn,
             due,
-            reached: book.wall,
-            due_in: (due <= book.wall).then_some(book.turn),
+            reached: oracle.wall,
+            due_in: (due <= oracle.wall).then_some(oracle.turn),
             cancelled_from: None,
             is_optional: self.world.lossy == Some(target),
             is_disturbed: false,
             is_purged: false,
         };
         self.fleeting.extend(stored.is_optional.then_some(label));
-        book.stored.insert(label, stored);
+        oracle.stored.insert(label, stored);
         if let Some(earlier) = earlier.filter(|&it| !self.has_surely_fired(it)) {
             self.book.of(earlier).withdraw();
             self.note("replaced");
@@ -228,7 +229,7 @@ impl Run {
 
     pub fn cancel_came_too_late(&mut self, cancel: Label) {
         self.note("cancelled too late");
-        let Letter { target, name, .. } = self.letters[cancel];
+        let SendSpec { target, name, .. } = self.letters[cancel];
         if let Some(&label) = self.book.names.get(&(target, name.unwrap()))
             && let stored = &self.book.stored[&label]
             && stored.is_ahead(&self.letters[label])
@@ -241,10 +242,10 @@ impl Run {
     /// Once all is drained.
     pub fn check_nothing_is_owed(&mut self) {
         let mut owed = Vec::new();
-        for letter in &self.letters {
-            let (label, stored) = (letter.label, self.book.stored.get(&letter.label));
+        for spec in &self.letters {
+            let (label, stored) = (spec.label, self.book.stored.get(&spec.label));
             let is_answered = stored.is_some() || self.book.duplicates.contains(&label);
-            if letter.wants_receipt && is_answered && !self.damaged.contains(&label) {
+            if spec.wants_receipt && is_answered && !self.damaged.contains(&label) {
                 owed.push(Item {
                     label,
                     tick: 0,
@@ -253,8 +254,8 @@ impl Run {
             }
             if stored.is_some_and(|stored| !stored.is_optional) {
                 // Ticks that were missed fire as one, so only the last is certain.
-                let tick = letter.last_tick();
-                owed.extend(owing_streams(letter).map(|stream| Item {
+                let tick = spec.last_tick();
+                owed.extend(owing_streams(spec).map(|stream| Item {
                     label,
                     tick,
                     stream,
@@ -284,9 +285,8 @@ impl Run {
 }
 
 /// Only the declared streams have an expiry queue.
-pub fn owing_streams(letter: &Letter) -> impl Iterator<Item = Stream> {
-    let is_endless = matches!(letter.repeat, Some(Repeat::Endless | Repeat::Cron));
-    (letter.streams()).filter(move |stream| {
-        !is_endless && (letter.lifetime.is_none() || DECLARED.contains(stream))
-    })
+pub fn owing_streams(spec: &SendSpec) -> impl Iterator<Item = Stream> {
+    let is_endless = matches!(spec.repeat, Some(Repeat::Endless | Repeat::Cron));
+    (spec.streams())
+        .filter(move |stream| !is_endless && (spec.lifetime.is_none() || DECLARED.contains(stream)))
 }
