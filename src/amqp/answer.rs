@@ -11,7 +11,7 @@ use serde_amqp::primitives::{Array, Symbol};
 
 use super::performative::{Attach, Role};
 use super::terminus::{Filter, OUTCOMES};
-use crate::broker::api::{Attachment, SourceTerms};
+use crate::broker::api::{Attachment, EffectiveSource};
 use crate::config::TEMPORARY_PREFIX;
 use crate::message::Kind;
 
@@ -76,7 +76,7 @@ pub fn grant(reply: &mut Attach, attachment: Attachment) {
 }
 
 fn source(asked: Source, presettled: bool, attachment: Attachment) -> Source {
-    let SourceTerms {
+    let EffectiveSource {
         durable,
         shared,
         global,

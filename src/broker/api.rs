@@ -262,12 +262,12 @@ pub struct Attachment {
     /// For a named producer: the highest sequence id stored, if any.
     /// For a topic's consumer: the sequence number of the topic's latest message.
     pub last_sequence_id: Option<u64>,
-    pub source: SourceTerms,
+    pub source: EffectiveSource,
 }
 
 /// What is in force for a consumer, whatever it asked for.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct SourceTerms {
+pub struct EffectiveSource {
     /// It reads a topic's subscription that outlives its consumers.
     pub durable: bool,
     /// These two are as in [`SubscriptionName`].

@@ -21,12 +21,12 @@ pub struct Context {
     pub run: u64,
     pub random: fastrand::Rng,
     /// Carried out before the turn's commit, and before any message is deleted.
-    pub departures: Vec<Departure>,
+    pub dead_letters: Vec<DeadLetterMove>,
     pub meters: Meters,
 }
 
 /// A message on its way to a dead-letter or expiry queue.
-pub struct Departure {
+pub struct DeadLetterMove {
     pub address: AddressId,
     pub place: Place,
     /// The name of the queue or subscription that gave it up.

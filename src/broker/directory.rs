@@ -38,7 +38,7 @@ pub struct Directory {
     /// The addresses that this turn must serve and save, in the order that they asked.
     busy: Vec<AddressId>,
     pub timers: Timers,
-    /// The addresses at which sends wait for room.
+    /// The full addresses at which sends wait.
     blocking: BTreeSet<AddressId>,
     /// Addresses by the memory that their new scheduled messages occupy.
     unmerged: BTreeSet<(usize, AddressId)>,

@@ -114,7 +114,7 @@ impl Outbox {
     }
 
     /// Whether a link with this much unwritten may be given another delivery.
-    pub fn has_room(&self, link: LinkKey, link_unwritten: usize) -> bool {
+    pub fn has_window(&self, link: LinkKey, link_unwritten: usize) -> bool {
         let window = match self.memory.is_short() {
             true => SMALL_WINDOW.get(),
             false => CONNECTION_WINDOW.get(),
@@ -186,7 +186,11 @@ impl Outbox {
         mailbox.writers = mailbox.writers + usize::from(new > 0) - usize::from(old > 0);
     }
 
-    pub fn wait_for_room(&mut self, connection: ConnectionId, waiter: (AddressId, SubscriptionId)) {
+    pub fn wait_for_window(
+        &mut self,
+        connection: ConnectionId,
+        waiter: (AddressId, SubscriptionId),
+    ) {
         self.mailboxes
             .entry(connection)
             .or_default()

@@ -7,7 +7,7 @@ use crate::journal::{Place, Span};
 
 const FULL: u64 = u64::MAX;
 
-/// A bitmap in which empty words take no room and neighbouring full words share one span.
+/// A bitmap in which empty words take no memory and neighbouring full words share one span.
 #[derive(Debug, Clone, Default)]
 pub struct PlaceSet {
     spans: BTreeMap<u64, Span>,

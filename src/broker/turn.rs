@@ -70,7 +70,7 @@ impl Broker {
             // It must fit an AMQP long.
             run: xxh3_64_with_seed(&now.wall.to_le_bytes(), seed) >> 1,
             random: fastrand::Rng::with_seed(seed),
-            departures: Vec::new(),
+            dead_letters: Vec::new(),
             meters: Meters::new(now),
         };
         let mut router = recovery::recover(&mut cx, recovered)?;

@@ -24,7 +24,7 @@ impl Address {
     pub fn would_keep(&self, record: &Record) -> bool {
         let mut readers = self.subscriptions().iter();
         let is_wanted = readers.any(|it| it.wants(record) && !discards_newest(it, &self.log));
-        (is_wanted || self.retains()) && !self.discards_arrivals()
+        (is_wanted || self.retains()) && !self.discards_new_messages()
     }
 
     /// Whether a later subscription could replay what is appended.

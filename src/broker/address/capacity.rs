@@ -97,19 +97,19 @@ impl Address {
         let own = self
             .rules
             .capacity
-            .filter(|capacity| capacity.lacks_room(self.size(), count));
+            .filter(|capacity| capacity.is_too_full(self.size(), count));
         own.or_else(|| {
             self.subscriptions.limited().find_map(|subscription| {
                 Capacity::of(&subscription.settings).filter(|capacity| {
                     capacity.holds_back(count)
-                        && capacity.lacks_room(subscription.backlog(&self.log), count)
+                        && capacity.is_too_full(subscription.backlog(&self.log), count)
                 })
             })
         })
     }
 
     /// Whether a message that has no sender to refuse or block is dropped. If not, it may exceed `max_size`.
-    pub fn discards_arrivals(&self) -> bool {
+    pub fn discards_new_messages(&self) -> bool {
         limit_for(self.rules.capacity, Overflow::DiscardNewest)
             .is_some_and(|limit| self.size() >= limit)
     }

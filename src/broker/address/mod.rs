@@ -19,7 +19,7 @@ use super::blocking::Line;
 use super::context::{Budget, Context};
 use super::log::Log;
 use super::outbox::LinkKey;
-use super::replication::{Routes, backlog_of};
+use super::routes::{Routes, backlog_of};
 use super::schedule::Schedule;
 use super::store::Store;
 use super::subscription::Subscription;
@@ -53,7 +53,7 @@ pub struct Address {
     pub routes: Routes,
     /// How many sending links name it.
     pub senders: usize,
-    /// Sends that wait for room, oldest first.
+    /// Sends that wait while it is full, oldest first.
     pub blocked: Line,
     /// For a temporary node, the connection that made it.
     pub owner: Option<ConnectionId>,

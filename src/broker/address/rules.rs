@@ -15,7 +15,7 @@ pub struct Capacity {
 }
 
 impl Capacity {
-    pub fn lacks_room(self, held: u64, count: u64) -> bool {
+    pub fn is_too_full(self, held: u64, count: u64) -> bool {
         let kept = if self.overflow == Overflow::DiscardOldest {
             0
         } else {
@@ -24,7 +24,7 @@ impl Capacity {
         kept + count > self.max_size
     }
 
-    /// Whether one reader's lack of room keeps messages from all. A reader that discards
+    /// Whether one full reader keeps messages from all. A reader that discards
     /// does so for itself alone, but must not split a batch.
     pub fn holds_back(self, count: u64) -> bool {
         count > 1 || matches!(self.overflow, Overflow::Reject | Overflow::Block)

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use super::Connections;
 use super::link::{Receiver, Sender};
 use crate::broker::address::is_wildcard_topic;
-use crate::broker::api::{Attachment, Ending, Node, Output, Source, SourceTerms, Start, Target};
+use crate::broker::api::{
+    Attachment, EffectiveSource, Ending, Node, Output, Source, Start, Target,
+};
 use crate::broker::context::{Attempt, Context, answer_to, refuse};
 use crate::broker::outbox::LinkKey;
 use crate::broker::router::{Router, SubscriptionKey, naming};
@@ -177,7 +179,7 @@ impl<'a> Attach<'a> {
         let replaced = (self.router.subscription(subscription))
             .and_then(|found| found.exclusive_links().next())
             .filter(|&old| !browses && self.is_same_link(old, source));
-        let mut terms = SourceTerms::default();
+        let mut effective = EffectiveSource::default();
         if let Some(found) = self.router.directory.subscription(subscription) {
             if found.row.overrun && source.node.is_some() {
                 found.set_overrun(&mut self.cx.store, false)?;
@@ -188,7 +190,7 @@ impl<'a> Attach<'a> {
             let consumer = Consumer::new(consumer, link, source, selector, browses);
             found.add_consumer(consumer, replaced)?;
             let is_global = source.subscription.as_ref().is_some_and(|it| it.global);
-            terms = SourceTerms {
+            effective = EffectiveSource {
                 durable: is_topic && found.row.durable,
                 shared: is_topic && found.row.shared,
                 global: is_topic && is_subscriber && is_global,
@@ -211,7 +213,7 @@ impl<'a> Attach<'a> {
         Ok(Attachment {
             address: Some((name, kind)),
             last_sequence_id,
-            source: terms,
+            source: effective,
         })
     }
 

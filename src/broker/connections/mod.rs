@@ -257,7 +257,7 @@ impl Connections {
         };
         Some(Settlement {
             subscription: (subscription.row.address, subscription.row.id),
-            flights: subscription.take_flights(cx, consumer, tags, transacted),
+            deliveries: subscription.take_deliveries(cx, consumer, tags, transacted),
             outcome,
             is_late: false,
         })

@@ -7,13 +7,13 @@ use crate::broker::api::{LinkId, Outcome, REMEMBERED_LINKS};
 use crate::broker::context::{Context, answer_to};
 use crate::broker::room::OVERHEAD;
 use crate::broker::router::{Router, SubscriptionKey};
-use crate::broker::subscription::{ConsumerId, Flight, Subscription};
+use crate::broker::subscription::{ConsumerId, Subscription, UnsettledDelivery};
 use crate::journal::Result;
 
 /// Deliveries that a consumer settled together.
 pub struct Settlement {
     pub subscription: SubscriptionKey,
-    pub flights: Vec<Flight>,
+    pub deliveries: Vec<UnsettledDelivery>,
     pub outcome: Outcome,
     /// Its link had been detached, so its messages had gone back.
     pub is_late: bool,
@@ -22,15 +22,15 @@ pub struct Settlement {
 impl Settlement {
     /// Why a transaction cannot commit it, if it cannot.
     pub fn obstacle(&self, subscription: &Subscription) -> Option<&'static str> {
-        let any = |test: &dyn Fn(&Flight) -> bool| self.flights.iter().any(test);
+        let any = |test: &dyn Fn(&UnsettledDelivery) -> bool| self.deliveries.iter().any(test);
         if self.is_late && self.outcome == Outcome::Released {
             None
-        } else if any(&|flight| subscription.is_settled_elsewhere(flight)) {
+        } else if any(&|delivery| subscription.is_settled_elsewhere(delivery)) {
             Some("a message went back to its queue, and another consumer has settled it")
-        } else if self.is_late && any(&|flight| subscription.is_held_elsewhere(flight)) {
+        } else if self.is_late && any(&|delivery| subscription.is_held_elsewhere(delivery)) {
             Some("a message went back when its link was detached, and another consumer has it")
         } else if !matches!(self.outcome, Outcome::Accepted | Outcome::Released)
-            && any(&Flight::has_gone_back)
+            && any(&UnsettledDelivery::has_gone_back)
         {
             Some("a message had gone back to its queue, and could only be accepted")
         } else {
@@ -44,7 +44,7 @@ impl Settlement {
             Outcome::Modified {
                 annotations: Some(added),
                 ..
-            } => self.flights.len() as u64 * (added.stored().len() as u64 + OVERHEAD),
+            } => self.deliveries.len() as u64 * (added.stored().len() as u64 + OVERHEAD),
             _ => 0,
         }
     }
@@ -62,7 +62,8 @@ impl Settlement {
         let Some(subscription) = router.directory.subscription(self.subscription) else {
             return Ok(());
         };
-        (self.flights.iter()).try_for_each(|flight| subscription.settle(cx, flight, &self.outcome))
+        (self.deliveries.iter())
+            .try_for_each(|delivery| subscription.settle(cx, delivery, &self.outcome))
     }
 
     /// What takes its place when its transaction does not commit.
@@ -84,7 +85,7 @@ struct SuspendedLink {
     id: LinkId,
     subscription: SubscriptionKey,
     /// By tag.
-    flights: BTreeMap<u64, Flight>,
+    deliveries: BTreeMap<u64, UnsettledDelivery>,
 }
 
 /// What was unsettled on a connection's latest links to be detached without closing.
@@ -95,14 +96,14 @@ pub struct SuspendedLinks(VecDeque<SuspendedLink>);
 impl SuspendedLinks {
     /// To be called just before the consumer is removed.
     pub fn add(&mut self, id: LinkId, subscription: &Subscription, consumer: ConsumerId) {
-        let flights = subscription.flights_once_gone_back(consumer);
-        if !flights.is_empty() {
+        let deliveries = subscription.unsettled_once_gone_back(consumer);
+        if !deliveries.is_empty() {
             let subscription = (subscription.row.address, subscription.row.id);
             self.0.truncate(REMEMBERED_LINKS - 1);
             self.0.push_front(SuspendedLink {
                 id,
                 subscription,
-                flights,
+                deliveries,
             });
         }
     }
@@ -114,14 +115,14 @@ impl SuspendedLinks {
         outcome: Outcome,
     ) -> Option<Settlement> {
         let link = self.0.iter_mut().find(|link| link.id == id)?;
-        let flights = link.flights.extract_if(tags, |_, _| true);
+        let deliveries = link.deliveries.extract_if(tags, |_, _| true);
         let settlement = Settlement {
             subscription: link.subscription,
-            flights: flights.map(|(_, it)| it).collect(),
+            deliveries: deliveries.map(|(_, it)| it).collect(),
             outcome,
             is_late: true,
         };
-        self.0.retain(|link| !link.flights.is_empty());
+        self.0.retain(|link| !link.deliveries.is_empty());
         Some(settlement)
     }
 }

@@ -14,7 +14,7 @@ use crate::broker::counts::Counts;
 use crate::broker::outbox::LinkKey;
 use crate::broker::router::Router;
 use crate::broker::send::{CheckedSend, Reply};
-use crate::broker::subscription::Flight;
+use crate::broker::subscription::UnsettledDelivery;
 use crate::journal::Result;
 use crate::message::{Condition, Kind, Refusal};
 
@@ -56,7 +56,7 @@ impl Transaction {
                 continue;
             };
             if address.row.kind == Kind::Queue && settlement.outcome == Outcome::Accepted {
-                consumed.push((address.row.id, settlement.flights.len() as u64));
+                consumed.push((address.row.id, settlement.deliveries.len() as u64));
             }
             if let Some(cause) = (address.subscription(id)).and_then(|it| settlement.obstacle(it)) {
                 return refuse(Condition::IllegalState, cause);
@@ -169,7 +169,7 @@ impl Transactions {
         taken: Option<Settlement>,
         needed: usize,
     ) -> Result<()> {
-        if taken.as_ref().map_or(0, |it| it.flights.len()) < needed {
+        if taken.as_ref().map_or(0, |it| it.deliveries.len()) < needed {
             self.doom(
                 key,
                 "an outcome came for a message that its consumer no longer had",
@@ -178,7 +178,8 @@ impl Transactions {
         let Some(settlement) = taken else {
             return Ok(());
         };
-        let own = size_of::<Settlement>() + settlement.flights.capacity() * size_of::<Flight>();
+        let own = size_of::<Settlement>()
+            + settlement.deliveries.capacity() * size_of::<UnsettledDelivery>();
         match self.enlist(cx, key, Ok(own as u64 + settlement.added_bytes())) {
             Ok(transaction) => transaction.settlements.push(settlement),
             Err(_) => settlement.rolled_back().apply(cx, router)?,

@@ -8,5 +8,3 @@ mod early;
 pub mod inbound;
 pub mod outbound;
 pub mod peers;
-
-pub use super::routes::{Routes, backlog_of};

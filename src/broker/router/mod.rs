@@ -181,7 +181,7 @@ impl Router {
         let Some(address) = self.directory.touch(id) else {
             return Ok(());
         };
-        if address.row.kind == Kind::Topic && address.discards_arrivals() {
+        if address.row.kind == Kind::Topic && address.discards_new_messages() {
             return Ok(());
         }
         if address.listeners.is_empty() {
@@ -198,7 +198,11 @@ impl Router {
 
     /// Takes in a message that the broker itself sends, under the address's own delay and lifetime.
     pub fn relay(&mut self, cx: &mut Context, id: AddressId, mut record: Record) -> Result<()> {
-        let Some(address) = self.directory.get(id).filter(|it| !it.discards_arrivals()) else {
+        let Some(address) = self
+            .directory
+            .get(id)
+            .filter(|it| !it.discards_new_messages())
+        else {
             return Ok(());
         };
         let (delay, lifetime) = (address.rules.delay, address.rules.time_to_live);
@@ -240,7 +244,7 @@ impl Router {
     }
 
     pub fn move_dead_letters(&mut self, cx: &mut Context) -> Result<()> {
-        for letter in std::mem::take(&mut cx.departures) {
+        for letter in std::mem::take(&mut cx.dead_letters) {
             let Some(address) = self.directory.get(letter.address) else {
                 continue;
             };

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use super::flights::Flights;
 use super::roster::Standing;
+use super::unsettled::UnsettledDeliveries;
 use crate::broker::api::{Output, Source};
 use crate::broker::log::lane_of;
 use crate::broker::outbox::{LinkKey, Outbox};
@@ -26,7 +26,7 @@ pub(super) type Rank = (bool, Reverse<i32>, u64, ConsumerId);
 
 /// A delivery that is not settled yet.
 #[derive(Debug, Clone, Copy)]
-pub struct Flight {
+pub struct UnsettledDelivery {
     pub(super) consumer: ConsumerId,
     pub(super) place: Place,
     pub(super) history: History,
@@ -34,7 +34,7 @@ pub struct Flight {
     pub(super) delivery_limit: u32,
     /// Of its message, in bytes.
     pub(super) size: u32,
-    /// When its visibility clock started, unless an earlier flight's started later.
+    /// When its visibility clock started, unless an earlier delivery's started later.
     pub(super) since: Millis,
     /// Its visibility ran out or its link was detached, and the message went back.
     /// So only `accepted` still matters.
@@ -43,7 +43,7 @@ pub struct Flight {
     pub(super) browsed: bool,
 }
 
-impl Flight {
+impl UnsettledDelivery {
     pub fn has_gone_back(&self) -> bool {
         self.lapsed
     }
@@ -69,8 +69,8 @@ pub struct Consumer {
     pub(super) last_weight: usize,
     /// The tag and weight of a message that its connection has asked for again.
     pub(super) reload: Option<(u64, usize)>,
-    pub(super) live: Flights,
-    pub(super) lapsed: BTreeMap<u64, Flight>,
+    pub(super) live: UnsettledDeliveries,
+    pub(super) lapsed: BTreeMap<u64, UnsettledDelivery>,
     /// It let a delivery's visibility run out, and has settled nothing since.
     pub(super) stalled: bool,
     pub(super) last_served: u64,
@@ -114,7 +114,7 @@ impl Consumer {
             unwritten: 0,
             last_weight: 0,
             reload: None,
-            live: Flights::default(),
+            live: UnsettledDeliveries::default(),
             lapsed: BTreeMap::new(),
             stalled: false,
             last_served: 0,
@@ -169,9 +169,9 @@ impl Consumer {
 
     /// Its latest delivery does not count against its share, so that even among large messages
     /// the next is ready when one has been written.
-    pub(super) fn has_room(&self, outbox: &Outbox) -> bool {
+    pub(super) fn has_window(&self, outbox: &Outbox) -> bool {
         let earlier = self.unwritten.saturating_sub(self.last_weight);
-        outbox.has_room(self.link, earlier)
+        outbox.has_window(self.link, earlier)
     }
 
     /// Counts a message as unwritten.
@@ -183,8 +183,8 @@ impl Consumer {
 
     /// The message of a delivery that is not settled.
     pub(super) fn place_of(&self, tag: u64) -> Option<Place> {
-        let flight = self.live.get(tag).or_else(|| self.lapsed.get(&tag));
-        flight.map(|flight| flight.place)
+        let delivery = self.live.get(tag).or_else(|| self.lapsed.get(&tag));
+        delivery.map(|delivery| delivery.place)
     }
 
     /// A JMS rollback drains, then releases a prefetch that the application never saw.
@@ -227,13 +227,13 @@ impl Consumer {
         tags: RangeInclusive<u64>,
         transacted: bool,
         steady: Millis,
-    ) -> Vec<Flight> {
+    ) -> Vec<UnsettledDelivery> {
         if tags.is_empty() {
             return Vec::new();
         }
         let lapsed = self.lapsed.extract_if(tags.clone(), |_, _| true);
-        let mut flights = lapsed.map(|(_, flight)| flight).collect();
-        self.live.take(&tags, &mut flights);
+        let mut deliveries = lapsed.map(|(_, delivery)| delivery).collect();
+        self.live.take(&tags, &mut deliveries);
         self.transacted |= transacted;
         if self.visibility.is_some() {
             self.stalled = false;
@@ -241,11 +241,11 @@ impl Consumer {
                 next.since = steady;
             }
         }
-        flights
+        deliveries
     }
 
-    pub(super) fn flights_by_tag(&self) -> impl Iterator<Item = (u64, Flight)> {
-        let lapsed = self.lapsed.iter().map(|(tag, flight)| (*tag, *flight));
+    pub(super) fn unsettled_by_tag(&self) -> impl Iterator<Item = (u64, UnsettledDelivery)> {
+        let lapsed = self.lapsed.iter().map(|(tag, delivery)| (*tag, *delivery));
         lapsed.chain(self.live.by_tag())
     }
 
@@ -262,20 +262,20 @@ impl Consumer {
         )
     }
 
-    pub(super) fn lapse_oldest(&mut self) -> Option<Flight> {
-        let (tag, flight) = self.live.pop_first()?;
+    pub(super) fn lapse_oldest(&mut self) -> Option<UnsettledDelivery> {
+        let (tag, delivery) = self.live.pop_first()?;
         if let Some(next) = self.live.first_from(tag) {
-            next.since = next.since.max(flight.since);
+            next.since = next.since.max(delivery.since);
         }
         self.stalled = true;
         self.lapsed.insert(
             tag,
-            Flight {
+            UnsettledDelivery {
                 lapsed: true,
-                ..flight
+                ..delivery
             },
         );
-        Some(flight)
+        Some(delivery)
     }
 
     /// Forgets its oldest lapsed deliveries, as far as their messages have been settled since.
@@ -291,6 +291,6 @@ impl Consumer {
     pub(super) fn oldest_message(&mut self, settled: &PlaceSet) -> Option<Place> {
         self.forget_lapsed(settled);
         let lapsed = self.lapsed.values().next();
-        lapsed.or(self.live.first()).map(|flight| flight.place)
+        lapsed.or(self.live.first()).map(|delivery| delivery.place)
     }
 }

@@ -7,7 +7,7 @@ use std::collections::binary_heap::PeekMut;
 use bytes::Bytes;
 
 use super::Subscription;
-use super::consumer::{Consumer, ConsumerId, Flight};
+use super::consumer::{Consumer, ConsumerId, UnsettledDelivery};
 use super::roster::Standing;
 use crate::broker::api::{Delivery, UNREPORTED_WEIGHT};
 use crate::broker::context::{Budget, Context};
@@ -37,18 +37,18 @@ impl Subscription {
         let has_more = more_due || self.awake;
         self.consumers.refile(|consumer| {
             consumer.forget_lapsed(&self.settled);
-            let has_room = consumer.has_room(&cx.outbox);
-            if !consumer.has_credit() || has_room && !has_more {
+            let has_window = consumer.has_window(&cx.outbox);
+            if !consumer.has_credit() || has_window && !has_more {
                 consumer.finish_drain(&mut cx.outbox);
-            } else if !has_room && consumer.unwritten < UNREPORTED_WEIGHT {
+            } else if !has_window && consumer.unwritten < UNREPORTED_WEIGHT {
                 cx.outbox
-                    .wait_for_room(consumer.link.connection, (self.row.address, self.row.id));
+                    .wait_for_window(consumer.link.connection, (self.row.address, self.row.id));
             }
             let has_own_work =
                 consumer.browses || consumer.draining || !consumer.revisit.is_empty();
             match consumer.has_credit() {
                 _ if consumer.reload.is_some() => Standing::Alert,
-                true if has_own_work || !has_room => Standing::Alert,
+                true if has_own_work || !has_window => Standing::Alert,
                 true => Standing::Idle(consumer.rank()),
                 false => Standing::Spent,
             }
@@ -170,7 +170,7 @@ impl Subscription {
         let consumer = self
             .consumers
             .get_mut(&id)
-            .filter(|c| c.has_credit() && c.has_room(&cx.outbox))?;
+            .filter(|c| c.has_credit() && c.has_window(&cx.outbox))?;
         if must_wait && !consumer.browses {
             return None;
         }
@@ -263,7 +263,7 @@ impl Subscription {
         {
             return Ok(true);
         }
-        let flight = Flight {
+        let unsettled = UnsettledDelivery {
             consumer: id,
             place,
             history,
@@ -276,12 +276,18 @@ impl Subscription {
             lapsed: false,
             browsed: browses,
         };
-        self.deliver(cx, flight, record, stored);
+        self.deliver(cx, unsettled, record, stored);
         Ok(true)
     }
 
-    fn deliver(&mut self, cx: &mut Context, flight: Flight, mut record: Record, stored: Mark) {
-        let Some(consumer) = self.consumers.get_mut(&flight.consumer) else {
+    fn deliver(
+        &mut self,
+        cx: &mut Context,
+        unsettled: UnsettledDelivery,
+        mut record: Record,
+        stored: Mark,
+    ) {
+        let Some(consumer) = self.consumers.get_mut(&unsettled.consumer) else {
             return;
         };
         let (link, tag) = (consumer.link, consumer.next_tag);
@@ -293,22 +299,22 @@ impl Subscription {
         let delivery = Delivery {
             link: link.link,
             tag,
-            delivery_count: flight.history.delivery_count,
+            delivery_count: unsettled.history.delivery_count,
             record,
         };
         consumer.charge(&mut cx.outbox, delivery.weight());
         cx.outbox.deliver(link.connection, delivery, stored);
         consumer.next_tag += 1;
         consumer.last_served = self.servings;
-        consumer.live.push(tag, flight);
+        consumer.live.push(tag, unsettled);
         self.next_lapse = earliest(self.next_lapse, consumer.next_lapse());
         if consumer.browses {
             return;
         }
         cx.meters.counters.delivered += 1;
         self.in_flight += 1;
-        self.taken.insert(flight.place);
-        self.delivered.insert(flight.place);
+        self.taken.insert(unsettled.place);
+        self.delivered.insert(unsettled.place);
     }
 
     /// Makes a message available to every consumer.

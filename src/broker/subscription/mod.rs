@@ -6,20 +6,20 @@
 mod annotations;
 mod consumer;
 mod dispatch;
-mod flights;
 mod inspect;
 mod keys;
 mod retry;
 mod returns;
 mod roster;
 mod settle;
+mod unsettled;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-pub use consumer::{Consumer, ConsumerId, Flight};
+pub use consumer::{Consumer, ConsumerId, UnsettledDelivery};
 #[cfg(test)]
 pub use roster::VISITS;
 

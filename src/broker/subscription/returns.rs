@@ -4,7 +4,7 @@
 //! restart takes back all that was delivered.
 
 use super::Subscription;
-use super::consumer::{ConsumerId, Flight};
+use super::consumer::{ConsumerId, UnsettledDelivery};
 use super::settle::counted;
 use crate::broker::api::Ending;
 use crate::broker::context::{Budget, Context};
@@ -19,7 +19,7 @@ const AT_ONCE: Budget = Budget(2048);
 /// What was unsettled when a consumer ended.
 pub(super) struct Return {
     consumer: ConsumerId,
-    flights: Box<dyn Iterator<Item = Flight> + Send>,
+    deliveries: Box<dyn Iterator<Item = UnsettledDelivery> + Send>,
     /// Whether they count as delivered.
     is_counted: bool,
     /// The message that spends an attempt.
@@ -45,14 +45,16 @@ impl Subscription {
             consumer: id,
             is_counted: has_failed || ending == Ending::Interrupted,
             blamed: (consumer.oldest_message(&self.settled)).filter(|_| has_failed),
-            flights: Box::new(consumer.live.into_flights().filter(|it| !it.browsed)),
+            deliveries: Box::new(consumer.live.into_deliveries().filter(|it| !it.browsed)),
         });
         self.take_back(cx, &mut { AT_ONCE }).map(drop)
     }
 
-    /// Whether a flight's consumer has ended, and not all that it had has gone back yet.
-    pub(super) fn is_returning(&self, flight: &Flight) -> bool {
-        self.returns.iter().any(|it| it.consumer == flight.consumer)
+    /// Whether a delivery's consumer has ended, and not all that it had has gone back yet.
+    pub(super) fn is_returning(&self, delivery: &UnsettledDelivery) -> bool {
+        self.returns
+            .iter()
+            .any(|it| it.consumer == delivery.consumer)
     }
 
     /// Takes back what consumers had when they ended. False if the budget runs out.
@@ -61,16 +63,16 @@ impl Subscription {
             if budget.is_spent() {
                 return Ok(false);
             }
-            let Some(flight) = first.flights.next() else {
+            let Some(delivery) = first.deliveries.next() else {
                 self.returns.pop_front();
                 continue;
             };
             let history = match first.is_counted {
-                true => counted(flight.history, first.blamed == Some(flight.place)),
-                false => flight.history,
+                true => counted(delivery.history, first.blamed == Some(delivery.place)),
+                false => delivery.history,
             };
-            charge(cx, budget, &flight, |cx| {
-                self.retry(cx, &flight, history, &None)
+            charge(cx, budget, &delivery, |cx| {
+                self.retry(cx, &delivery, history, &None)
             })?;
         }
         Ok(true)
@@ -97,13 +99,13 @@ impl Subscription {
                     return Ok(false);
                 }
                 oldest = oldest.or_else(|| consumer.oldest_message(&self.settled));
-                let Some(flight) = consumer.lapse_oldest() else {
+                let Some(delivery) = consumer.lapse_oldest() else {
                     break;
                 };
                 (at, self.needs_election) = (consumer.next_lapse(), true);
-                let history = counted(flight.history, oldest == Some(flight.place));
-                charge(cx, budget, &flight, |cx| {
-                    self.retry(cx, &flight, history, &None)
+                let history = counted(delivery.history, oldest == Some(delivery.place));
+                charge(cx, budget, &delivery, |cx| {
+                    self.retry(cx, &delivery, history, &None)
                 })?;
             }
             next_lapse = earliest(next_lapse, at);
@@ -113,16 +115,16 @@ impl Subscription {
     }
 }
 
-/// Takes what `work` does with a flight out of `budget`. A dead letter is a copy.
+/// Takes what `work` does with a delivery out of `budget`. A dead letter is a copy.
 fn charge(
     cx: &mut Context,
     budget: &mut Budget,
-    flight: &Flight,
+    delivery: &UnsettledDelivery,
     work: impl FnOnce(&mut Context) -> Result<()>,
 ) -> Result<()> {
-    let departures = cx.departures.len();
+    let dead_letters = cx.dead_letters.len();
     work(cx)?;
     budget.0 = budget.0.saturating_sub(RETURN_COST);
-    budget.spend((cx.departures.len() - departures) * flight.size as usize);
+    budget.spend((cx.dead_letters.len() - dead_letters) * delivery.size as usize);
     Ok(())
 }

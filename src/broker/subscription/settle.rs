@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use super::Subscription;
-use super::consumer::{ConsumerId, Flight};
+use super::consumer::{ConsumerId, UnsettledDelivery};
 use crate::broker::api::Outcome;
-use crate::broker::context::{Context, Departure};
+use crate::broker::context::{Context, DeadLetterMove};
 use crate::broker::log::Log;
 use crate::broker::store::{ReadyBlock, Store};
 use crate::broker::time::earliest;
@@ -28,13 +28,13 @@ fn release_wait(releases: u32) -> Millis {
 
 impl Subscription {
     /// Takes deliveries from their consumer. Each must then be given to [`Self::settle`].
-    pub fn take_flights(
+    pub fn take_deliveries(
         &mut self,
         cx: &Context,
         id: ConsumerId,
         tags: RangeInclusive<u64>,
         transacted: bool,
-    ) -> Vec<Flight> {
+    ) -> Vec<UnsettledDelivery> {
         self.awake = true;
         let Some(consumer) = self.consumers.get_mut(&id) else {
             return Vec::new();
@@ -44,47 +44,52 @@ impl Subscription {
     }
 
     /// Whether the message went to two consumers, and the other has already dealt with it.
-    pub fn is_settled_elsewhere(&self, flight: &Flight) -> bool {
-        !flight.browsed
-            && (flight.lapsed || flight.history.delivery_count > 0)
-            && self.settled.contains(flight.place)
+    pub fn is_settled_elsewhere(&self, delivery: &UnsettledDelivery) -> bool {
+        !delivery.browsed
+            && (delivery.lapsed || delivery.history.delivery_count > 0)
+            && self.settled.contains(delivery.place)
     }
 
-    /// For a flight whose message has gone back: whether some consumer has that now.
-    pub fn is_held_elsewhere(&self, flight: &Flight) -> bool {
-        !flight.browsed && self.delivered.contains(flight.place) && !self.is_returning(flight)
+    /// For a delivery whose message has gone back: whether some consumer has that now.
+    pub fn is_held_elsewhere(&self, delivery: &UnsettledDelivery) -> bool {
+        !delivery.browsed && self.delivered.contains(delivery.place) && !self.is_returning(delivery)
     }
 
     /// A consumer's unsettled deliveries by tag, as they will be when it has been removed.
-    pub fn flights_once_gone_back(&self, id: ConsumerId) -> BTreeMap<u64, Flight> {
+    pub fn unsettled_once_gone_back(&self, id: ConsumerId) -> BTreeMap<u64, UnsettledDelivery> {
         let consumer = self.consumers.get(&id).into_iter();
-        let flights = consumer.flat_map(|consumer| consumer.flights_by_tag());
-        let gone_back = |(tag, flight)| {
+        let deliveries = consumer.flat_map(|consumer| consumer.unsettled_by_tag());
+        let gone_back = |(tag, delivery)| {
             (
                 tag,
-                Flight {
+                UnsettledDelivery {
                     lapsed: true,
-                    ..flight
+                    ..delivery
                 },
             )
         };
-        flights.map(gone_back).collect()
+        deliveries.map(gone_back).collect()
     }
 
-    pub fn settle(&mut self, cx: &mut Context, flight: &Flight, outcome: &Outcome) -> Result<()> {
+    pub fn settle(
+        &mut self,
+        cx: &mut Context,
+        delivery: &UnsettledDelivery,
+        outcome: &Outcome,
+    ) -> Result<()> {
         match *outcome {
-            Outcome::Unsent if flight.browsed => {
-                if let Some(browser) = self.consumers.get_mut(&flight.consumer) {
-                    browser.revisit.insert(flight.place);
+            Outcome::Unsent if delivery.browsed => {
+                if let Some(browser) = self.consumers.get_mut(&delivery.consumer) {
+                    browser.revisit.insert(delivery.place);
                 }
                 Ok(())
             }
-            _ if flight.browsed => Ok(()),
-            Outcome::Accepted => self.accept(cx, flight),
-            _ if flight.lapsed => Ok(()),
-            Outcome::Unsent => self.put_back(cx, flight, flight.history),
-            Outcome::Released => self.release(cx, flight, flight.history, None),
-            Outcome::Rejected(ref error) => self.reject(cx, flight, error),
+            _ if delivery.browsed => Ok(()),
+            Outcome::Accepted => self.accept(cx, delivery),
+            _ if delivery.lapsed => Ok(()),
+            Outcome::Unsent => self.put_back(cx, delivery, delivery.history),
+            Outcome::Released => self.release(cx, delivery, delivery.history, None),
+            Outcome::Rejected(ref error) => self.reject(cx, delivery, error),
             Outcome::Modified {
                 failed,
                 undeliverable_here,
@@ -92,117 +97,132 @@ impl Subscription {
                 ref annotations,
             } => {
                 if let Some(added) = annotations
-                    && !self.settled.contains(flight.place)
+                    && !self.settled.contains(delivery.place)
                 {
-                    if !self.with_history.contains(flight.place) {
-                        self.write_history(&mut cx.store, flight.place, flight.history)?;
+                    if !self.with_history.contains(delivery.place) {
+                        self.write_history(&mut cx.store, delivery.place, delivery.history)?;
                     }
-                    self.annotations.add(&mut cx.store, flight.place, added)?;
+                    self.annotations.add(&mut cx.store, delivery.place, added)?;
                 }
                 if undeliverable_here {
-                    self.consumers.bar(flight.consumer, flight.place);
+                    self.consumers.bar(delivery.consumer, delivery.place);
                 }
                 if failed {
-                    self.fail(cx, flight, retry_at, &None)
+                    self.fail(cx, delivery, retry_at, &None)
                 } else {
-                    self.release(cx, flight, flight.history, retry_at)
+                    self.release(cx, delivery, delivery.history, retry_at)
                 }
             }
         }
     }
 
-    fn accept(&mut self, cx: &mut Context, flight: &Flight) -> Result<()> {
+    fn accept(&mut self, cx: &mut Context, delivery: &UnsettledDelivery) -> Result<()> {
         cx.meters.counters.accepted += 1;
-        if flight.lapsed {
-            return self.remove(&mut cx.store, flight.place, flight.history.order_key);
+        if delivery.lapsed {
+            return self.remove(&mut cx.store, delivery.place, delivery.history.order_key);
         }
-        self.mark_settled(&mut cx.store, flight.place)?;
-        self.land(flight);
+        self.mark_settled(&mut cx.store, delivery.place)?;
+        self.end_delivery(delivery);
         Ok(())
     }
 
-    fn reject(&mut self, cx: &mut Context, flight: &Flight, error: &Option<String>) -> Result<()> {
+    fn reject(
+        &mut self,
+        cx: &mut Context,
+        delivery: &UnsettledDelivery,
+        error: &Option<String>,
+    ) -> Result<()> {
         if self.settings.on_reject == OnReject::Retry {
-            self.fail(cx, flight, None, error)
+            self.fail(cx, delivery, None, error)
         } else if self.settings.keeps_rejected {
-            self.release(cx, flight, counted(flight.history, false), None)
+            self.release(cx, delivery, counted(delivery.history, false), None)
         } else {
-            self.give_up_flight(cx, flight, DeadLetterReason::Rejected, error.clone())
+            self.give_up_delivery(cx, delivery, DeadLetterReason::Rejected, error.clone())
         }
     }
 
     fn release(
         &mut self,
         cx: &mut Context,
-        flight: &Flight,
+        delivery: &UnsettledDelivery,
         mut history: History,
         retry_at: Option<Millis>,
     ) -> Result<()> {
-        let consumer = self.consumers.get(&flight.consumer);
+        let consumer = self.consumers.get(&delivery.consumer);
         history.retry_at = retry_at;
         if retry_at.is_none() && !consumer.is_some_and(|consumer| consumer.is_emptying_prefetch()) {
             history.releases = history.releases.saturating_add(1);
             history.retry_at = cx.now.after(release_wait(history.releases));
         }
-        self.put_back(cx, flight, history)
+        self.put_back(cx, delivery, history)
     }
 
     fn fail(
         &mut self,
         cx: &mut Context,
-        flight: &Flight,
+        delivery: &UnsettledDelivery,
         retry_at: Option<Millis>,
         error: &Option<String>,
     ) -> Result<()> {
-        let mut history = counted(flight.history, true);
+        let mut history = counted(delivery.history, true);
         history.retry_at = retry_at.or_else(|| {
             cx.now
                 .after(self.settings.retry_wait(history.attempts, cx.random.f64()))
         });
-        self.retry(cx, flight, history, error)
+        self.retry(cx, delivery, history, error)
     }
 
     /// Puts a message back, unless it has just used up its attempts.
     pub(super) fn retry(
         &mut self,
         cx: &mut Context,
-        flight: &Flight,
+        delivery: &UnsettledDelivery,
         history: History,
         error: &Option<String>,
     ) -> Result<()> {
-        if history.attempts > flight.history.attempts
-            && (1..=history.attempts).contains(&flight.delivery_limit)
+        if history.attempts > delivery.history.attempts
+            && (1..=history.attempts).contains(&delivery.delivery_limit)
         {
-            return self.give_up_flight(cx, flight, DeadLetterReason::DeliveryLimit, error.clone());
+            return self.give_up_delivery(
+                cx,
+                delivery,
+                DeadLetterReason::DeliveryLimit,
+                error.clone(),
+            );
         }
-        self.put_back(cx, flight, history)
+        self.put_back(cx, delivery, history)
     }
 
-    fn put_back(&mut self, cx: &mut Context, flight: &Flight, mut history: History) -> Result<()> {
-        if flight.expires_at.is_some_and(|at| at <= cx.now.wall)
-            || self.expired.contains(flight.place)
+    fn put_back(
+        &mut self,
+        cx: &mut Context,
+        delivery: &UnsettledDelivery,
+        mut history: History,
+    ) -> Result<()> {
+        if delivery.expires_at.is_some_and(|at| at <= cx.now.wall)
+            || self.expired.contains(delivery.place)
         {
-            return self.give_up_flight(cx, flight, DeadLetterReason::Expired, None);
+            return self.give_up_delivery(cx, delivery, DeadLetterReason::Expired, None);
         }
-        self.newly_overrun |= self.forfeited.contains(flight.place);
-        if !self.settled.contains(flight.place) {
+        self.newly_overrun |= self.forfeited.contains(delivery.place);
+        if !self.settled.contains(delivery.place) {
             history.retry_at.take_if(|at| *at <= cx.now.wall);
-            if history != flight.history {
-                self.write_history(&mut cx.store, flight.place, history)?;
+            if history != delivery.history {
+                self.write_history(&mut cx.store, delivery.place, history)?;
             }
-            self.delivered.remove(flight.place);
-            self.hold(flight.place, history);
+            self.delivered.remove(delivery.place);
+            self.hold(delivery.place, history);
         }
-        self.land(flight);
+        self.end_delivery(delivery);
         Ok(())
     }
 
-    /// Ends a flight, whatever became of its message.
-    fn land(&mut self, flight: &Flight) {
+    /// Ends a delivery, whatever became of its message.
+    fn end_delivery(&mut self, delivery: &UnsettledDelivery) {
         self.in_flight -= 1;
-        self.forfeited.remove(flight.place);
+        self.forfeited.remove(delivery.place);
         self.awake = true;
-        if let Some(hash) = flight.history.order_key
+        if let Some(hash) = delivery.history.order_key
             && let Some(key) = self.keys.get_mut(&hash)
         {
             key.in_flight -= 1;
@@ -269,17 +289,17 @@ impl Subscription {
         }
     }
 
-    fn give_up_flight(
+    fn give_up_delivery(
         &mut self,
         cx: &mut Context,
-        flight: &Flight,
+        delivery: &UnsettledDelivery,
         reason: DeadLetterReason,
         error: Option<String>,
     ) -> Result<()> {
-        if !self.settled.contains(flight.place) {
-            self.give_up(cx, flight.place, None, reason, error, flight.expires_at)?;
+        if !self.settled.contains(delivery.place) {
+            self.give_up(cx, delivery.place, None, reason, error, delivery.expires_at)?;
         }
-        self.land(flight);
+        self.end_delivery(delivery);
         Ok(())
     }
 
@@ -308,7 +328,7 @@ impl Subscription {
             .or_else(|| at_own_limit.then(|| format!("{}{DEAD_LETTER_SUFFIX}", self.queue_name)))
         {
             let (address, queue) = (self.row.address, self.queue_name.clone());
-            cx.departures.push(Departure {
+            cx.dead_letters.push(DeadLetterMove {
                 annotations: self.annotations.get(&mut cx.store, place)?,
                 address,
                 place,
@@ -322,7 +342,7 @@ impl Subscription {
         self.remove(&mut cx.store, place, key)
     }
 
-    /// Settles a message in any state. A flight of it goes on until its consumer ends it.
+    /// Settles a message in any state. A delivery of it goes on until its consumer ends it.
     pub fn remove(&mut self, store: &mut Store, place: Place, key: Option<u64>) -> Result<()> {
         self.mark_settled(store, place)?;
         self.delivered.insert(place);
