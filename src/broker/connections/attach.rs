@@ -8,7 +8,7 @@ use crate::broker::address::is_wildcard_topic;
 use crate::broker::api::{
     Attachment, EffectiveSource, Ending, Node, Output, Source, Start, Target,
 };
-use crate::broker::context::{Attempt, Context, answer_to, refuse};
+use crate::broker::context::{Attempt, Context, answer_to, invalid, refuse};
 use crate::broker::outbox::LinkKey;
 use crate::broker::router::{Router, SubscriptionKey, naming};
 use crate::broker::subscription::{Consumer, ConsumerId};
@@ -157,8 +157,7 @@ impl<'a> Attach<'a> {
         if (!is_topic || is_wildcard_topic(&address.row))
             && source.start.is_some_and(|start| start != Start::Next)
         {
-            let cause = "`start` applies only to a topic that is named without wildcards";
-            return refuse(Condition::InvalidField, cause);
+            return invalid("`start` applies only to a topic that is named without wildcards");
         }
 
         let subscription = match (address.subscriptions().first(), &named) {
@@ -239,7 +238,7 @@ impl<'a> Attach<'a> {
 
     fn look_up(&self, source: &Source) -> Attempt<SubscriptionKey> {
         let Some(wanted) = &source.subscription else {
-            return refuse(Condition::InvalidField, "the link has no source");
+            return invalid("the link has no source");
         };
         let connection = self.connections.get(self.link.connection)?;
         let (key, _) = connection.jms_identity(wanted, true);

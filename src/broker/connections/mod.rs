@@ -17,7 +17,7 @@ use self::link::{Receiver, Sender, name_stolen};
 use self::settlement::Settlement;
 use super::api::{ConnectionId, Ending, Outcome, Output};
 use super::blocking::Blocked;
-use super::context::{Attempt, Context, Refusable, answer_to, refuse};
+use super::context::{Attempt, Context, Refusable, answer_to, invalid, refuse};
 use super::counts::Counts;
 use super::outbox::LinkKey;
 use super::router::{Router, gone};
@@ -324,7 +324,7 @@ impl Connections {
         else {
             let cause =
                 "x-opt-sequence-id needs an x-opt-producer-name, or a link with a producer-name";
-            return refuse(Condition::InvalidField, cause);
+            return invalid(cause);
         };
         if sender.as_ref().is_some_and(|it| it.has_unread_gap) {
             let cause = "an earlier message on this link was refused; attach again, and resend from that one";

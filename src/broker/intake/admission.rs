@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::broker::address::Address;
 use crate::broker::context::{Attempt, Context, refuse};
 use crate::broker::room::{OVERHEAD, footprint};
-use crate::broker::router::Router;
+use crate::broker::router::{Router, gone};
 use crate::broker::send::CheckedSend;
 use crate::config::Overflow;
 use crate::journal::{AddressId, Journal};
@@ -162,12 +162,13 @@ fn claim_space(cx: &mut Context, router: &mut Router, send: &CheckedSend) -> Att
     if send.request.cancel.is_some() {
         return Ok(());
     }
-    let (address, bytes) = (router.get(send.address)?, footprint(&send.message));
+    let address = router.directory.touch(send.address).ok_or_else(gone)?;
+    let bytes = footprint(&send.message);
     let peers = (address.routes).peers(&cx.config, send.request.replication.as_deref());
     let peers = peers.as_deref().unwrap_or_default();
     let copies = 1 + address.listeners.len() + peers.len();
     router.disk.claim(cx, copies as u64 * bytes)?;
-    router.claim_quota(cx, send.address, bytes)?;
+    router.quotas.claim(cx, address, bytes)?;
     for peer in peers {
         // A backlog is measured as it grows, and takes a transaction whole if it is not full yet.
         let backlog = router.find_backlog(send.address, peer);

@@ -2,7 +2,7 @@
 
 use crate::broker::address::Address;
 use crate::broker::connections::Connections;
-use crate::broker::context::{Attempt, Context, refuse};
+use crate::broker::context::{Attempt, Context, invalid, refuse};
 use crate::broker::outbox::LinkKey;
 use crate::broker::router::{Router, naming};
 use crate::broker::send::CheckedSend;
@@ -24,8 +24,7 @@ pub fn check(
             naming::destination(cx, router, &to, kind, |name| connection.check_send(name))?
         }
         (None, None) => {
-            let cause = "a message on an anonymous link needs a `to` address";
-            return refuse(Condition::InvalidField, cause);
+            return invalid("a message on an anonymous link needs a `to` address");
         }
     };
     match router.directory.touch(id) {
@@ -58,7 +57,7 @@ pub fn check(
         if request.deadline().is_some() && request.deadline() < request.due_at {
             let name = &address.row.name;
             let cause = format!("the message would expire before the delay of {name:?} is over");
-            return refuse(Condition::InvalidField, cause);
+            return invalid(cause);
         }
     }
     let origin = match address.row.kind {
@@ -96,7 +95,7 @@ fn check_replication(
         && let Some(unknown) = names.iter().find(|name| !config.knows_cluster(name))
     {
         let cause = format!("{unknown:.80?} is neither this cluster nor one of its peers");
-        return refuse(Condition::InvalidField, cause);
+        return invalid(cause);
     }
     let Some(peers) = address.routes.peers(config, asked) else {
         return Ok(());
@@ -104,12 +103,12 @@ fn check_replication(
     let (name, size) = (&address.row.name, message.size());
     if address.row.kind == Kind::Queue || address.row.temporary {
         let cause = format!("only lasting topics are replicated, and {name:?} is not one");
-        return refuse(Condition::InvalidField, cause);
+        return invalid(cause);
     }
     // Options follow it in a link's address, so the peer would store it in another topic.
     if name.contains('?') {
         let cause = format!("{name:?} cannot be replicated, as its name has a question mark");
-        return refuse(Condition::InvalidField, cause);
+        return invalid(cause);
     }
     // A peer with the same limit must be able to take it.
     let overhead = Message::replication_overhead(peers.len());

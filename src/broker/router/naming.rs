@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 
 use super::{Router, foreign};
 use crate::broker::address::is_wildcard_topic;
-use crate::broker::context::{Attempt, Context, Refusable, refuse};
+use crate::broker::context::{Attempt, Context, Refusable, invalid, refuse};
 use crate::config::{DEAD_LETTER_SUFFIX, Pattern, TEMPORARY_PREFIX, check_name};
 use crate::journal::AddressId;
 use crate::message::{Condition, Kind, Refusal};
@@ -95,10 +95,9 @@ pub fn interpret(
         });
     }
     match (Pattern::is_wildcard(&name), kind) {
-        (true, Some(Kind::Queue)) => refuse(
-            Condition::InvalidField,
-            format!("{name:?} has wildcards, which only topics allow"),
-        ),
+        (true, Some(Kind::Queue)) => {
+            invalid(format!("{name:?} has wildcards, which only topics allow"))
+        }
         (true, _) => whole(Kind::Topic),
         (false, _) => whole(kind.unwrap_or(Kind::Queue)),
     }

@@ -364,3 +364,28 @@ fn a_full_backlog_refuses_only_the_sends_that_would_add_to_it() {
     us.sim.wait(2 * DAY);
     assert_eq!(us.got().len(), accepted + 1);
 }
+
+#[test]
+fn a_carrier_gets_one_link_for_each_backlog_whenever_that_is_made() {
+    let [mut eu, ..] = sites(&format!(
+        "{EVERYWHERE}\n[[topic]]\nname = 'new.*'\n{EVERYWHERE}"
+    ));
+    let carrier = eu.sim.unused_connection();
+    let content = Intake::new(DAY)
+        .read(&text("a").encode(), NOW, false)
+        .unwrap();
+    let opened = eu.sim.call(|broker| {
+        let (_, sent) = broker.publish_all(User::unrestricted(), "topic://new.a", vec![content])?;
+        broker.open_carrier(carrier, "us")?;
+        Ok(sent?)
+    });
+    opened.unwrap();
+    eu.sim.put("topic://new.b", [text("b")]);
+    let mut backlogs = Vec::new();
+    for link in eu.sim.links_of(carrier) {
+        backlogs.extend(eu.sim.attachment(link).address.map(|(name, _)| name));
+    }
+    backlogs.sort();
+    let backlogs: Vec<_> = backlogs.iter().filter_map(|it| backlog_of(it)).collect();
+    assert_eq!(backlogs, [("us", "new.a"), ("us", "new.b"), ("us", "t")]);
+}
