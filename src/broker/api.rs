@@ -109,6 +109,21 @@ pub enum Command {
     Disconnect { lost: bool },
 }
 
+impl Command {
+    /// The others take little work, and need not wait for a turn that has budget left.
+    pub(super) fn can_be_costly(&self) -> bool {
+        matches!(
+            self,
+            Self::Send { .. }
+                | Self::Settle { .. }
+                | Self::Discharge { .. }
+                | Self::AttachProducer { .. }
+                | Self::AttachConsumer { .. }
+                | Self::Detach { .. }
+        )
+    }
+}
+
 /// How a link ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
@@ -225,6 +240,8 @@ pub enum Output {
     /// Memory for output is short, so links that have stalled are to give up what they hold.
     /// It is said again and again for as long as that lasts.
     Reclaim,
+    /// While this is true, the connection's commands are piling up, and it is to read no more input.
+    Hold(bool),
     /// `None` if the message has left the broker. Else its weight counts as unwritten again.
     Reloaded {
         link: LinkId,

@@ -23,7 +23,13 @@ pub struct Context {
     /// Carried out before the turn's commit, and before any message is deleted.
     pub dead_letters: Vec<DeadLetterMove>,
     pub meters: Meters,
+    /// What this turn's commands have cost so far, in the steps of a [`Budget`]. A plain send or
+    /// accept counts for nothing, since the engine bounds how many a turn has.
+    pub work: usize,
 }
+
+/// Past this much [`Context::work`], commands are left for the next turn.
+pub const MAX_WORK: usize = 4096;
 
 /// A message on its way to a dead-letter or expiry queue.
 pub struct DeadLetterMove {
@@ -89,7 +95,11 @@ impl Budget {
     }
 
     pub fn cost(message_size: usize) -> usize {
-        (1 + message_size / Self::BYTES_PER_STEP) * Self::STEP.get()
+        Self::steps(message_size) * Self::STEP.get()
+    }
+
+    pub fn steps(message_size: usize) -> usize {
+        1 + message_size / Self::BYTES_PER_STEP
     }
 
     /// A fair part for one of `takers`, but enough to be worth a turn.

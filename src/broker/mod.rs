@@ -19,6 +19,7 @@ mod outbox;
 mod output_memory;
 mod pinned;
 mod place_set;
+mod postponed;
 mod recovery;
 mod replication;
 mod requests;

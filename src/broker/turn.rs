@@ -9,10 +9,11 @@ use super::api::{Command, ConnectionId, Ending, Outcome, Output};
 use super::connections::attach::{Attach, position_lost};
 use super::connections::connection::Connection;
 use super::connections::{Connections, wake_for_window};
-use super::context::{Budget, Context, answer_to};
+use super::context::{Budget, Context, MAX_WORK, answer_to};
 use super::intake::transaction::Transactions;
 use super::meters::Meters;
 use super::outbox::{LinkKey, Mail, Mark, Outbox};
+use super::postponed::Postponed;
 use super::replication::peers::Peers;
 use super::router::Router;
 use super::store::Store;
@@ -26,6 +27,8 @@ const FIRING: Budget = Budget(1024);
 const EXPIRING: Budget = Budget(8192);
 const SERVING: Budget = Budget(8192);
 const RELEASING: Budget = Budget(8192);
+/// What it costs to attach or detach a link, which can make or delete a subscription.
+const LINK_COST: usize = 16;
 
 /// What a turn leaves for its caller to do.
 pub struct Turn {
@@ -49,6 +52,7 @@ pub struct Broker {
     pub(super) peers: Peers,
     pub(super) transactions: Transactions,
     pub(super) controls: Controls,
+    postponed: Postponed,
 }
 
 impl Broker {
@@ -72,6 +76,7 @@ impl Broker {
             random: fastrand::Rng::with_seed(seed),
             dead_letters: Vec::new(),
             meters: Meters::new(now),
+            work: 0,
         };
         let mut router = recovery::recover(&mut cx, recovered)?;
         controls.declare(&mut cx, &mut router)?;
@@ -82,6 +87,7 @@ impl Broker {
             peers: Peers::default(),
             transactions: Transactions::default(),
             controls,
+            postponed: Postponed::default(),
         })
     }
 
@@ -105,6 +111,7 @@ impl Broker {
                 expired += address.expire(cx, EXPIRING.share(takers))?;
             }
         }
+        cx.work = 0;
         Ok(())
     }
 
@@ -116,7 +123,41 @@ impl Broker {
         foresight::foresee(&mut self.cx, &self.router, &self.connections, commands)
     }
 
+    /// Carries the command out in this turn, or else in a later one that comes at once.
     pub fn handle(&mut self, connection: ConnectionId, command: Command) -> Result<()> {
+        let is_too_much = self.cx.work >= MAX_WORK && command.can_be_costly();
+        if !is_too_much && !self.postponed.has(connection) {
+            return self.carry_out(connection, command);
+        }
+        // Or it would be given what the links that end before it give back.
+        if let Command::Detach { link, .. } = command
+            && let key = (LinkKey { connection, link })
+            && let Some((subscription, id)) = self.connections.consumer(&mut self.router, key)
+        {
+            subscription.grant_credit(&mut self.cx, id, 0, false);
+        }
+        (self.postponed).push_back(&mut self.cx.outbox, connection, command);
+        Ok(())
+    }
+
+    /// Whether commands are left over from earlier turns.
+    pub fn is_behind(&self) -> bool {
+        !self.postponed.is_empty()
+    }
+
+    /// What was postponed goes after the new commands, which are most likely other clients'.
+    fn resume(&mut self) -> Result<()> {
+        self.cx.work = self.cx.work.min(MAX_WORK / 2);
+        while self.cx.work < MAX_WORK
+            && let Some((connection, command)) = self.postponed.pop(&mut self.cx.outbox)
+        {
+            self.cx.work += 1;
+            self.carry_out(connection, command)?;
+        }
+        Ok(())
+    }
+
+    fn carry_out(&mut self, connection: ConnectionId, command: Command) -> Result<()> {
         let (cx, router) = (&mut self.cx, &mut self.router);
         let (connections, transactions) = (&mut self.connections, &mut self.transactions);
         let key = |link| LinkKey { connection, link };
@@ -137,9 +178,11 @@ impl Broker {
                 }
             }
             Command::AttachProducer { link, target } => {
+                cx.work += LINK_COST;
                 Attach::new(cx, router, connections, key(link)).sender(*target)?
             }
             Command::AttachConsumer { link, source } => {
+                cx.work += LINK_COST;
                 Attach::new(cx, router, connections, key(link)).receiver(&source)?
             }
             Command::Send {
@@ -186,11 +229,26 @@ impl Broker {
             }
             Command::Settle {
                 link,
-                tags,
+                mut tags,
                 outcome,
                 transaction,
                 confirm,
             } => {
+                let is_cheap = outcome == Outcome::Accepted || transaction.is_some();
+                if (!is_cheap || tags.size_hint().0 > MAX_WORK)
+                    && let Some((subscription, id)) = connections.consumer(router, key(link))
+                    && let Some(first_left) = subscription.afford(cx, id, &tags, is_cheap)
+                {
+                    let rest = Command::Settle {
+                        link,
+                        tags: first_left..=*tags.end(),
+                        outcome: outcome.clone(),
+                        transaction,
+                        confirm,
+                    };
+                    self.postponed.push_front(connection, rest);
+                    tags = *tags.start()..=first_left - 1;
+                }
                 // A release loses nothing, since its message has gone back anyway.
                 let needed = tags.size_hint().0 * usize::from(outcome != Outcome::Released);
                 let (settled, transacted) = ((tags.clone(), outcome), transaction.is_some());
@@ -233,6 +291,7 @@ impl Broker {
                 cx.outbox.push(connection, output);
             }
             Command::Detach { link, ending } => {
+                cx.work += LINK_COST;
                 connections.detach(cx, router, key(link), ending)?
             }
             Command::Disconnect { lost } => {
@@ -248,6 +307,8 @@ impl Broker {
     }
 
     pub fn end_turn(&mut self) -> Result<Turn> {
+        self.resume()?;
+        let is_behind = self.is_behind();
         let (cx, router, connections) = (&mut self.cx, &mut self.router, &mut self.connections);
         let pinned = cx.store.pinned.sweep();
         for waiter in cx.outbox.share_memory(pinned, cx.now.steady) {
@@ -287,7 +348,10 @@ impl Broker {
             mark,
             must_sync,
             mail: cx.outbox.take(),
-            next: router.disk.deadline(cx, next),
+            next: (router.disk.deadline(cx, next)).or_sooner(Deadline {
+                wall: None,
+                steady: is_behind.then_some(cx.now.steady),
+            }),
         })
     }
 

@@ -69,6 +69,8 @@ pub struct Connection {
     read_size: usize,
     /// The next frame cannot be handled until the broker has answered.
     blocked: bool,
+    /// The last [`Output::Hold`].
+    is_held: bool,
     /// Bytes of input that have been handled and not passed on: in commands, or unfinished.
     handled: usize,
     /// How many commands were last taken, which is a good guess at how many there will be.
@@ -102,6 +104,7 @@ impl Connection {
             input: Vec::new(),
             read_size: SMALLEST_READ,
             blocked: false,
+            is_held: false,
             handled: 0,
             last_batch: 0,
             buffered: Buffered::default(),
@@ -161,6 +164,7 @@ impl Connection {
             Output::Evicted => {
                 return self.shut_down(Fault::forced("an operator closed the connection"));
             }
+            Output::Hold(is_held) => return self.is_held = *is_held,
             Output::Reclaim => return self.must_reclaim = true,
             Output::Deliver(delivery) => self.cx.attachments.get(&delivery.link),
             Output::Attached { link, .. }
@@ -305,7 +309,7 @@ impl Connection {
     }
 
     fn waits_for_broker(&self) -> bool {
-        self.blocked || self.phase == Phase::Opening || self.has_commands()
+        self.blocked || self.is_held || self.phase == Phase::Opening || self.has_commands()
     }
 
     fn on_opened(&mut self, result: Result<(), Refusal>) {

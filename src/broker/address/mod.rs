@@ -224,11 +224,21 @@ impl Address {
             .is_some_and(|due| due <= cx.now.wall)
     }
 
+    /// What it costs to weigh a message against each of its listeners and subscriptions.
+    pub fn arrival_cost(&self) -> usize {
+        let visits_all = self.rules.capacity.is_some() || self.filters_on_arrival();
+        (self.listeners.len() + usize::from(visits_all) * self.subscriptions().len()) / 2
+    }
+
+    fn filters_on_arrival(&self) -> bool {
+        self.has_special_subscriptions() && !self.filters_late
+    }
+
     /// Makes a message ready for every subscription that wants it.
     pub fn append(&mut self, store: &mut Store, mut record: Record) -> Result<()> {
         let mut expiry = record.expires_at;
         let mut passing = Vec::new();
-        if self.has_special_subscriptions() && !self.filters_late {
+        if self.filters_on_arrival() {
             for (index, subscription) in self.subscriptions.touch_all().iter_mut().enumerate() {
                 // A limit needs an exact backlog, and bounds the memory by itself.
                 let is_limited =

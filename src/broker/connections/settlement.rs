@@ -49,6 +49,14 @@ impl Settlement {
         }
     }
 
+    /// What it may copy to a dead-letter queue by rejecting.
+    pub fn rejected_bytes(&self) -> u64 {
+        match self.outcome {
+            Outcome::Rejected(_) => self.deliveries.iter().map(|it| u64::from(it.size)).sum(),
+            _ => 0,
+        }
+    }
+
     pub fn apply(mut self, cx: &mut Context, router: &mut Router) -> Result<()> {
         // Consumers must be able to go on where space is short, since it is they who free it.
         if let bytes @ 1.. = self.added_bytes()
@@ -67,17 +75,18 @@ impl Settlement {
     }
 
     /// What takes its place when its transaction does not commit.
-    pub fn rolled_back(self) -> Self {
-        if matches!(self.outcome, Outcome::Released | Outcome::Unsent) {
-            return self;
-        }
-        let outcome = Outcome::Modified {
-            failed: true,
-            undeliverable_here: false,
-            retry_at: None,
-            annotations: None,
+    pub fn roll_back(self, cx: &mut Context, router: &mut Router) -> Result<()> {
+        let outcome = match self.outcome {
+            Outcome::Released | Outcome::Unsent => self.outcome,
+            _ => Outcome::Modified {
+                failed: true,
+                undeliverable_here: false,
+                retry_at: None,
+                annotations: None,
+            },
         };
-        Self { outcome, ..self }
+        let subscription = router.directory.subscription(self.subscription);
+        subscription.map_or(Ok(()), |it| it.roll_back(cx, self.deliveries, outcome))
     }
 }
 

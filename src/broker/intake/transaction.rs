@@ -78,7 +78,7 @@ impl Transaction {
     }
 
     fn roll_back(self, cx: &mut Context, router: &mut Router) -> Result<()> {
-        (self.settlements.into_iter()).try_for_each(|it| it.rolled_back().apply(cx, router))
+        (self.settlements.into_iter()).try_for_each(|it| it.roll_back(cx, router))
     }
 }
 
@@ -180,9 +180,11 @@ impl Transactions {
         };
         let own = size_of::<Settlement>()
             + settlement.deliveries.capacity() * size_of::<UnsettledDelivery>();
-        match self.enlist(cx, key, Ok(own as u64 + settlement.added_bytes())) {
+        // All of it is written in one commit.
+        let written = settlement.added_bytes() + settlement.rejected_bytes();
+        match self.enlist(cx, key, Ok(own as u64 + written)) {
             Ok(transaction) => transaction.settlements.push(settlement),
-            Err(_) => settlement.rolled_back().apply(cx, router)?,
+            Err(_) => settlement.roll_back(cx, router)?,
         }
         Ok(())
     }

@@ -167,6 +167,7 @@ impl Router {
         let Some(address) = self.directory.touch(id) else {
             return Ok(());
         };
+        cx.work += address.arrival_cost();
         // A message that is due does not overtake others that were due before it.
         if record.repeats || record.due_at > Some(cx.now.wall) || address.is_overdue(cx) {
             self.newly_scheduled += Budget::cost(record.message.size());

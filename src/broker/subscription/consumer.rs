@@ -33,7 +33,7 @@ pub struct UnsettledDelivery {
     pub(super) expires_at: Option<Millis>,
     pub(super) delivery_limit: u32,
     /// Of its message, in bytes.
-    pub(super) size: u32,
+    pub size: u32,
     /// When its visibility clock started, unless an earlier delivery's started later.
     pub(super) since: Millis,
     /// Its visibility ran out or its link was detached, and the message went back.
@@ -246,7 +246,7 @@ impl Consumer {
 
     pub(super) fn unsettled_by_tag(&self) -> impl Iterator<Item = (u64, UnsettledDelivery)> {
         let lapsed = self.lapsed.iter().map(|(tag, delivery)| (*tag, *delivery));
-        lapsed.chain(self.live.by_tag())
+        lapsed.chain(self.live.by_tag(0..=u64::MAX))
     }
 
     /// When the oldest delivery's visibility runs out. No later one's runs out sooner.

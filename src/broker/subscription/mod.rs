@@ -14,7 +14,7 @@ mod roster;
 mod settle;
 mod unsettled;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -74,6 +74,8 @@ pub struct Subscription {
 
     consumers: roster::Roster,
     returns: VecDeque<returns::Return>,
+    /// The consumers that have ended since `returns` was last empty.
+    ended: BTreeSet<ConsumerId>,
     /// Under `consumers = "failover"`, the one that is served.
     active: Option<ConsumerId>,
     /// Whether another may have a better claim to be that one.
@@ -162,6 +164,7 @@ impl Subscription {
             in_flight: 0,
             consumers: roster::Roster::default(),
             returns: VecDeque::new(),
+            ended: BTreeSet::new(),
             active: None,
             needs_election: false,
             servings: 0,

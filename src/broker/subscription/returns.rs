@@ -1,29 +1,34 @@
-//! Deliveries that go back with no outcome from their consumer: it has gone, or taken too long.
+//! Deliveries that go back in bulk: their consumer has ended or taken too long, or their
+//! transaction is rolled back.
 //!
 //! There can be very many, so they go a slice at a time. A crash meanwhile loses nothing, since a
 //! restart takes back all that was delivered.
 
+use std::ops::RangeInclusive;
+
 use super::Subscription;
 use super::consumer::{ConsumerId, UnsettledDelivery};
 use super::settle::counted;
-use crate::broker::api::Ending;
-use crate::broker::context::{Budget, Context};
+use crate::broker::api::{Ending, Outcome};
+use crate::broker::context::{Budget, Context, MAX_WORK};
 use crate::broker::time::earliest;
 use crate::journal::{Place, Result};
 
 /// What it costs to write a history, or a small dead letter.
 const RETURN_COST: usize = 8;
-/// What may go back at the moment that a consumer ends.
-const AT_ONCE: Budget = Budget(2048);
 
-/// What was unsettled when a consumer ended.
 pub(super) struct Return {
-    consumer: ConsumerId,
     deliveries: Box<dyn Iterator<Item = UnsettledDelivery> + Send>,
-    /// Whether they count as delivered.
-    is_counted: bool,
-    /// The message that spends an attempt.
-    blamed: Option<Place>,
+    cause: Cause,
+}
+
+enum Cause {
+    /// Their consumer has ended. The `blamed` message spends an attempt.
+    Ending {
+        counts_delivery: bool,
+        blamed: Option<Place>,
+    },
+    Rollback(Outcome),
 }
 
 impl Subscription {
@@ -41,40 +46,89 @@ impl Subscription {
         self.needs_election = true;
         // The connection has accepted all that it wrote to a consumer that settles nothing.
         let has_failed = ending == Ending::Failed && !consumer.presettled;
-        self.returns.push_back(Return {
-            consumer: id,
-            is_counted: has_failed || ending == Ending::Interrupted,
+        let cause = Cause::Ending {
+            counts_delivery: has_failed || ending == Ending::Interrupted,
             blamed: (consumer.oldest_message(&self.settled)).filter(|_| has_failed),
-            deliveries: Box::new(consumer.live.into_deliveries().filter(|it| !it.browsed)),
-        });
-        self.take_back(cx, &mut { AT_ONCE }).map(drop)
+        };
+        let deliveries = Box::new(consumer.live.into_deliveries().filter(|it| !it.browsed));
+        self.ended.insert(id);
+        // The subscription may end with it, and the oldest message must have its verdict by then.
+        self.begin_return(cx, Return { deliveries, cause }, 1)
     }
 
-    /// Whether a delivery's consumer has ended, and not all that it had has gone back yet.
+    /// Gives each delivery the outcome, in this turn or in those that follow.
+    pub fn roll_back(
+        &mut self,
+        cx: &mut Context,
+        deliveries: Vec<UnsettledDelivery>,
+        outcome: Outcome,
+    ) -> Result<()> {
+        let (deliveries, cause) = (Box::new(deliveries.into_iter()), Cause::Rollback(outcome));
+        self.begin_return(cx, Return { deliveries, cause }, 0)
+    }
+
+    fn begin_return(&mut self, cx: &mut Context, new: Return, least_budget: usize) -> Result<()> {
+        self.returns.push_back(new);
+        let granted = MAX_WORK.saturating_sub(cx.work).max(least_budget);
+        let mut budget = Budget(granted);
+        self.take_back(cx, &mut budget)?;
+        cx.work += granted - budget.0;
+        Ok(())
+    }
+
+    /// Charges the turn for settling as many of a consumer's deliveries as it can afford, and at
+    /// least one. Gives the tag of the first that it cannot.
+    pub fn afford(
+        &self,
+        cx: &mut Context,
+        id: ConsumerId,
+        tags: &RangeInclusive<u64>,
+        is_cheap: bool,
+    ) -> Option<u64> {
+        let mut deliveries = self.consumers.get(&id)?.live.by_tag(tags.clone());
+        for (_, delivery) in deliveries.by_ref() {
+            cx.work += match is_cheap {
+                true => 1,
+                false => RETURN_COST + Budget::steps(delivery.size as usize),
+            };
+            if cx.work >= MAX_WORK {
+                break;
+            }
+        }
+        deliveries.next().map(|(tag, _)| tag)
+    }
+
+    /// Whether a delivery's consumer has ended, and what it had may not have gone back yet.
     pub(super) fn is_returning(&self, delivery: &UnsettledDelivery) -> bool {
-        self.returns
-            .iter()
-            .any(|it| it.consumer == delivery.consumer)
+        self.ended.contains(&delivery.consumer)
     }
 
-    /// Takes back what consumers had when they ended. False if the budget runs out.
+    /// Goes on with the returns that have begun. False if the budget runs out.
     pub(super) fn take_back(&mut self, cx: &mut Context, budget: &mut Budget) -> Result<bool> {
-        while let Some(first) = self.returns.front_mut() {
+        while let Some(mut first) = self.returns.pop_front() {
+            while !budget.is_spent()
+                && let Some(delivery) = first.deliveries.next()
+            {
+                charge(cx, budget, &delivery, |cx| match first.cause {
+                    Cause::Rollback(ref outcome) => self.settle(cx, &delivery, outcome),
+                    Cause::Ending {
+                        counts_delivery,
+                        blamed,
+                    } => {
+                        let history = match counts_delivery {
+                            true => counted(delivery.history, blamed == Some(delivery.place)),
+                            false => delivery.history,
+                        };
+                        self.retry(cx, &delivery, history, &None)
+                    }
+                })?;
+            }
             if budget.is_spent() {
+                self.returns.push_front(first);
                 return Ok(false);
             }
-            let Some(delivery) = first.deliveries.next() else {
-                self.returns.pop_front();
-                continue;
-            };
-            let history = match first.is_counted {
-                true => counted(delivery.history, first.blamed == Some(delivery.place)),
-                false => delivery.history,
-            };
-            charge(cx, budget, &delivery, |cx| {
-                self.retry(cx, &delivery, history, &None)
-            })?;
         }
+        self.ended.clear();
         Ok(true)
     }
 
@@ -124,7 +178,7 @@ fn charge(
 ) -> Result<()> {
     let dead_letters = cx.dead_letters.len();
     work(cx)?;
-    budget.0 = budget.0.saturating_sub(RETURN_COST);
-    budget.spend((cx.dead_letters.len() - dead_letters) * delivery.size as usize);
+    let copied = (cx.dead_letters.len() - dead_letters) * delivery.size as usize;
+    budget.0 = budget.0.saturating_sub(RETURN_COST + Budget::steps(copied));
     Ok(())
 }

@@ -37,8 +37,13 @@ impl UnsettledDeliveries {
         self.slots.into_iter().filter_map(|(_, delivery)| delivery)
     }
 
-    pub fn by_tag(&self) -> impl Iterator<Item = (u64, UnsettledDelivery)> {
-        (self.slots.iter()).filter_map(|&(tag, delivery)| Some((tag, delivery?)))
+    pub fn by_tag(
+        &self,
+        tags: RangeInclusive<u64>,
+    ) -> impl Iterator<Item = (u64, UnsettledDelivery)> {
+        let slots = self.slots.range(self.index_of(*tags.start())..);
+        let slots = slots.take_while(move |(tag, _)| tag <= tags.end());
+        slots.filter_map(|&(tag, delivery)| Some((tag, delivery?)))
     }
 
     pub fn first(&self) -> Option<&UnsettledDelivery> {

@@ -45,6 +45,8 @@ pub struct Simulation {
     ids: u64,
     inboxes: BTreeMap<Link, Inbox>,
     last_answer: Option<Answer>,
+    /// Each time that a connection was told to stop reading, or to go on.
+    pub holds: Vec<bool>,
     pub turns: u64,
     pub syncs: u64,
     mark: Mark,
@@ -92,6 +94,7 @@ impl Simulation {
             ids: 0,
             inboxes: BTreeMap::new(),
             last_answer: None,
+            holds: Vec::new(),
             turns: 0,
             syncs: 0,
             mark: Mark::default(),
@@ -239,6 +242,7 @@ impl Simulation {
             Output::Detached { link, error } => {
                 self.inbox((connection, link)).detached = Some(error)
             }
+            Output::Hold(is_held) => self.holds.push(is_held),
             Output::Confirmed { .. } | Output::Evicted | Output::Reclaim => {}
             Output::Reloaded { link, message } => {
                 self.inbox((connection, link)).reloaded.push(message)

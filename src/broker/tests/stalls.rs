@@ -270,3 +270,142 @@ fn a_change_of_settings_leaves_alone_what_it_does_not_change() {
     let heard = links.into_iter().map(|link| sim.take(link).len());
     assert!(heard.eq((0..300).map(|number| usize::from(number == 7))));
 }
+
+fn settling((connection, link): Link, count: u64, outcome: Outcome) -> Commands {
+    let (tags, transaction, confirm) = (0..=count - 1, None, true);
+    vec![(
+        connection,
+        Command::Settle {
+            link,
+            tags,
+            outcome,
+            transaction,
+            confirm,
+        },
+    )]
+}
+
+#[test]
+fn a_mass_rejection_takes_many_turns_and_its_detach_waits_for_it() {
+    let (mut sim, link) = holding("", 6000);
+    let mut commands = settling(link, 6000, Outcome::Rejected(None));
+    let ending = Ending::Closed;
+    commands.push((
+        link.0,
+        Command::Detach {
+            link: link.1,
+            ending,
+        },
+    ));
+    assert!(sim.greatest_step(commands, |sim| sim.counts("q").1) <= 1000);
+    assert_eq!(sim.inbox(link).detached, Some(None));
+    assert_eq!(bodies(&sim.empty("q.dlq")), numbers(6000));
+}
+
+#[test]
+fn a_turn_moves_few_large_dead_letters_and_a_crash_leaves_each_in_one_place() {
+    let mut sim = Simulation::with_queue("");
+    sim.put("q", (0..20).map(|_| text(&"x".repeat(1 << 20))));
+    let link = sim.receiver("q");
+    sim.turn(settling(link, 20, Outcome::Rejected(None)));
+    sim.restart_after(0);
+    let (left, moved) = (sim.counts("q").1, sim.counts("q.dlq").1);
+    assert!((1..=6).contains(&moved), "{moved}");
+    assert_eq!(left + moved, 20);
+}
+
+#[test]
+fn a_mass_release_and_a_large_rollback_take_many_turns() {
+    for rolls_back in [false, true] {
+        let (mut sim, link) = holding("retry_delay = '0s'", 6000);
+        let mut commands = settling(link, 6000, Outcome::Released);
+        if rolls_back {
+            let (transaction, commit) = (sim.begin(), false);
+            sim.settle_in(link, 0..=5999, Outcome::Accepted, Some(transaction));
+            commands = vec![(
+                link.0,
+                Command::Discharge {
+                    transaction,
+                    commit,
+                },
+            )];
+        }
+        assert!(sim.greatest_step(commands, histories) <= 2000);
+        let deliveries = sim.empty("q");
+        assert_eq!(bodies(&deliveries), numbers(6000));
+        assert!((deliveries.iter()).all(|it| it.delivery_count == u32::from(rolls_back)));
+    }
+}
+
+#[test]
+fn a_connection_whose_sends_are_costly_is_held_while_another_goes_ahead() {
+    let mut sim = Simulation::new("[[topic]]\nname = 't'\nmax_size = 100000");
+    let subscriber = selective_subscriptions(&mut sim, 40);
+    let flood = sim.transfers("topic://t", numbered(4000));
+    sim.turn(flood);
+    assert_eq!(sim.holds, [true]);
+
+    let bystander = sim.unused_connection();
+    let (container_id, user) = ("other".into(), crate::access::User::unrestricted());
+    let (link, target) = (
+        LinkId(0),
+        Box::new(Target {
+            node: node("q"),
+            producer_name: None,
+        }),
+    );
+    let commands = vec![
+        (
+            bystander,
+            Command::Open {
+                container_id,
+                sole: false,
+                user,
+            },
+        ),
+        (bystander, Command::AttachProducer { link, target }),
+        sim.transfer((bystander, link), &text("ping"), None),
+    ];
+    sim.turn(commands);
+    assert_eq!(sim.inbox((bystander, link)).answers[&0], Ok(()));
+
+    let published = |sim: &mut Simulation| sim.broker().cx.meters.counters.published as usize;
+    assert!(published(&mut sim) < 1000);
+    assert!(sim.greatest_step(Vec::new(), published) <= 300);
+    assert_eq!(
+        (published(&mut sim), &sim.holds[..]),
+        (4001, &[true, false][..])
+    );
+    let link = sim.try_receiver(subscriber(39), 10).unwrap();
+    assert_eq!(sim.bodies(link), ["39"]);
+}
+
+#[test]
+fn a_link_whose_detach_is_postponed_gets_nothing_that_its_siblings_give_back() {
+    let (mut sim, first) = holding("retry_delay = '0s'", 1);
+    let links = sim.receivers((0..2000).map(|_| source("q")));
+    let detach = |(connection, link)| {
+        (
+            connection,
+            Command::Detach {
+                link,
+                ending: Ending::Failed,
+            },
+        )
+    };
+    sim.run([first].into_iter().chain(links).map(detach).collect());
+    assert_eq!(sim.empty("q")[0].delivery_count, 1);
+}
+
+#[test]
+fn a_commit_cannot_reject_more_than_a_transaction_may_send() {
+    let mut sim = Simulation::new("limits.max_transaction_size = '64KiB'");
+    sim.put("q", (0..10).map(|_| text(&"x".repeat(10_000))));
+    let link = sim.receiver("q");
+    for (tags, commits) in [(0..=1, true), (2..=9, false)] {
+        let transaction = sim.begin();
+        sim.settle_in(link, tags, Outcome::Rejected(None), Some(transaction));
+        assert_eq!(sim.discharge(transaction, true).is_ok(), commits);
+    }
+    assert_eq!((sim.counts("q").1, sim.counts("q.dlq").1), (8, 2));
+}

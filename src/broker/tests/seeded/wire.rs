@@ -80,7 +80,7 @@ impl Numbering {
 
     fn translate_output(&self, output: &mut Output) {
         let number = match output {
-            Output::Opened(_) | Output::Evicted | Output::Reclaim => return,
+            Output::Opened(_) | Output::Evicted | Output::Reclaim | Output::Hold(_) => return,
             Output::Deliver(Delivery { link, .. })
             | Output::Attached { link, .. }
             | Output::Refused { link, .. }
