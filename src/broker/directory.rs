@@ -113,6 +113,10 @@ impl Directory {
         })
     }
 
+    pub fn is_busy(&self, id: AddressId) -> bool {
+        self.entries.get(&id).is_some_and(|entry| entry.is_busy)
+    }
+
     pub fn busy(&self) -> &[AddressId] {
         &self.busy
     }

@@ -92,6 +92,11 @@ impl Address {
         of_subscriptions.chain(self.rules.max_message_size).min()
     }
 
+    /// Whether it, or one of its subscriptions, may have a `max_size`.
+    pub fn is_limited(&self) -> bool {
+        self.rules.capacity.is_some() || self.subscriptions.any_limited()
+    }
+
     /// The limit that keeps `count` more messages out, if any does.
     pub fn shortage(&self, count: u64) -> Option<Capacity> {
         let own = self

@@ -224,10 +224,10 @@ impl Address {
             .is_some_and(|due| due <= cx.now.wall)
     }
 
-    /// What it costs to weigh a message against each of its listeners and subscriptions.
-    pub fn arrival_cost(&self) -> usize {
+    /// What it costs to weigh a message against each of its subscriptions.
+    pub fn filtering_cost(&self) -> usize {
         let visits_all = self.rules.capacity.is_some() || self.filters_on_arrival();
-        (self.listeners.len() + usize::from(visits_all) * self.subscriptions().len()) / 2
+        usize::from(visits_all) * self.subscriptions().len() / 2
     }
 
     fn filters_on_arrival(&self) -> bool {

@@ -13,6 +13,7 @@ use crate::broker::context::{Attempt, Budget, Context, Refusable, invalid};
 use crate::broker::place_set::{PlaceSet, places_in};
 use crate::broker::replication::outbound::Replicator;
 use crate::broker::room::footprint;
+use crate::broker::schedule::fan_out::next_listener;
 use crate::broker::schedule::{order, slot_of};
 use crate::broker::store::missing;
 use crate::journal::{AddressId, BlockId, Journal, Result};
@@ -177,7 +178,8 @@ impl ScheduleWork {
         // Each tick has a new id, and a cancel must not be outrun by one.
         let id = self.time.map_or(record.accepted_id(), |_| record.id);
         let is_done = (self.done.get(&address)).is_some_and(|done| done.contains(record.id));
-        id < first_new_id && !is_done && self.filter.matches(record, 0)
+        let has_fallen_due = next_listener(record).is_some();
+        id < first_new_id && !is_done && !has_fallen_due && self.filter.matches(record, 0)
     }
 
     fn act(&mut self, slice: &mut Slice, pick: Pick) -> Attempt<()> {

@@ -8,11 +8,12 @@ mod quotas;
 use std::collections::BTreeSet;
 
 use super::address::Address;
-use super::context::{Attempt, Budget, Context, Refusable, answer_to, refuse};
+use super::context::{Attempt, Budget, Context, MAX_WORK, Refusable, answer_to, refuse};
 use super::directory::Directory;
 use super::log::ready_time;
 use super::room::{DiskSpace, footprint};
 use super::routes::{backlog_name, backlog_of};
+use super::schedule::fan_out::{next_listener, with_next_listener};
 use super::schedule::succession::note_end;
 use super::schedule::ticks::{self, Fired};
 use super::subscription::Subscription;
@@ -30,6 +31,11 @@ const MAX_MERGING_OWED: usize = 8192;
 const CROWD: Threshold = Threshold::new(32, 2);
 /// How much memory new scheduled messages may occupy before some are merged.
 const MAX_UNMERGED: Threshold = Threshold::new(16 << 20, 3000);
+/// What it costs to serve and save one more address in a turn.
+const ADDRESS_COST: usize = 8;
+/// Due messages are copied to listeners in batches, so that each listener gets a block of them.
+/// A batch is sized as if it had at most this many listeners.
+const LISTENERS_PER_BATCH: usize = 16;
 
 pub type SubscriptionKey = (AddressId, SubscriptionId);
 
@@ -51,6 +57,19 @@ pub struct Router {
 
 pub fn gone() -> Refusal {
     Refusal::new(Condition::NotFound, "the address no longer exists")
+}
+
+/// Makes a due message ready. Gives the copy for the address's listeners, if they are to have one.
+#[inline]
+fn publish(cx: &mut Context, address: &mut Address, record: Record) -> Result<Option<Record>> {
+    if address.row.kind == Kind::Topic && address.discards_new_messages() {
+        return Ok(None);
+    }
+    let copy = (!address.listeners.is_empty()).then(|| Record {
+        message: record.message.from_topic(&address.row.name),
+        ..record.clone()
+    });
+    address.append(&mut cx.store, record).map(|()| copy)
 }
 
 impl Router {
@@ -167,34 +186,60 @@ impl Router {
         let Some(address) = self.directory.touch(id) else {
             return Ok(());
         };
-        cx.work += address.arrival_cost();
+        // Admitting it has weighed it against each listener.
+        cx.work += address.filtering_cost() + address.listeners.len() / 2;
         // A message that is due does not overtake others that were due before it.
         if record.repeats || record.due_at > Some(cx.now.wall) || address.is_overdue(cx) {
             self.newly_scheduled += Budget::cost(record.message.size());
             address.schedule.add(&mut cx.store, record, name)
         } else {
-            self.publish(cx, id, record)
+            let Some(copy) = publish(cx, address, record)? else {
+                return Ok(());
+            };
+            self.fan_out(cx, id, &[copy], None)
         }
     }
 
-    /// Makes a due message ready, and gives copies to the address's listeners.
-    fn publish(&mut self, cx: &mut Context, id: AddressId, record: Record) -> Result<()> {
-        let Some(address) = self.directory.touch(id) else {
+    /// Gives a topic's listeners their copies, from the id `fired_from` on. What the turn
+    /// cannot afford waits in the topic's schedule, and so does all that is sent meanwhile.
+    fn fan_out(
+        &mut self,
+        cx: &mut Context,
+        topic: AddressId,
+        copies: &[Record],
+        fired_from: Option<AddressId>,
+    ) -> Result<()> {
+        let Some(listeners) = self.directory.get(topic).map(|it| it.listeners.clone()) else {
             return Ok(());
         };
-        if address.row.kind == Kind::Topic && address.discards_new_messages() {
-            return Ok(());
-        }
-        if address.listeners.is_empty() {
-            return address.append(&mut cx.store, record);
-        }
-        let listeners = address.listeners.clone();
-        let copy = Record {
-            message: record.message.from_topic(&address.row.name),
-            ..record.clone()
+        let mut max_work = match fired_from {
+            Some(_) => cx.work + MAX_WORK,
+            // A command begins within its turn's budget, and a narrow fan-out must not have to wait.
+            None => 2 * MAX_WORK,
         };
-        address.append(&mut cx.store, record)?;
-        (listeners.iter()).try_for_each(|&listener| self.relay(cx, listener, copy.clone()))
+        let cost: usize = (copies.iter())
+            .map(|it| Budget::steps(it.message.size()))
+            .sum();
+        for &listener in &listeners[listeners.partition_point(|id| Some(*id) < fired_from)..] {
+            if cx.work >= max_work {
+                // A `max_size` can only refuse the next send if it has counted this one.
+                let is_limited =
+                    |id: &AddressId| self.directory.get(*id).is_some_and(Address::is_limited);
+                if fired_from.is_none() && listeners.iter().any(is_limited) {
+                    max_work = usize::MAX;
+                } else if let Some(topic) = self.directory.touch(topic) {
+                    let mut rest = copies
+                        .iter()
+                        .map(|it| with_next_listener(it, Some(listener)));
+                    return rest.try_for_each(|it| topic.schedule.add(&mut cx.store, it, None));
+                }
+            }
+            cx.work += cost + ADDRESS_COST * usize::from(!self.directory.is_busy(listener));
+            for copy in copies {
+                self.relay(cx, listener, with_next_listener(copy, None))?;
+            }
+        }
+        Ok(())
     }
 
     /// Takes in a message that the broker itself sends, under the address's own delay and lifetime.
@@ -215,15 +260,25 @@ impl Router {
 
     /// Makes an address's due messages ready, as far as the budget goes. Gives what that cost.
     pub fn fire(&mut self, cx: &mut Context, id: AddressId, budget: Budget) -> Result<usize> {
-        let mut cost = 0;
+        let (mut cost, work_before) = (0, cx.work);
+        // Only messages that have got as far with the listeners make a batch.
+        let (mut copies, mut progress) = (Vec::new(), None);
         while cost < budget.0
             && let Some(address) = self.directory.touch(id)
-            && let Some((mut record, name)) = address.schedule.pop(&mut cx.store, cx.now.wall)?
+            && let fits = (|it: &Record| progress.is_none_or(|at| at == next_listener(it)))
+            && let Some((mut record, name)) =
+                address.schedule.pop(&mut cx.store, cx.now.wall, fits)?
         {
-            cost += (1 + address.listeners.len()) * Budget::cost(record.message.size());
+            let reach = LISTENERS_PER_BATCH.min(1 + address.listeners.len());
+            cost += reach * Budget::cost(record.message.size());
             if record.damaged {
                 continue;
             }
+            if progress.insert(next_listener(&record)).is_some() {
+                copies.push(record);
+                continue;
+            }
+            cost += address.filtering_cost();
             if record.repeats {
                 let Fired { tick, next } = ticks::fire(cx, &address.row.name, record);
                 match (next, name, &tick) {
@@ -239,9 +294,14 @@ impl Router {
                 record = tick;
             }
             cx.meters.fired(cx.now.wall - ready_time(&record));
-            self.publish(cx, id, record)?;
+            if let Some(address) = self.directory.touch(id) {
+                copies.extend(publish(cx, address, record)?);
+            }
         }
-        Ok(cost)
+        if !copies.is_empty() {
+            self.fan_out(cx, id, &copies, progress.flatten().or(Some(AddressId(0))))?;
+        }
+        Ok(cost.max(cx.work - work_before))
     }
 
     pub fn move_dead_letters(&mut self, cx: &mut Context) -> Result<()> {

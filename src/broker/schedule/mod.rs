@@ -6,6 +6,7 @@
 //! the heads that come before the horizon.
 
 mod arrivals;
+pub mod fan_out;
 mod merge;
 mod oldest;
 mod pick;
@@ -188,11 +189,12 @@ impl Schedule {
             .map(|()| true)
     }
 
-    /// Takes the next message, with its name, if it is due by `time`.
+    /// Takes the next message, with its name, if it is due by `time` and `is_wanted`.
     pub fn pop(
         &mut self,
         store: &mut Store,
         time: Millis,
+        is_wanted: impl FnOnce(&Record) -> bool,
     ) -> Result<Option<(Record, Option<String>)>> {
         self.read_heads(store)?;
         // Not before they are next, or each tick that is late would have a block to itself.
@@ -215,7 +217,7 @@ impl Schedule {
             self.update(row);
             return Ok(None);
         }
-        self.take(store, slot, record).map(Some)
+        (is_wanted(&record).then(|| self.take(store, slot, record))).transpose()
     }
 
     /// Takes a message out of its slot, and gives it with its name.

@@ -409,3 +409,89 @@ fn a_commit_cannot_reject_more_than_a_transaction_may_send() {
     }
     assert_eq!((sim.counts("q").1, sim.counts("q.dlq").1), (8, 2));
 }
+
+/// The queues `copy-0` and so on take copies from the topic `t`.
+fn with_listeners(count: usize, settings: &str) -> Simulation {
+    let entry =
+        |number| format!("[[queue]]\nname = 'copy-{number}'\nsubscribe = ['t']\n{settings}\n");
+    Simulation::new(&(0..count).map(entry).collect::<String>())
+}
+
+fn copies(sim: &mut Simulation) -> usize {
+    sim.number("SELECT CAST(sum(ready) AS BIGINT) FROM addresses WHERE name LIKE 'copy-%'")
+}
+
+#[test]
+fn a_wide_fan_out_takes_many_turns_and_keeps_the_order() {
+    for delay in [0, 1000] {
+        let mut sim = with_listeners(1000, "");
+        let own = sim.receiver("topic://t");
+        let drafts = numbered(40).map(|it| it.annotation("x-opt-delivery-delay", delay));
+        let mut commands = sim.transfers("topic://t", drafts);
+        if delay > 0 {
+            sim.run(std::mem::take(&mut commands));
+            sim.wait(delay - 1);
+            assert_eq!(copies(&mut sim), 0);
+            sim.now.wall += 2;
+        }
+        assert!(sim.greatest_step(commands, copies) <= 5000);
+        assert_eq!((copies(&mut sim), sim.counts("t").0), (40_000, 0));
+        assert_eq!(sim.bodies(own), numbers(40));
+        for number in [0, 499, 950, 999] {
+            assert_eq!(bodies(&sim.empty(&format!("copy-{number}"))), numbers(40));
+        }
+    }
+}
+
+#[test]
+fn a_large_tick_reaches_each_listener_once_though_every_turn_ends_in_a_crash() {
+    let mut sim = with_listeners(30, "");
+    let subscriber = sim.receiver("t::own");
+    sim.detach(subscriber, Ending::Suspended);
+    let large = named(&"x".repeat(1 << 20), 1000, "large").annotation("x-opt-delivery-period", DAY);
+    sim.put(
+        "topic://t",
+        [large.annotation("x-opt-delivery-repeat", 1_i64)],
+    );
+    sim.now.wall += 2000;
+    let mut made = 0;
+    while made < 30 {
+        sim.turn(Vec::new());
+        sim.stop();
+        sim.start(|journal| journal).unwrap();
+        // The first turn only sets the timers.
+        sim.turn(Vec::new());
+        let before = std::mem::replace(&mut made, copies(&mut sim));
+        assert!((1..=4).contains(&(made - before)));
+    }
+    sim.restart_after(0);
+    let counts = "SELECT DISTINCT ready FROM addresses WHERE name LIKE 'copy-%'";
+    assert_eq!(sim.query(counts), ["1"]);
+    assert_eq!(
+        sim.counts("t"),
+        (1, 1),
+        "the next tick, and the subscription's message"
+    );
+}
+
+#[test]
+fn large_messages_that_are_due_together_at_many_queues_take_a_turn_each() {
+    let mut sim = with_listeners(20, "");
+    for number in 0..20 {
+        sim.put(
+            &format!("copy-{number}"),
+            [after(&"x".repeat(1 << 20), 1000)],
+        );
+    }
+    sim.now.wall += 2000;
+    assert_eq!(sim.greatest_step(Vec::new(), copies), 1);
+    assert_eq!(copies(&mut sim), 20);
+}
+
+#[test]
+fn a_wide_fan_out_still_honours_a_listeners_max_size() {
+    let mut sim = with_listeners(1000, "max_size = 2");
+    let transfers = sim.transfers("topic://t", numbered(3));
+    sim.run(transfers);
+    assert_eq!(copies(&mut sim), 2000);
+}
