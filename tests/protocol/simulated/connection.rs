@@ -173,6 +173,17 @@ fn a_channel_can_be_used_again_before_its_end_is_answered() {
 }
 
 #[test]
+fn a_held_connection_reads_nothing_and_does_not_blame_its_peer_for_the_silence() {
+    let mut sim = Sim::new();
+    sim.answer([Output::Hold(true)]);
+    assert!(!sim.transport.connection.wants_input());
+    sim.wait(600_000);
+    sim.answer([Output::Hold(false)]);
+    assert!(sim.transport.connection.wants_input());
+    assert!(sim.transport.connection.fault().is_none());
+}
+
+#[test]
 fn the_handshake_has_a_time_limit() {
     let mut sim = Sim::silent(Limits {
         handshake_timeout: 500,
