@@ -26,6 +26,8 @@ pub struct Context {
     /// What this turn's commands have cost so far, in the steps of a [`Budget`]. A plain send or
     /// accept counts for nothing, since the engine bounds how many a turn has.
     pub work: usize,
+    /// When each message that this turn has made ready was due.
+    pub fired: Vec<Millis>,
 }
 
 /// Past this much [`Context::work`], commands are left for the next turn.

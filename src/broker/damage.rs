@@ -3,10 +3,12 @@
 //! Such a message holds its place as a blank until it would be delivered, moved, merged or
 //! made ready, and is then dropped. So counts stay right, and its neighbours flow.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashSet;
 
 use super::store::Store;
-use crate::journal::{Block, BlockId, Change, Journal, Result};
+use crate::journal::{Block, BlockId, Result};
 
 #[derive(Default)]
 pub struct Damage {
@@ -17,7 +19,7 @@ pub struct Damage {
 
 impl Store {
     /// Reads a block from the journal, past the cache.
-    pub fn read_block(&mut self, id: BlockId) -> Result<Block> {
+    pub fn read_block(&mut self, id: BlockId) -> Result<Arc<Block>> {
         let block = self.journal.block(id)?;
         let found_before = self.damage.found;
         for (slot, record) in block.records().iter().enumerate() {
@@ -31,7 +33,7 @@ impl Store {
             }
         }
         if self.damage.found > found_before {
-            self.write(Change::KeepDamaged(id))?;
+            self.journal.keep_damaged(id, &block)?;
         }
         Ok(block)
     }

@@ -12,7 +12,7 @@ use super::subscription::Subscription;
 use super::time::{Deadline, Timers};
 use crate::config::{Config, Pattern, PatternIndex};
 use crate::journal::{
-    AddressId, AddressRow, Change, Place, Result, SubscriptionId, SubscriptionRow, Totals,
+    AddressId, AddressRow, Place, Result, SubscriptionId, SubscriptionRow, Totals,
 };
 use crate::message::Kind;
 
@@ -137,7 +137,7 @@ impl Directory {
             kind,
             temporary: owner.is_some(),
         };
-        cx.store.write(Change::AddAddress(&row))?;
+        cx.store.journal.add_address(row.clone());
         let mut address = Address::load(cx, config, row, Totals::default(), &[])?;
         address.owner = owner;
         self.insert(address);
@@ -196,8 +196,9 @@ impl Directory {
             self.sources.remove(&address.row.name);
         }
         self.listen(id, &address.rules.listens_to, false);
-        address.schedule.discard(&mut cx.store)?;
-        cx.store.write(Change::DropAddress(id))
+        address.schedule.discard(&mut cx.store);
+        cx.store.journal.delete_address(id);
+        Ok(())
     }
 
     /// Leaves every address undeclared, and busy if it must act on its new settings.

@@ -8,7 +8,7 @@ use super::outbox::Mark;
 use super::place_set::{PlaceSet, bits_below, places_in};
 use super::store::{Draft, ReadyBlock, Store};
 use super::time::earliest;
-use crate::journal::{AddressId, BlockId, Change, LANES, Place, Result, SpanKind, Totals};
+use crate::journal::{AddressId, Block, BlockId, LANES, Place, ReadyRow, Result, SpanKind, Totals};
 use crate::message::{Millis, Record};
 
 const LANE_SHIFT: u32 = 56;
@@ -66,7 +66,7 @@ impl Log {
             bytes: totals.ready_bytes,
             footprint: 0,
             tails: BTreeMap::new(),
-            released: store.load_set(address.0, SpanKind::Released)?,
+            released: store.load_set(address.0, SpanKind::Released),
             unwanted: PlaceSet::default(),
             survivors: PlaceSet::default(),
             released_time: totals.released_time,
@@ -133,7 +133,7 @@ impl Log {
             .get(&lane)
             .is_some_and(|tail| !tail.draft.has_room_for(&record))
         {
-            self.seal_lane(store, lane)?;
+            self.seal_lane(store, lane);
         }
         let place = self.lane_end(lane);
         self.lane_lengths[lane] += 1;
@@ -169,26 +169,25 @@ impl Log {
     }
 
     /// Writes what was appended.
-    pub fn seal(&mut self, store: &mut Store) -> Result<()> {
+    pub fn seal(&mut self, store: &mut Store) {
         while let Some((&lane, _)) = self.tails.first_key_value() {
-            self.seal_lane(store, lane)?;
+            self.seal_lane(store, lane);
         }
-        Ok(())
     }
 
-    fn seal_lane(&mut self, store: &mut Store, lane: usize) -> Result<()> {
+    fn seal_lane(&mut self, store: &mut Store, lane: usize) {
         let Some(Tail {
             mut draft,
             next_expiry,
         }) = self.tails.remove(&lane)
         else {
-            return Ok(());
+            return;
         };
         let first = self.lane_end(lane) - draft.records.len() as u64;
-        let owed_sync = store.must_sync;
-        self.add_block(store, first, draft.take(), next_expiry)?;
-        store.must_sync = owed_sync || self.needs_sync;
-        Ok(())
+        self.add_block(store, first, draft.take(), next_expiry);
+        if self.needs_sync {
+            store.journal.promise();
+        }
     }
 
     fn add_block(
@@ -197,23 +196,22 @@ impl Log {
         first: Place,
         records: Vec<Record>,
         next_expiry: Option<Millis>,
-    ) -> Result<()> {
+    ) {
         let id = BlockId(store.next_id());
-        let block = store.add_block(id, records)?;
-        store.write(Change::AddReady {
+        let block = store.journal.add_block(id, Block::new(records));
+        store.journal.add(ReadyRow {
             address: self.address,
             first,
             block: id,
             next_expiry,
-        })?;
+        });
         self.footprint += block.weight() as u64;
         store.cache_ready(self.address, ReadyBlock { id, first, block });
-        Ok(())
     }
 
-    fn drop_block(&mut self, store: &mut Store, block: &ReadyBlock) -> Result<()> {
+    fn drop_block(&mut self, store: &mut Store, block: &ReadyBlock) {
         self.footprint = self.footprint.saturating_sub(block.block.weight() as u64);
-        store.drop_ready(self.address, block)
+        store.drop_ready(self.address, block);
     }
 
     /// If the block that holds `place` is three quarters empty, replaces it with one block for each
@@ -235,19 +233,12 @@ impl Log {
         if !is_sparse || left.iter().any(|(_, record)| record.damaged) {
             return Ok(old.end());
         }
-        // A power cut that undoes this has lost nothing.
-        let owed_sync = store.must_sync;
-        // PostgreSQL's back end would go on giving out a copy that it had read ahead.
-        store.read_block(old.id)?;
-        self.drop_block(store, &old)?;
+        self.drop_block(store, &old);
         for run in left.chunk_by(|(place, _), (next, _)| place + 1 == *next) {
             let records = run.iter().map(|&(_, record)| record.clone()).collect();
-            self.add_block(store, run[0].0, records, self.next_expiry)?;
+            self.add_block(store, run[0].0, records, self.next_expiry);
             budget.spend(0);
         }
-        // The journal finds a place by taking the blocks that it has put off for the last in their lane.
-        store.journal.catch_up()?;
-        store.must_sync = owed_sync;
         Ok(old.end())
     }
 
@@ -268,7 +259,7 @@ impl Log {
         mut budget: Budget,
         mut settled: impl FnMut(u64, u64, &mut Budget) -> u64,
     ) -> Result<()> {
-        self.seal(store)?;
+        self.seal(store);
         while !budget.is_spent()
             && let Some(word) = self.unwanted.first().map(|place| place / 64)
         {
@@ -299,7 +290,7 @@ impl Log {
                     .update_word(word, |released| released | in_block);
                 match self.released.next_absent(block.first) {
                     survivor if survivor < block.end() => _ = self.survivors.insert(survivor),
-                    _ => self.drop_block(store, &block)?,
+                    _ => self.drop_block(store, &block),
                 }
                 bits &= !in_block;
             }
@@ -307,12 +298,12 @@ impl Log {
         Ok(())
     }
 
-    pub fn save(&mut self, store: &mut Store, totals: &mut Totals) -> Result<()> {
-        self.seal(store)?;
+    pub fn save(&mut self, store: &mut Store, totals: &mut Totals) {
+        self.seal(store);
         totals.lane_lengths = self.lane_lengths;
         totals.ready = self.held();
         totals.ready_bytes = self.bytes;
         totals.released_time = self.released_time;
-        store.save_set(self.address.0, SpanKind::Released, &mut self.released)
+        store.save_set(self.address.0, SpanKind::Released, &mut self.released);
     }
 }

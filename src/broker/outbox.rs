@@ -34,18 +34,6 @@ pub struct Mail {
     pub needs: Mark,
 }
 
-impl Mail {
-    /// Whether it must wait for its turn's sync, when outputs have been `released` so far.
-    /// `last_held` is the last turn whose mail for this connection had to, and is kept up to date.
-    pub fn must_wait(&self, turn: Mark, last_held: &mut Mark, released: Mark) -> bool {
-        let must_wait = self.needs.max(*last_held) > released;
-        if must_wait {
-            *last_held = turn;
-        }
-        must_wait
-    }
-}
-
 #[derive(Default)]
 struct Mailbox {
     outputs: Vec<Output>,

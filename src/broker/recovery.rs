@@ -4,10 +4,9 @@ use rustc_hash::FxHashMap;
 
 use super::address::Address;
 use super::context::Context;
-use super::inbox::Inbox;
 use super::router::Router;
 use super::routes::backlog_of;
-use crate::journal::{AddressId, Change, InboxBlock, Recovered, Result};
+use crate::journal::{AddressId, Recovered, Result};
 use crate::message::Kind;
 
 pub fn recover(cx: &mut Context, recovered: Recovered) -> Result<Router> {
@@ -25,34 +24,18 @@ pub fn recover(cx: &mut Context, recovered: Recovered) -> Result<Router> {
             .directory
             .insert(Address::load(cx, &config, row, totals, &blocks)?);
     }
-    recover_inbox(cx, &mut router, recovered.inbox)?;
     recover_routes(cx, &mut router);
     for row in recovered.subscriptions {
         if row.durable {
             router.directory.add_subscription(cx, &config, row, None)?;
         } else {
-            cx.store.write(Change::DropSubscription(row.id))?;
+            cx.store.journal.delete_subscription(row.id);
         }
     }
     temporary
         .into_iter()
         .try_for_each(|id| router.directory.delete(cx, id))?;
     Ok(router)
-}
-
-/// The first commit deletes these blocks, and saves their messages anew.
-fn recover_inbox(cx: &mut Context, router: &mut Router, blocks: Vec<InboxBlock>) -> Result<()> {
-    let store = &mut cx.store;
-    store.inbox = Inbox::recovered(blocks.iter().map(|block| block.id).collect());
-    for InboxBlock { id, owners } in blocks {
-        let block = store.read_block(id)?;
-        for ((address, meant_for), record) in owners.into_iter().zip(block.records()) {
-            if let Some(address) = router.directory.touch(address) {
-                address.schedule.recover(store, meant_for, record)?;
-            }
-        }
-    }
-    Ok(())
 }
 
 /// Counts the backlogs against their quotas. Any scheduled message of a topic may have replicas.

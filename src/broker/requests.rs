@@ -17,7 +17,7 @@ use crate::api::{
     ScheduledQuery, TimelineQuery,
 };
 use crate::config::Config;
-use crate::journal::{Change, Result, Shortage};
+use crate::journal::{Result, Shortage};
 use crate::message::{Message, Request};
 
 impl Broker {
@@ -27,7 +27,8 @@ impl Broker {
 
     /// Has this turn commit and sync, even if it changes nothing.
     pub fn probe_journal(&mut self) -> Result<()> {
-        self.cx.store.write(Change::Probe)
+        self.cx.store.journal.promise();
+        Ok(())
     }
 
     /// Why sends are refused, if they are.

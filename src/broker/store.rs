@@ -1,22 +1,23 @@
-//! The broker's side of the journal: ids, a bounded cache of blocks, and whether a sync is owed.
+//! The broker's side of the journal: ids, and a bounded cache of blocks.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::damage::Damage;
-use super::inbox::Inbox;
 use super::pinned::PinnedBlocks;
 use super::place_set::PlaceSet;
 use crate::journal::{
-    AddressId, Block, BlockId, Change, Deferring, Journal, JournalError, Place, Result, SpanKind,
+    AddressId, Block, BlockId, Commit, IdCounter, Journal, JournalError, Place, ReadyRow, Result,
+    ScheduledBlock, SpanKind, SpanRow,
 };
-use crate::message::Record;
+use crate::message::{Millis, Record};
 use crate::threshold::Threshold;
 
 const CACHE_BYTES: Threshold = Threshold::new(20 << 20, 2000);
 const BLOCK_RECORDS: Threshold = Threshold::new(Block::MAX_RECORDS, 4);
 /// Ids are reserved in bulk, so that a commit seldom has to record the counter.
 const ID_RESERVE: Threshold = Threshold::new(1 << 16, 8);
+const TRIPS_PER_TURN: usize = 4;
 /// Above every place, so that scheduled blocks share the cache's keys with ready ones.
 const SCHEDULED: u64 = 1 << 63;
 
@@ -57,16 +58,13 @@ pub fn missing(block: BlockId) -> JournalError {
 }
 
 pub struct Store {
-    pub journal: Deferring,
-    pub inbox: Inbox,
+    pub journal: Journal,
     pub damage: Damage,
     pub pinned: PinnedBlocks,
     next_id: u64,
     reserved_below: u64,
     /// What the sequence numbers of each address count from.
     pub sequence_base: u64,
-    /// Whether this turn has written anything that a client will be told is durable.
-    pub must_sync: bool,
     cached: BTreeMap<Key, (ReadyBlock, u64)>,
     by_last_use: BTreeMap<u64, Key>,
     uses: u64,
@@ -76,16 +74,14 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn new(journal: Deferring, next_id: u64) -> Self {
+    pub fn new(journal: Journal, next_id: u64) -> Self {
         Self {
             journal,
-            inbox: Inbox::default(),
             damage: Damage::default(),
             pinned: PinnedBlocks::default(),
             next_id,
             reserved_below: next_id,
             sequence_base: 0,
-            must_sync: false,
             cached: BTreeMap::new(),
             by_last_use: BTreeMap::new(),
             uses: 0,
@@ -104,40 +100,37 @@ impl Store {
         self.next_id - 1
     }
 
-    pub fn write(&mut self, change: Change<'_>) -> Result<()> {
-        self.must_sync |= !change.can_wait();
-        self.journal.write(change)
+    pub fn load_set(&mut self, owner: u64, kind: SpanKind) -> PlaceSet {
+        PlaceSet::stored(self.journal.spans(owner, kind))
     }
 
-    pub fn load_set(&mut self, owner: u64, kind: SpanKind) -> Result<PlaceSet> {
-        self.journal.spans(owner, kind).map(PlaceSet::stored)
+    pub fn save_set(&mut self, owner: u64, kind: SpanKind, set: &mut PlaceSet) {
+        for (first_word, span) in set.take_changes() {
+            match span {
+                Some(span) => self.journal.put(SpanRow {
+                    owner,
+                    kind,
+                    first_word,
+                    span,
+                }),
+                None => self.journal.delete::<SpanRow>((owner, kind, first_word)),
+            }
+        }
     }
 
-    pub fn save_set(&mut self, owner: u64, kind: SpanKind, set: &mut PlaceSet) -> Result<()> {
-        set.take_changes().try_for_each(|(first_word, span)| {
-            self.write(Change::Span {
-                owner,
-                kind,
-                first_word,
-                span,
-            })
-        })
+    /// Whether this turn has read so often over a network that it should leave the rest to the next.
+    pub fn has_waited_enough(&self) -> bool {
+        self.journal.trips() >= TRIPS_PER_TURN
     }
 
-    /// Says whether the commit must be synced before anyone hears of it.
-    pub fn commit(&mut self) -> Result<bool> {
+    /// `now` is on the steady clock.
+    pub fn commit(&mut self, now: Millis) -> Result<Commit> {
         if self.next_id > self.reserved_below {
             self.reserved_below = self.next_id + ID_RESERVE.get() as u64;
-            self.write(Change::ReserveIdsBelow(self.reserved_below))?;
+            let reserved_below = self.reserved_below;
+            self.journal.put(IdCounter { reserved_below });
         }
-        self.journal.commit()?;
-        Ok(std::mem::take(&mut self.must_sync))
-    }
-
-    pub fn add_block(&mut self, id: BlockId, records: Vec<Record>) -> Result<Arc<Block>> {
-        let block = Block::new(records);
-        self.write(Change::AddBlock(id, &block))?;
-        Ok(Arc::new(block))
+        self.journal.commit(now)
     }
 
     pub fn cache_ready(&mut self, address: AddressId, block: ReadyBlock) {
@@ -149,6 +142,7 @@ impl Store {
             Some((owner, block)) if owner == address && block.holds(place) => block,
             _ => self.find_ready(address, place)?,
         };
+        self.journal.share_body(&block.block);
         Ok(&self.current.insert((address, block)).1)
     }
 
@@ -167,20 +161,17 @@ impl Store {
         let block = ReadyBlock {
             id,
             first,
-            block: Arc::new(self.read_block(id)?),
+            block: self.read_block(id)?,
         };
         self.cache_ready(address, block.clone());
         Ok(block)
     }
 
-    pub fn drop_ready(&mut self, address: AddressId, block: &ReadyBlock) -> Result<()> {
+    pub fn drop_ready(&mut self, address: AddressId, block: &ReadyBlock) {
         self.evict((address, block.first));
         self.current = None;
-        self.write(Change::DropReady {
-            address,
-            first: block.first,
-            block: block.id,
-        })
+        self.journal.delete::<ReadyRow>((address, block.first));
+        self.journal.delete_block(block.id);
     }
 
     pub fn scheduled(&mut self, address: AddressId, id: BlockId) -> Result<Arc<Block>> {
@@ -188,7 +179,7 @@ impl Store {
         if let Some(cached) = self.touch(key) {
             return Ok(cached.block);
         }
-        let block = Arc::new(self.read_block(id)?);
+        let block = self.read_block(id)?;
         self.cache(
             key,
             ReadyBlock {
@@ -200,9 +191,10 @@ impl Store {
         Ok(block)
     }
 
-    pub fn drop_scheduled(&mut self, address: AddressId, id: BlockId) -> Result<()> {
+    pub fn drop_scheduled(&mut self, address: AddressId, id: BlockId) {
         self.evict((address, SCHEDULED | id.0));
-        self.write(Change::DropScheduled(id))
+        self.journal.delete::<ScheduledBlock>(id);
+        self.journal.delete_block(id);
     }
 
     fn touch(&mut self, key: Key) -> Option<ReadyBlock> {
@@ -245,8 +237,6 @@ impl Store {
 pub struct Draft {
     pub records: Vec<Record>,
     bytes: usize,
-    /// The messages' own bytes, without their descriptions.
-    pub size: usize,
 }
 
 impl Draft {
@@ -259,7 +249,6 @@ impl Draft {
         let index = self.records.iter().position(|record| record.id == id)?;
         let record = self.records.swap_remove(index);
         self.bytes -= record.message.stored().len();
-        self.size -= record.message.size();
         Some(record)
     }
 
@@ -267,6 +256,12 @@ impl Draft {
         self.records.is_empty()
             || self.records.len() < BLOCK_RECORDS.get()
                 && self.bytes + record.message.stored().len() <= Block::MAX_BYTES
+                && !Block::is_large(&record.message)
+                && !self.has_large_message()
+    }
+
+    pub fn has_large_message(&self) -> bool {
+        matches!(&self.records[..], [only] if Block::is_large(&only.message))
     }
 
     /// Whether a block of these would be mostly overhead.
@@ -276,7 +271,6 @@ impl Draft {
 
     pub fn push(&mut self, record: Record) {
         self.bytes += record.message.stored().len();
-        self.size += record.message.size();
         // A block that has got this far is likely to fill, and doubling would copy it again.
         if self.records.len() == Block::MAX_RECORDS / 4 {
             self.records

@@ -18,9 +18,10 @@ use super::replication::peers::Peers;
 use super::router::Router;
 use super::store::Store;
 use super::time::{Deadline, Now, earliest};
-use super::{foresight, intake, recovery};
+use super::{intake, prefetch, recovery};
 use crate::config::Config;
-use crate::journal::{AddressId, Deferring, Journal, Result, Severity};
+use crate::journal::{AddressId, Commit, Journal, Recovered, Result, Severity};
+use crate::message::Millis;
 
 /// Work for one turn, shared among the addresses. Each takes a millisecond or a few.
 const FIRING: Budget = Budget(1024);
@@ -34,8 +35,9 @@ const LINK_COST: usize = 16;
 pub struct Turn {
     /// Above all that this turn has written.
     pub mark: Mark,
-    /// Whether reaching `mark` takes a sync, beyond those that earlier turns asked for.
-    pub must_sync: bool,
+    pub commit: Commit,
+    /// When each message that it made ready was due.
+    pub fired: Vec<Millis>,
     pub mail: Vec<Mail>,
     /// When the next turn is needed, even if no command comes.
     pub next: Deadline,
@@ -59,12 +61,10 @@ impl Broker {
     /// `seed` decides retry jitter and the names of temporary addresses.
     pub fn open(
         config: Arc<Config>,
-        journal: Box<dyn Journal>,
+        (journal, mut recovered): (Journal, Recovered),
         now: Now,
         seed: u64,
     ) -> Result<Self> {
-        let mut journal = Deferring::new(journal);
-        let mut recovered = journal.recover()?;
         let controls = Controls(recovered.controls.drain(..).collect());
         let mut cx = Context {
             config: controls.over(config),
@@ -77,6 +77,7 @@ impl Broker {
             dead_letters: Vec::new(),
             meters: Meters::new(now),
             work: 0,
+            fired: Vec::new(),
         };
         let mut router = recovery::recover(&mut cx, recovered)?;
         controls.declare(&mut cx, &mut router)?;
@@ -102,6 +103,7 @@ impl Broker {
         let (mut fired, mut expired) = (0, 0);
         while fired < FIRING.0
             && expired < EXPIRING.0
+            && !cx.store.has_waited_enough()
             && let Some(id) = router.directory.timers.next_in_round()
         {
             if may_fire {
@@ -116,11 +118,11 @@ impl Broker {
     }
 
     /// Names a turn's commands ahead of time. Leaving this out, or any command, costs only time.
-    pub fn foresee<'a>(
+    pub fn prefetch<'a>(
         &mut self,
         commands: impl Iterator<Item = (ConnectionId, &'a Command)>,
     ) -> Result<()> {
-        foresight::foresee(&mut self.cx, &self.router, &self.connections, commands)
+        prefetch::prefetch(&mut self.cx, &self.router, &self.connections, commands)
     }
 
     /// Carries the command out in this turn, or else in a later one that comes at once.
@@ -261,7 +263,7 @@ impl Broker {
                     (None, None) => {}
                 }
                 if confirm {
-                    cx.store.must_sync = true;
+                    cx.store.journal.promise();
                     cx.outbox.push(connection, Output::Confirmed { link, tags });
                 }
             }
@@ -333,20 +335,20 @@ impl Broker {
         router.merge(cx)?;
         router.directory.rest();
 
-        cx.store.save_inbox()?;
-        let tidy_at = cx.store.journal.tidy(cx.now.wall)?;
         let mark = Mark(cx.store.next_id());
-        let must_sync = cx.store.commit()?;
+        let commit = cx.store.commit(cx.now.steady)?;
         let has_work = !router.directory.busy().is_empty() || router.needs_merging().is_some();
         let timers = router.directory.timers.next();
         let steady = earliest(timers.steady, cx.outbox.end_turn(cx.now.steady));
+        let steady = earliest(steady, cx.store.journal.deadline());
         let next = Deadline {
-            wall: earliest(timers.wall, tidy_at),
+            wall: timers.wall,
             steady: earliest(steady, has_work.then_some(cx.now.steady)),
         };
         Ok(Turn {
             mark,
-            must_sync,
+            commit,
+            fired: std::mem::take(&mut cx.fired),
             mail: cx.outbox.take(),
             next: (router.disk.deadline(cx, next)).or_sooner(Deadline {
                 wall: None,
@@ -355,10 +357,8 @@ impl Broker {
         })
     }
 
-    /// Between turns, brings the journal's tables and views up to date, without a sync.
-    pub fn catch_up(&mut self) -> Result<()> {
-        self.cx.store.journal.catch_up()?;
-        self.cx.store.journal.commit()
+    pub fn journal(&mut self) -> &mut Journal {
+        &mut self.cx.store.journal
     }
 }
 

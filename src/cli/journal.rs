@@ -113,6 +113,10 @@ impl Restore {
             backup::restore(&file, &journal, watcher)
         })??;
         let mut sentence = format!("Restored {contents} to {journal:?}.");
+        if report.missing_log.is_some() {
+            sentence += " The copy was made without the broker's log, so it is as old as the views \
+                         were then, and may lack the last messages that had been accepted.";
+        }
         sentence.extend(
             kept.iter()
                 .map(|old| format!(" The old one is now {old:?}.")),
@@ -152,7 +156,12 @@ impl Check {
         }
         match config.journal.url {
             Some(url) => check_database(self.format, &url),
-            None => conclude(self.format, &journal, &examine(&journal)?),
+            None => {
+                let mut report = examine(&journal)?;
+                let missing_log = report.missing_log.take().map(|it| it.to_string());
+                report.findings.extend(missing_log);
+                conclude(self.format, &journal, &report)
+            }
         }
     }
 }

@@ -1,6 +1,6 @@
 //! How a block is stored, so that damage to one message costs no other.
 //!
-//! Beside the messages' bytes lie their entries, as a JSON array, and a seal for each:
+//! Beside the messages' bytes lie their entries, as a JSON array, and three words for each:
 //! a checksum of its entry, a checksum of its bytes, and its size.
 
 use bytes::Bytes;
@@ -81,7 +81,7 @@ impl Entry {
         (due_at.unwrap_or(enqueued_at), id)
     }
 
-    fn into_record(self, data: &Bytes, seal: Seal) -> Record {
+    fn into_record(self, data: &Bytes, check: Check) -> Record {
         let Self(
             start,
             length,
@@ -96,7 +96,7 @@ impl Entry {
             detour,
         ) = self;
         let stored = data.get(start..).and_then(|rest| rest.get(..length));
-        let stored = stored.filter(|stored| checksum(stored) == seal.message);
+        let stored = stored.filter(|stored| checksum(stored) == check.message);
         let is_sound = stored.is_some();
         Record {
             id,
@@ -124,14 +124,14 @@ impl Entry {
 }
 
 #[derive(Clone, Copy)]
-struct Seal {
+struct Check {
     entry: u32,
     message: u32,
     /// Keeps an address's count of bytes right when the entry is lost.
     size: u32,
 }
 
-impl Seal {
+impl Check {
     const BYTES: usize = 12;
 
     fn write(self, out: &mut Vec<u8>) {
@@ -140,8 +140,8 @@ impl Seal {
     }
 
     fn read_all(bytes: &[u8]) -> Vec<Self> {
-        let seals = bytes.as_chunks::<4>().0.as_chunks::<3>().0.iter();
-        let seals = seals.take(Block::MAX_RECORDS).map(|words| {
+        let checks = bytes.as_chunks::<4>().0.as_chunks::<3>().0.iter();
+        let checks = checks.take(Block::MAX_RECORDS).map(|words| {
             let [entry, message, size] = words.map(u32::from_le_bytes);
             Self {
                 entry,
@@ -149,7 +149,7 @@ impl Seal {
                 size,
             }
         });
-        seals.collect()
+        checks.collect()
     }
 }
 
@@ -162,9 +162,9 @@ fn blank(size: usize) -> Message {
     Message::from_stored(vec![0; size].into(), 0)
 }
 
-/// The entry for each seal. Any bracket may begin one, so damage does not hide those after it.
-fn sound_entries(seals: &[Seal], text: &[u8]) -> Vec<Option<Entry>> {
-    let mut entries = Vec::with_capacity(seals.len());
+/// The entry for each check. Any bracket may begin one, so damage does not hide those after it.
+fn sound_entries(checks: &[Check], text: &[u8]) -> Vec<Option<Entry>> {
+    let mut entries = Vec::with_capacity(checks.len());
     let mut rest = text.get(1..).unwrap_or_default();
     while let Some(start) = rest.iter().position(|&byte| byte == b'[') {
         rest = &rest[start..];
@@ -172,7 +172,8 @@ fn sound_entries(seals: &[Seal], text: &[u8]) -> Vec<Option<Entry>> {
         let mut passed = 1;
         if let Some(Ok(entry)) = reader.next()
             && let sum = checksum(&rest[..reader.byte_offset()])
-            && let Some(lost) = (seals[entries.len()..].iter()).position(|seal| seal.entry == sum)
+            && let Some(lost) =
+                (checks[entries.len()..].iter()).position(|check| check.entry == sum)
         {
             entries.resize_with(entries.len() + lost, || None);
             entries.push(Some(entry));
@@ -180,49 +181,44 @@ fn sound_entries(seals: &[Seal], text: &[u8]) -> Vec<Option<Entry>> {
         }
         rest = &rest[passed..];
     }
-    entries.resize_with(seals.len(), || None);
+    entries.resize_with(checks.len(), || None);
     entries
 }
 
 impl Block {
-    /// How many messages a stored block has.
-    pub(super) fn count(seals: &[u8]) -> usize {
-        seals.len() / Seal::BYTES
-    }
-
-    /// The entries and the seals that are stored beside its data.
+    /// The entries and the checksums that are stored beside its data.
     pub(super) fn encode(&self) -> serde_json::Result<(String, Vec<u8>)> {
         if let Some(as_read) = &self.as_read {
             return Ok((**as_read).clone());
         }
         let count = self.records().len();
         let mut text = Vec::with_capacity(count * 80);
-        let mut seals = Vec::with_capacity(count * Seal::BYTES);
+        let mut checks = Vec::with_capacity(count * Check::BYTES);
         let mut start = 0;
         text.push(b'[');
         for record in self.records() {
-            if !seals.is_empty() {
+            if !checks.is_empty() {
                 text.push(b',');
             }
             let (from, stored) = (text.len(), record.message.stored());
             serde_json::to_writer(&mut text, &Entry::of(record, start))?;
             start += stored.len();
-            let seal = Seal {
+            let check = Check {
                 entry: checksum(&text[from..]),
                 // Writing a damaged record again must not make it pass.
                 message: checksum(stored) ^ u32::from(record.damaged),
                 size: record.message.size() as u32,
             };
-            seal.write(&mut seals);
+            check.write(&mut checks);
         }
         text.push(b']');
         let text = String::from_utf8(text).map_err(serde::ser::Error::custom)?;
-        Ok((text, seals))
+        Ok((text, checks))
     }
 
     /// The due time and id of each entry. A lost one has the time of the one before, and id 0.
-    pub(super) fn outline(seals: &[u8], entries: &[u8]) -> Vec<Position> {
-        let entries = sound_entries(&Seal::read_all(seals), entries);
+    pub(super) fn outline(checks: &[u8], entries: &[u8]) -> Vec<Position> {
+        let entries = sound_entries(&Check::read_all(checks), entries);
         let first = entries.iter().flatten().next();
         let mut due = first.map_or(0, |first| first.position().0);
         let positions = entries.iter().map(|entry| {
@@ -234,15 +230,15 @@ impl Block {
     }
 
     /// A message that is not what was written keeps its slot, as a record that is `damaged`.
-    pub(super) fn decode(sealing: &[u8], text: &[u8], data: &[u8]) -> Self {
-        let (seals, data) = (Seal::read_all(sealing), Bytes::copy_from_slice(data));
-        let entries = sound_entries(&seals, text);
+    pub(super) fn decode(words: &[u8], text: &[u8], data: Bytes) -> Self {
+        let checks = Check::read_all(words);
+        let entries = sound_entries(&checks, text);
         // A lost entry borrows a neighbour's times, which keeps the block in order.
         let times = |entry: &Entry| (entry.5, entry.6);
         let mut nearest = entries.iter().flatten().next().map_or((0, None), times);
-        let records = entries.into_iter().zip(seals).map(|(entry, seal)| {
+        let records = entries.into_iter().zip(checks).map(|(entry, check)| {
             let Some(entry) = entry else {
-                let message = blank(data.len().min(seal.size as usize));
+                let message = blank(data.len().min(check.size as usize));
                 return Record {
                     due_at: nearest.1,
                     damaged: true,
@@ -250,12 +246,12 @@ impl Block {
                 };
             };
             nearest = times(&entry);
-            entry.into_record(&data, seal)
+            entry.into_record(&data, check)
         });
         let mut block = Self::from_parts(records.collect(), data);
         if block.records().iter().any(|record| record.damaged) {
             let text = String::from_utf8_lossy(text).into_owned();
-            block.as_read = Some(Box::new((text, sealing.into())));
+            block.as_read = Some(Box::new((text, words.into())));
         }
         block
     }
@@ -297,7 +293,7 @@ mod tests {
             ..Detour::default()
         });
         let block = Block::new(vec![keyed, tick, run_early]);
-        let (entries, seals) = block.encode().unwrap();
+        let (entries, checks) = block.encode().unwrap();
         assert_eq!(
             entries,
             "[[0,6,2,1,0,5,null,null,4,[6,0,false,false,false,7,8]],\
@@ -305,22 +301,22 @@ mod tests {
               [12,6,2,1,0,5,null,null,4,[6,2,true,false,false,7,8,9],\
                {\"resumes_at\":3,\"last_tick\":null,\"unread_since\":null}]]"
         );
-        let read = Block::decode(&seals, entries.as_bytes(), block.data());
+        let read = Block::decode(&checks, entries.as_bytes(), block.data().clone());
         assert_eq!(read.records(), block.records());
     }
 
     #[test]
     fn any_flipped_bit_costs_at_most_its_own_message() {
         let block = sample();
-        let (entries, seals) = block.encode().unwrap();
-        let parts = [seals, entries.into_bytes(), block.data().to_vec()];
-        let sound = Block::decode(&parts[0], &parts[1], &parts[2]);
+        let (entries, checks) = block.encode().unwrap();
+        let parts = [checks, entries.into_bytes(), block.data().to_vec()];
+        let sound = Block::decode(&parts[0], &parts[1], parts[2].clone().into());
         assert_eq!(sound.records(), block.records());
         for part in 0..parts.len() {
             for bit in 0..parts[part].len() * 8 {
                 let mut parts = parts.clone();
                 parts[part][bit / 8] ^= 1 << (bit % 8);
-                let read = Block::decode(&parts[0], &parts[1], &parts[2]);
+                let read = Block::decode(&parts[0], &parts[1], parts[2].clone().into());
                 let lost = read.records().iter().filter(|it| it.damaged).count();
                 assert!(lost <= 1, "part {part}, bit {bit}");
                 assert_eq!(read.records().len(), 4);
@@ -328,8 +324,8 @@ mod tests {
                     assert!(read.damaged || read == written, "part {part}, bit {bit}");
                     assert_eq!(read.message.size(), written.message.size());
                 }
-                let (entries, seals) = read.encode().unwrap();
-                let again = Block::decode(&seals, entries.as_bytes(), read.data());
+                let (entries, checks) = read.encode().unwrap();
+                let again = Block::decode(&checks, entries.as_bytes(), read.data().clone());
                 assert_eq!(again.records(), read.records());
                 let outline = Block::outline(&parts[0], &parts[1]);
                 assert!(outline.is_sorted_by_key(|(due, _)| due));
@@ -342,8 +338,8 @@ mod tests {
         let mut records = sample().records().to_vec();
         records[2].damaged = true;
         let block = Block::new(records);
-        let (entries, seals) = block.encode().unwrap();
-        let read = Block::decode(&seals, entries.as_bytes(), block.data());
+        let (entries, checks) = block.encode().unwrap();
+        let read = Block::decode(&checks, entries.as_bytes(), block.data().clone());
         let damaged: Vec<_> = read.records().iter().map(|it| it.damaged).collect();
         assert_eq!(damaged, [false, false, true, false]);
     }

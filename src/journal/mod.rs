@@ -1,21 +1,44 @@
-//! Durable storage, behind an interface that knows nothing of SQL.
+//! Durable storage: a log that takes each commit, and tables that follow it.
+//!
+//! The broker writes edits to a [`Journal`], which gives a [`Commit`] for each turn. A [`Log`] makes
+//! that durable. Edits also gather in a layer, which answers reads until an [`Applier`] has written
+//! its net effect to the tables.
 
 mod admin;
+mod apply;
 mod block;
-mod deferred;
+mod cadence;
 mod encoding;
+mod format1;
+mod front;
+mod layer;
+mod log;
+mod overlay;
 pub mod postgres;
+mod recovered;
 mod rows;
+mod schedule_ids;
+mod snapshot;
 pub mod sqlite;
 mod stall;
-mod tidying;
+pub mod tables;
+#[cfg(test)]
+pub(crate) mod testing;
+#[cfg(test)]
+mod tests;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 pub use admin::*;
-pub use block::Block;
-pub use deferred::{Deferring, apply_redo};
+pub use apply::{Applier, Progress};
+pub use block::{Block, BlockEdit};
+pub use front::{Journal, Lookup};
+pub use layer::{Change, Keyed, Layer};
+pub use log::{Boundary, Commit, Durability, Log, Logged, append_all};
+pub use recovered::Recovered;
 pub use rows::*;
+pub use snapshot::{Extent, Snapshot};
 pub use stall::Stalls;
 
 use crate::message::Millis;
@@ -38,11 +61,18 @@ pub enum JournalError {
     Moved(PathBuf),
     #[error("{0:?} was deleted, moved or replaced while the broker was using it")]
     Displaced(PathBuf),
+    #[error(
+        "the journal was not closed, and its log {0:?} is missing, with the last messages that it \
+         accepted; put that back, or go on without them by giving the journal to `duemq restore`"
+    )]
+    NoLog(PathBuf),
+    #[error("cannot use the journal's log: {0}")]
+    Log(std::io::Error),
     #[error("the journal is damaged: {0}")]
     Damaged(String),
     #[error("the journal could not be synced: {0}")]
     Sync(std::io::Error),
-    #[error("cannot set room aside for the journal: {0}")]
+    #[error("cannot set disk space aside for the journal: {0}")]
     Space(std::io::Error),
     #[error("gave up waiting: {0}")]
     Interrupted(&'static str),
@@ -64,10 +94,10 @@ impl From<serde_json::Error> for JournalError {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Shortage {
     pub severity: Severity,
-    pub cause: std::sync::Arc<str>,
+    pub cause: Arc<str>,
 }
 
-/// How much has been used of the room that is set aside for deleting.
+/// How much has been used of the disk space that is set aside for deleting.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
     Low,
@@ -77,82 +107,45 @@ pub enum Severity {
     Exhausted,
 }
 
-/// One writer's view of the store. Reads see all earlier writes, committed or not,
-/// and the writes between two commits survive a crash together or not at all.
-pub trait Journal: Send {
-    fn write(&mut self, change: Change<'_>) -> Result<()>;
-    fn commit(&mut self) -> Result<()>;
-    /// Does a slice of housekeeping, and says by when it wants to be called again.
-    fn tidy(&mut self, now: Millis) -> Result<Option<Millis>>;
-    /// Asks for room to write about `bytes` more in this commit, and says why there is none.
-    /// Deleting has room set aside, and need not ask. Each turn begins by asking for 0.
-    fn claim_room(&mut self, _bytes: u64) -> Result<Option<Shortage>> {
-        Ok(None)
-    }
-
-    /// About how many more bytes [`Self::claim_room`] would grant, if that is known.
-    fn room(&self) -> Option<u64> {
-        None
-    }
-
-    /// Hears what this turn is likely to ask, which a distant store can then fetch in one trip.
-    fn foresee(&mut self, _lookups: &mut dyn Iterator<Item = Lookup<'_>>) -> Result<()> {
-        Ok(())
-    }
-
-    /// The redo rows, in the order of writing.
-    fn redo(&mut self) -> Result<Vec<Vec<u8>>>;
-    fn recover(&mut self) -> Result<Recovered>;
-    fn spans(&mut self, owner: u64, kind: SpanKind) -> Result<Vec<(u64, Span)>>;
-    fn for_each_history(
-        &mut self,
-        subscription: SubscriptionId,
-        visit: &mut dyn FnMut(Place, History),
-    ) -> Result<()>;
-
-    /// A message that fails its checksum is no error: its record is `damaged`.
-    fn block(&mut self, id: BlockId) -> Result<Block>;
-    /// The ready block that holds `place`, and its first place.
-    fn ready_block(&mut self, address: AddressId, place: Place) -> Result<(Place, BlockId)>;
-    /// When the next ready message may expire, and the first place of its block.
-    fn next_expiry(&mut self, address: AddressId) -> Result<Option<(Millis, Place)>>;
-    fn history(&mut self, subscription: SubscriptionId, place: Place) -> Result<History>;
-    /// The places that have [`Change::Annotations`].
-    fn annotated(&mut self, subscription: SubscriptionId) -> Result<Vec<Place>>;
-    fn annotations(
-        &mut self,
-        subscription: SubscriptionId,
-        place: Place,
-    ) -> Result<Option<Vec<u8>>>;
-    /// The earliest retries, in order.
-    fn retries(&mut self, subscription: SubscriptionId, limit: u32)
-    -> Result<Vec<(Millis, Place)>>;
-
-    fn scheduled_block(&mut self, id: BlockId) -> Result<Option<ScheduledBlock>>;
-    /// Merged blocks in the order of their heads, from `from` on.
-    fn merged_blocks(
-        &mut self,
-        address: AddressId,
-        from: Head,
-        limit: u32,
-    ) -> Result<Vec<ScheduledBlock>>;
-    /// The next `limit` scheduled blocks in the order of their ids, and whether each passes `filter`.
-    fn scheduled_blocks_after(
-        &mut self,
-        after: BlockId,
-        filter: &BlockFilter,
-        limit: u32,
-    ) -> Result<Vec<(ScheduledBlock, bool)>>;
-    fn schedule_id(&mut self, address: AddressId, name: &str) -> Result<Option<Slot>>;
-
-    fn last_sequence(&mut self, address: AddressId, producer: &str) -> Result<Option<u64>>;
-    /// The message that was stored under a deduplication id, unless that is forgotten by `now`.
-    fn seen(&mut self, address: AddressId, id: &[u8], now: Millis) -> Result<Option<u64>>;
+/// What the tables and the log are about to take on disk, beyond what the tables have.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Unapplied {
+    pub in_tables: u64,
+    pub in_log: u64,
 }
 
-/// Makes commits durable. It is apart from [`Journal`] so that the next commit
-/// can be prepared while this one is synced.
-pub trait Flusher: Send {
-    /// Returns once every commit made before the call would survive a power loss.
-    fn sync(&mut self) -> Result<()>;
+/// The disk that a journal's files are on.
+pub trait Disk: Send + Sync {
+    /// Secures space for `bytes` more, or says why it cannot.
+    fn claim(&self, unapplied: Unapplied, bytes: u64) -> Result<Option<Shortage>>;
+    fn available(&self) -> u64;
+    /// How much a layer may hold, or take of the log.
+    fn largest_layer(&self) -> u64;
+}
+
+/// An open journal whose tables have all of its log. Each part can go to a thread of its own.
+pub struct Backend {
+    pub reader: Box<dyn tables::Reader>,
+    pub disk: Option<Arc<dyn Disk>>,
+    pub log: Box<dyn Log>,
+    pub writer: Box<dyn tables::Writer>,
+}
+
+impl Backend {
+    pub fn split(self, progress: &Progress) -> Result<Parts> {
+        let (journal, recovered) = Journal::open(self.reader, self.disk, progress.clone())?;
+        Ok(Parts {
+            journal,
+            recovered,
+            log: self.log,
+            applier: Applier::new(self.writer, progress.clone()),
+        })
+    }
+}
+
+pub struct Parts {
+    pub journal: Journal,
+    pub recovered: Recovered,
+    pub log: Box<dyn Log>,
+    pub applier: Applier,
 }

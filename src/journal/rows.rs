@@ -1,9 +1,10 @@
-//! What the journal stores, and the changes that it takes.
+//! What the journal stores.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Block, Bounds, Control};
-use crate::message::{Kind, Millis};
+use super::layer::Point;
+use super::{Bounds, Control};
+use crate::message::{Kind, Millis, Record};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct AddressId(pub u64);
@@ -21,7 +22,7 @@ pub type Place = u64;
 /// One lane for each priority, the most urgent first.
 pub const LANES: usize = 10;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AddressRow {
     pub id: AddressId,
     pub name: String,
@@ -40,11 +41,9 @@ pub struct Totals {
     pub scheduled: u64,
     pub scheduled_bytes: u64,
     pub next_due: Option<Millis>,
-    /// What the inbox holds for this block, or an earlier one, has been written since.
-    pub last_lingered: u64,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SubscriptionRow {
     pub id: SubscriptionId,
     pub address: AddressId,
@@ -77,13 +76,17 @@ impl SubscriptionRow {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum SpanKind {
     /// Gone from the address.
     Released = 0,
     Settled = 1,
     /// Settled, or with a consumer.
     Delivered = 2,
+}
+
+impl SpanKind {
+    pub const ALL: [Self; 3] = [Self::Released, Self::Settled, Self::Delivered];
 }
 
 /// A run of equal words in a bitmap of places. It is filed under its first word.
@@ -94,7 +97,7 @@ pub struct Span {
 }
 
 /// What has happened to a message that a subscription still holds.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct History {
     pub delivery_count: u32,
     /// Failures that count against the delivery limit.
@@ -112,6 +115,12 @@ pub struct Head {
     pub block: BlockId,
 }
 
+impl Head {
+    pub(super) fn point(self) -> Point {
+        (self.due, self.message, self.block.0)
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ScheduledBlock {
     pub address: AddressId,
@@ -125,119 +134,146 @@ pub struct ScheduledBlock {
     pub bounds: Bounds,
 }
 
+impl ScheduledBlock {
+    /// For a new block of these, in any order. There must be 1 to 64 of them.
+    pub fn of(address: AddressId, block: BlockId, records: &[Record], merged: bool) -> Self {
+        let positions = || records.iter().map(|record| (record.due_time(), record.id));
+        let ids = || records.iter().map(|record| record.id);
+        let (due, message) = positions().min().unwrap_or_default();
+        let size = records.len() as u32;
+        Self {
+            address,
+            head: Head {
+                due,
+                message,
+                block,
+            },
+            merged,
+            size,
+            pending: u64::MAX.unbounded_shr(u64::BITS.saturating_sub(size)),
+            bounds: Bounds {
+                last_due: positions().max().unwrap_or_default().0,
+                least_id: ids().min().unwrap_or_default(),
+                greatest_id: ids().max().unwrap_or_default(),
+                has_repeats: records.iter().any(|record| record.repeats),
+            },
+        }
+    }
+}
+
 /// Where a scheduled message is, and its size, so that a cancel need not read it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Slot {
     pub block: BlockId,
     pub index: u32,
     pub bytes: u64,
 }
 
-/// A block of scheduled messages for many addresses.
-#[derive(Debug)]
-pub struct InboxBlock {
-    pub id: BlockId,
-    /// For each message: its address, and the block of that address that it is meant for.
-    pub owners: Vec<(AddressId, BlockId)>,
-}
-
-#[derive(Debug, Default)]
-pub struct Recovered {
-    pub next_id: u64,
-    /// What sequence numbers count from. It is 0 until the journal has been restored from a backup.
-    pub sequence_base: u64,
-    pub addresses: Vec<(AddressRow, Totals)>,
-    pub subscriptions: Vec<SubscriptionRow>,
-    pub unmerged_blocks: Vec<ScheduledBlock>,
-    /// In the order of writing.
-    pub inbox: Vec<InboxBlock>,
-    pub controls: Vec<(String, Control)>,
-}
-
-/// The arguments of [`super::Journal::schedule_id`] or [`super::Journal::seen`].
-#[derive(Debug, Clone, Copy)]
-pub enum Lookup<'a> {
-    ScheduleId(AddressId, &'a str),
-    Seen(AddressId, &'a [u8]),
-}
-
 /// Keeps keys short, however long names are. At 128 bits it is unique.
-pub(super) fn name_hash(name: &[u8]) -> [u8; 16] {
-    xxhash_rust::xxh3::xxh3_128(name).to_be_bytes()
-}
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct NameHash(pub [u8; 16]);
 
-/// In a change that carries an `Option`, `None` deletes the row.
-#[derive(Debug, Clone, Copy)]
-pub enum Change<'a> {
-    ReserveIdsBelow(u64),
-    AddAddress(&'a AddressRow),
-    Totals(AddressId, &'a Totals),
-    /// Takes all that the address holds with it, except unmerged blocks and subscriptions.
-    DropAddress(AddressId),
-    PutSubscription(&'a SubscriptionRow),
-    Backlog(SubscriptionId, u64),
-    DropSubscription(SubscriptionId),
-    AddBlock(BlockId, &'a Block),
-    /// Keeps a copy of a block as it is stored, for an operator, unless there is one.
-    KeepDamaged(BlockId),
-    AddReady {
-        address: AddressId,
-        first: Place,
-        block: BlockId,
-        next_expiry: Option<Millis>,
-    },
-    NextExpiry {
-        address: AddressId,
-        first: Place,
-        next_expiry: Option<Millis>,
-    },
-    /// Deletes the block, even if it has no row.
-    DropReady {
-        address: AddressId,
-        first: Place,
-        block: BlockId,
-    },
-    Span {
-        owner: u64,
-        kind: SpanKind,
-        first_word: u64,
-        span: Option<Span>,
-    },
-    History(SubscriptionId, Place, Option<History>),
-    /// What consumers have added to a message, encoded.
-    Annotations(SubscriptionId, Place, Option<&'a [u8]>),
-    PutScheduled(&'a ScheduledBlock),
-    DropScheduled(BlockId),
-    /// Deleting takes the block too.
-    Inbox(BlockId, Option<&'a [(AddressId, BlockId)]>),
-    ScheduleId(AddressId, &'a str, Option<Slot>),
-    Control(&'a str, Option<&'a Control>),
-    /// Appends a row of changes that [`super::Deferring`] has put off, or deletes them all.
-    Redo(Option<&'a [u8]>),
-    /// Changes nothing, but needs all that a change needs.
-    Probe,
-    LastSequence(AddressId, &'a str, u64),
-    Seen {
-        address: AddressId,
-        id: &'a [u8],
-        message: u64,
-        forget_at: Millis,
-    },
-}
-
-impl Change<'_> {
-    /// Whether losing this to a power cut would at worst deliver a message again,
-    /// so that it can wait for a sync that something else needs.
-    pub fn can_wait(&self) -> bool {
-        matches!(
-            self,
-            Self::Totals(..)
-                | Self::Backlog(..)
-                | Self::Span { .. }
-                | Self::DropReady { .. }
-                | Self::NextExpiry { .. }
-                | Self::History(_, _, None)
-                | Self::Annotations(_, _, None)
-        )
+impl NameHash {
+    pub fn of(name: impl AsRef<[u8]>) -> Self {
+        Self(xxhash_rust::xxh3::xxh3_128(name.as_ref()).to_be_bytes())
     }
 }
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct IdCounter {
+    pub reserved_below: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TotalsRow {
+    pub address: AddressId,
+    pub totals: Totals,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct BacklogRow {
+    pub subscription: SubscriptionId,
+    pub backlog: u64,
+}
+
+/// Where a block of ready messages is filed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ReadyRow {
+    pub address: AddressId,
+    pub first: Place,
+    pub block: BlockId,
+    pub next_expiry: Option<Millis>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SpanRow {
+    pub owner: u64,
+    pub kind: SpanKind,
+    pub first_word: u64,
+    pub span: Span,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HistoryRow {
+    pub subscription: SubscriptionId,
+    pub place: Place,
+    pub history: History,
+}
+
+/// What consumers have added to a message, encoded.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct AnnotationsRow {
+    pub subscription: SubscriptionId,
+    pub place: Place,
+    pub added: Vec<u8>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ScheduleIdRow {
+    pub address: AddressId,
+    pub name: NameHash,
+    pub slot: Slot,
+}
+
+/// Changes to schedule ids, which wait for that lap of the sweep.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct IdChangesRow {
+    pub id: u64,
+    pub lap: u64,
+    pub changes: Vec<u8>,
+}
+
+/// The last schedule id that the sweep has applied.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct IdSweep {
+    pub lap: u64,
+    pub address: Option<AddressId>,
+    pub name: Option<NameHash>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ProducerRow {
+    pub address: AddressId,
+    pub name: NameHash,
+    pub last_sequence: u64,
+    pub forget_at: Millis,
+}
+
+/// The message that was stored under a deduplication id.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SeenRow {
+    pub address: AddressId,
+    pub id: NameHash,
+    pub message: u64,
+    pub forget_at: Millis,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ControlRow {
+    pub address: String,
+    pub control: Control,
+}
+
+/// A deleted address or subscription whose rows are still being cleared away.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Orphan(pub u64);

@@ -1,4 +1,4 @@
-//! Lets the writer wait for an obstacle to go, while other threads see why and can end the wait.
+//! Lets a thread wait for an obstacle to go, while other threads see why and can end the wait.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -25,10 +25,20 @@ struct Stall {
 pub struct Stalls {
     current: watch::Sender<Option<Stall>>,
     must_stop: Arc<AtomicBool>,
+    holds_up_only_tables: bool,
 }
 
 impl Stalls {
-    /// Why the writer is waiting, if it is.
+    /// For the tables' writer, whose stalls hold nobody up until the broker is far ahead of it.
+    pub fn of_tables(&self) -> Self {
+        Self {
+            current: watch::Sender::default(),
+            must_stop: self.must_stop.clone(),
+            holds_up_only_tables: true,
+        }
+    }
+
+    /// The obstacle, if there is one.
     pub fn cause(&self) -> Option<&'static str> {
         self.current.borrow().map(|stall| stall.cause)
     }
@@ -54,12 +64,16 @@ impl Stalls {
     }
 
     /// Repeats `attempt` until it names no obstacle.
-    pub(super) fn wait_out(
+    pub fn wait_out(
         &self,
         mut attempt: impl FnMut() -> Result<Option<&'static str>>,
     ) -> Result<()> {
         let began = Instant::now();
         let mut reported = None;
+        let work = match self.holds_up_only_tables {
+            true => "the update of the tables",
+            false => "all work",
+        };
         while let Some(cause) = attempt()? {
             let waited = began.elapsed();
             if waited >= NOTICEABLE {
@@ -70,7 +84,7 @@ impl Stalls {
                 let stall = Stall { cause, is_long };
                 let before = reported.replace(stall);
                 if before.is_none_or(|before| before.cause != cause) {
-                    tracing::warn!("all work is waiting: {cause}");
+                    tracing::warn!("{work} is waiting: {cause}");
                 }
                 if before != reported {
                     self.current.send_replace(reported);
@@ -80,7 +94,7 @@ impl Stalls {
         }
         if reported.is_some() {
             self.current.send_replace(None);
-            tracing::info!("work goes on after {} s", began.elapsed().as_secs());
+            tracing::info!("{work} goes on after {} s", began.elapsed().as_secs());
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! A message as the broker holds it.
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::description::Description;
 use super::directives::Directives;
@@ -12,10 +13,22 @@ pub(crate) const DEFAULT_PRIORITY: u8 = 4;
 
 /// A validated message in its stored form: a JSON description for the journal's
 /// views, then the AMQP sections. Clones share the buffer.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "(&[u8], u32)")]
 pub struct Message {
+    #[serde(serialize_with = "as_bytes")]
     stored: Bytes,
     description_len: u32,
+}
+
+fn as_bytes<S: Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_bytes(bytes)
+}
+
+impl From<(&[u8], u32)> for Message {
+    fn from((stored, description_len): (&[u8], u32)) -> Self {
+        Self::from_stored(Bytes::copy_from_slice(stored), description_len)
+    }
 }
 
 impl Message {
@@ -86,8 +99,8 @@ impl Message {
     }
 }
 
-/// A message with what the broker decided about it.
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// A message with what the broker decided about it. The journal's log stores the fields in this order.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     /// The broker's id, the same from send to dead letter.
     pub id: u64,

@@ -3,7 +3,9 @@
 use super::{Millis, Record, Repeat, Replication};
 
 /// The two name spaces of addresses.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub enum Kind {
     Queue,
     Topic,

@@ -64,7 +64,7 @@ pub enum ServerError {
     #[error(transparent)]
     Tls(#[from] tls::TlsError),
     #[error(transparent)]
-    ConnectionTask(#[from] replication::PeerError),
+    Peer(#[from] replication::PeerError),
     #[error(transparent)]
     Journal(#[from] JournalError),
     #[error("the broker failed: {0}")]
@@ -81,6 +81,21 @@ pub struct Server {
     backlog: Arc<Semaphore>,
     input_memory: Arc<InputMemory>,
     socket_owners: Option<SocketOwners>,
+}
+
+/// The SQL views of a running server's journal.
+#[derive(Clone)]
+pub struct Views(engine::Handle);
+
+impl Views {
+    /// Waits until they show all that has been accepted, and says whether they came to.
+    pub async fn catch_up(&self) -> bool {
+        let Ok(open) = self.0.snapshot().await else {
+            return false;
+        };
+        let opened = tokio::task::spawn_blocking(move || open().is_ok());
+        opened.await.unwrap_or(false)
+    }
 }
 
 /// What an AMQP connection runs over.
@@ -198,6 +213,10 @@ impl Server {
 
     pub fn reloader(&self) -> Reloader {
         self.reloader.clone()
+    }
+
+    pub fn views(&self) -> Views {
+        Views(self.engine.handle())
     }
 
     /// Serves until `shutdown` or a failure of the journal. Then it answers what it

@@ -46,7 +46,7 @@ fn nothing_is_written_behind_a_begin_that_fails() {
     client.producer(0, "jobs");
     client.publish(0, &data("first"));
     wait_for(|| (database.sql("SELECT count(*) FROM duemq.messages") == "1").then_some(()));
-    let written = "SELECT number, (SELECT count(*) FROM duemq.redo) FROM duemq.last_commits";
+    let written = "SELECT sum(number), (SELECT count(*) FROM duemq.log) FROM duemq.last_commits";
     // Counts are written a little after the start.
     let before = wait_for(|| {
         let earlier = database.sql(written);
@@ -74,14 +74,13 @@ fn a_commit_can_take_longer_than_a_statement_may() {
     database.sql(
         "CREATE FUNCTION public.dawdle() RETURNS trigger LANGUAGE plpgsql
              AS 'BEGIN PERFORM pg_sleep(16); RETURN NULL; END';
-         CREATE TRIGGER early AFTER INSERT ON duemq.blocks EXECUTE FUNCTION public.dawdle();
-         CREATE CONSTRAINT TRIGGER late AFTER INSERT ON duemq.blocks INITIALLY DEFERRED
+         CREATE TRIGGER early AFTER INSERT ON duemq.log EXECUTE FUNCTION public.dawdle();
+         CREATE CONSTRAINT TRIGGER late AFTER INSERT ON duemq.log INITIALLY DEFERRED
              FOR EACH ROW EXECUTE FUNCTION public.dawdle()",
     );
     let patience = Some(Duration::from_secs(55));
     client.transport.set_read_timeout(patience).unwrap();
-    // Too large to wait in a redo row.
-    client.publish(0, &data("x".repeat(8000)));
+    client.publish(0, &data("x"));
     assert!(!node.log().contains("reconnecting"));
 }
 

@@ -76,12 +76,12 @@ fn a_move_that_is_refused_or_fails_changes_nothing() {
     // The copy is spoilt as it is made.
     database.sql(
         "CREATE FUNCTION public.spoil() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
-             INSERT INTO duemq.inbox VALUES (1, '[]') ON CONFLICT DO NOTHING;
+             INSERT INTO duemq.orphans VALUES (1) ON CONFLICT DO NOTHING;
          END $$;
          CREATE EVENT TRIGGER spoil ON ddl_command_end WHEN TAG IN ('CREATE VIEW')
              EXECUTE FUNCTION public.spoil()",
     );
-    file.migrate(&database.url()).fails_with("inbox differs");
+    file.migrate(&database.url()).fails_with("orphans differs");
     assert_eq!(database.sql(TABLES), "0");
     assert_eq!(
         Node::start(&file.path, LONG).client("receive jobs --count 1"),

@@ -55,7 +55,7 @@ fn behind_pgbouncer_a_successor_ends_a_transaction_that_was_left_open() {
              IF position('stuck' IN NEW.edits) > 0 THEN PERFORM pg_sleep(600); END IF;
              RETURN NULL;
          END $$;
-         CREATE CONSTRAINT TRIGGER hang AFTER INSERT ON duemq.redo INITIALLY DEFERRED
+         CREATE CONSTRAINT TRIGGER hang AFTER INSERT ON duemq.log INITIALLY DEFERRED
              FOR EACH ROW EXECUTE FUNCTION public.hang()",
     );
     client.send_message(0, &data("stuck"));

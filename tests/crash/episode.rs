@@ -20,11 +20,11 @@ const SCHEDULED_BACKLOG: usize = 1200;
 const ORPHAN_BLOCKS: u64 = 160;
 
 const ORPHANED: &str =
-    "SELECT count(*) FROM ready_blocks WHERE node IN (SELECT owner FROM orphans)";
+    "SELECT count(*) FROM ready_blocks WHERE address IN (SELECT owner FROM orphans)";
 const IDS_LOGGED: &str = "SELECT count(*) FROM id_changes";
 const HALF_MERGED: &str = "SELECT count(*) FROM scheduled_blocks AS old WHERE NOT merged AND
-    greatest_id < (SELECT max(greatest_id) FROM scheduled_blocks WHERE merged AND node = old.node)";
-const HALF_SWEPT: &str = "SELECT count(node) FROM id_sweep";
+    greatest_id < (SELECT max(greatest_id) FROM scheduled_blocks WHERE merged AND address = old.address)";
+const HALF_SWEPT: &str = "SELECT count(address) FROM id_sweep";
 
 pub struct Summary {
     pub kills: u64,

@@ -79,30 +79,31 @@ fn rows_that_disagree_are_found() {
     let operator = with_backup();
     for (damage, words) in [
         ("UPDATE blocks SET data = 5", "fails its checksum"),
-        ("UPDATE blocks SET seals = 5", "cannot be read"),
+        ("UPDATE blocks SET checksums = 5", "cannot be read"),
+        ("UPDATE totals SET ready = 7", "(table totals, address "),
         ("DELETE FROM blocks", "is missing"),
         (
             "DELETE FROM ready_blocks",
             "blocks that belong to no address: 1",
         ),
         (
-            "UPDATE nodes SET ready = 7",
+            "UPDATE totals SET ready = 7, checksum = NULL",
             "queue \"jobs\" counts 7 ready messages",
         ),
         (
-            "UPDATE nodes SET scheduled_bytes = 1",
+            "UPDATE totals SET scheduled_bytes = 1, checksum = NULL",
             "200 scheduled messages of 1 bytes",
         ),
         (
-            "UPDATE scheduled_blocks SET due = due + 1",
+            "UPDATE scheduled_blocks SET due = due + 1, checksum = NULL",
             "filed under a wrong time",
         ),
         (
-            "INSERT INTO schedule_ids SELECT id, 'x', 0, 0, 0 FROM nodes",
+            "INSERT INTO schedule_ids SELECT id, 'x', 0, 0, 0, NULL FROM stored_addresses",
             "name no pending message: 2",
         ),
         (
-            "UPDATE cursors SET node = 0",
+            "UPDATE stored_subscriptions SET address = 0, checksum = NULL",
             "subscriptions to no address: 2",
         ),
         ("DROP TABLE spans", "no such table: spans"),

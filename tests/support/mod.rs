@@ -32,6 +32,7 @@ pub struct TestBroker {
     http_address: SocketAddr,
     tls_address: Option<SocketAddr>,
     reloader: Option<Reloader>,
+    views: Option<duemq::server::Views>,
     running: Option<(oneshot::Sender<()>, Thread)>,
     folder: TempDir,
 }
@@ -63,6 +64,7 @@ impl TestBroker {
             config,
             tls_address: None,
             reloader: None,
+            views: None,
             running: None,
             folder,
         };
@@ -103,10 +105,12 @@ impl TestBroker {
         self.journal_file().expect("this test needs `on_sqlite`")
     }
 
-    /// Returns once the journal's tables have all that was committed. The broker must be quiet.
+    /// Returns once the journal's tables have all that was committed.
     pub fn wait_for_views(&self) {
-        let has_caught_up = || self.query_now("SELECT 'row' FROM redo LIMIT 1").is_empty();
-        process::wait_for(|| has_caught_up().then_some(()));
+        if let Some(views) = self.running.as_ref().and(self.views.as_ref()) {
+            let wait = || runtime().block_on(views.catch_up());
+            assert!(thread::scope(|scope| scope.spawn(wait).join().unwrap()));
+        }
     }
 
     /// Runs a query of the journal's views that gives one column of text.
@@ -159,6 +163,7 @@ impl TestBroker {
                         server.http_addr().unwrap(),
                         server.tls_addr(),
                         Some(server.reloader()),
+                        Some(server.views()),
                     ))
                     .unwrap();
                 server.run_until(stopped).await
@@ -169,6 +174,7 @@ impl TestBroker {
             self.http_address,
             self.tls_address,
             self.reloader,
+            self.views,
         ) = address.recv().expect("the broker did not start");
         self.running = Some((stop, thread));
     }

@@ -3,7 +3,7 @@
 use super::Address;
 use crate::broker::context::{Budget, Context};
 use crate::broker::time::earliest;
-use crate::journal::{BlockId, Change, Journal, Result};
+use crate::journal::{BlockId, ReadyRow, Result};
 use crate::message::Millis;
 
 /// A block is not visited more often than this. Dispatch checks each message exactly.
@@ -25,15 +25,16 @@ impl Address {
         if self.log.next_expiry.is_none_or(|at| at > now) {
             return Ok(0);
         }
-        self.log.seal(&mut cx.store)?;
+        self.log.seal(&mut cx.store);
         let mut cost = 0;
         loop {
             let next = cx.store.journal.next_expiry(address)?;
-            self.log.next_expiry = next.map(|(at, _)| at);
-            let Some((_, first)) = next.filter(|(at, _)| *at <= now && cost < budget.0) else {
+            self.log.next_expiry = next.as_ref().and_then(|row| row.next_expiry);
+            let may_go_on = cost < budget.0 && !cx.store.has_waited_enough();
+            let Some(row) = next.filter(|row| row.next_expiry <= Some(now) && may_go_on) else {
                 return Ok(cost);
             };
-            let block = cx.store.ready(address, first)?.clone();
+            let block = cx.store.ready(address, row.first)?.clone();
             let begun = self.expiring.take().filter(|it| it.block == block.id);
             let (mut from, mut next_expiry) =
                 begun.map_or((0, None), |it| (it.from, it.next_expiry));
@@ -55,11 +56,7 @@ impl Address {
             // Reading it costs as much if nobody subscribes.
             cost += usize::from(from == 0) * block_cost;
             let next_expiry = next_expiry.map(|at| at.max(now + INTERVAL));
-            cx.store.write(Change::NextExpiry {
-                address,
-                first,
-                next_expiry,
-            })?;
+            cx.store.journal.put(ReadyRow { next_expiry, ..row });
         }
     }
 }

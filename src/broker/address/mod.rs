@@ -26,8 +26,8 @@ use super::subscription::Subscription;
 use super::time::{Deadline, earliest};
 use crate::config::{Config, Retain};
 use crate::journal::{
-    AddressId, AddressRow, Change, LANES, Place, Result, ScheduledBlock, SubscriptionId,
-    SubscriptionRow, Totals,
+    AddressId, AddressRow, LANES, Place, Result, ScheduledBlock, SubscriptionId, SubscriptionRow,
+    Totals, TotalsRow,
 };
 use crate::message::{Kind, Millis, Record};
 use crate::threshold::Threshold;
@@ -186,7 +186,7 @@ impl Address {
         self.log.unwanted.insert_all(&removed.newly_settled);
         self.log.review(&removed.settled);
         self.review_subscriptions();
-        store.write(Change::DropSubscription(id))?;
+        store.journal.delete_subscription(id);
         Ok(Some(removed.row))
     }
 
@@ -299,7 +299,7 @@ impl Address {
     }
 
     /// Deletes messages that nobody needs any more, and writes all that has changed.
-    pub fn save(&mut self, cx: &mut Context, budget: Budget, is_crowded: bool) -> Result<()> {
+    pub fn save(&mut self, cx: &mut Context, budget: Budget) -> Result<()> {
         let is_limited = self.rules.capacity.is_some();
         (self.subscriptions).save(cx, &mut self.log, self.row.kind, is_limited)?;
         let keep_from = self.apply_retention(cx)?;
@@ -310,13 +310,13 @@ impl Address {
         self.compaction.run(cx, &mut self.log, budget)?;
 
         let mut totals = self.saved;
-        totals.has_producers |= self.producers.save(&mut cx.store, self.row.id)?;
-        self.log.save(&mut cx.store, &mut totals)?;
-        self.schedule
-            .save(&mut cx.store, &mut totals, is_crowded.then_some(cx.now))?;
+        totals.has_producers |= self.producers.save(&mut cx.store, self.row.id, cx.now.wall);
+        self.log.save(&mut cx.store, &mut totals);
+        self.schedule.save(&mut cx.store, &mut totals)?;
         if totals != self.saved {
             (self.saved, self.last_used) = (totals, cx.now.steady);
-            cx.store.write(Change::Totals(self.row.id, &totals))?;
+            let address = self.row.id;
+            cx.store.journal.put(TotalsRow { address, totals });
         }
         Ok(())
     }
@@ -343,7 +343,6 @@ impl Address {
             steady: [
                 self.blocked.front().map(|send| send.until),
                 self.compaction.waits_until,
-                self.schedule.lingers_until(),
                 self.end_of_life(),
             ]
             .into_iter()

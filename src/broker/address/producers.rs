@@ -4,7 +4,11 @@ use std::collections::HashMap;
 
 use crate::broker::outbox::LinkKey;
 use crate::broker::store::Store;
-use crate::journal::{AddressId, Change, Journal, Result};
+use crate::journal::{AddressId, NameHash, ProducerRow, Result};
+use crate::message::Millis;
+
+/// A name that has sent nothing for this long is forgotten.
+const MEMORY: Millis = 30 * 24 * 60 * 60 * 1000;
 
 /// A link's hold on a producer name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,7 +34,12 @@ impl Producers {
     ) -> Result<Option<u64>> {
         match self.unsaved.get(name) {
             Some(last) => Ok(Some(*last)),
-            None => store.journal.last_sequence(address, name),
+            None => {
+                let stored = store
+                    .journal
+                    .get::<ProducerRow>((address, NameHash::of(name)))?;
+                Ok(stored.map(|row| row.last_sequence))
+            }
         }
     }
 
@@ -42,11 +51,16 @@ impl Producers {
     }
 
     /// Says whether there was anything to write.
-    pub(super) fn save(&mut self, store: &mut Store, address: AddressId) -> Result<bool> {
+    pub(super) fn save(&mut self, store: &mut Store, address: AddressId, now: Millis) -> bool {
         let unsaved = std::mem::take(&mut self.unsaved);
         for (name, sequence) in &unsaved {
-            store.write(Change::LastSequence(address, name, *sequence))?;
+            store.journal.put(ProducerRow {
+                address,
+                name: NameHash::of(name),
+                last_sequence: *sequence,
+                forget_at: now.saturating_add(MEMORY),
+            });
         }
-        Ok(!unsaved.is_empty())
+        !unsaved.is_empty()
     }
 }

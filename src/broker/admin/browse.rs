@@ -104,7 +104,7 @@ impl ScheduleSearch {
         Ok(None)
     }
 
-    pub fn run(mut self, snapshot: &dyn Snapshot) -> Result<Page<MessageInfo>> {
+    pub fn run(mut self, snapshot: &Snapshot) -> Result<Page<MessageInfo>> {
         let next = match self.answered {
             Some(next) => next,
             None => self.search(snapshot)?,
@@ -116,7 +116,7 @@ impl ScheduleSearch {
     }
 
     /// The blocks to read, and where the first of the others begins, which is past the cursor.
-    fn candidates(&self, snapshot: &dyn Snapshot) -> Result<(Vec<ScheduledBlock>, Option<Key>)> {
+    fn candidates(&self, snapshot: &Snapshot) -> Result<(Vec<ScheduledBlock>, Option<Key>)> {
         let mut filter = self.filter.blocks(self.schedules.only);
         filter.from = self.from.0;
         let wanted = if self.filter.is_selective() {
@@ -138,7 +138,7 @@ impl ScheduleSearch {
         }
     }
 
-    fn search(&mut self, snapshot: &dyn Snapshot) -> Result<Option<Key>> {
+    fn search(&mut self, snapshot: &Snapshot) -> Result<Option<Key>> {
         let (rows, mut beyond) = self.candidates(snapshot)?;
         let (mut found, mut bytes) = (BTreeMap::<Key, (BlockId, usize)>::new(), 0);
         // One more than a page, to know where the next begins.
@@ -188,7 +188,7 @@ impl ScheduleSearch {
     /// A block's pending matches in order, with their slots, and how many bytes of messages were read.
     fn matches_in(
         &self,
-        snapshot: &dyn Snapshot,
+        snapshot: &Snapshot,
         row: &ScheduledBlock,
     ) -> Result<(Vec<(Key, usize)>, usize)> {
         let pending = places_in(0, row.pending).map(|index| index as usize);

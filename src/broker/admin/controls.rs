@@ -9,7 +9,7 @@ use crate::broker::connections::{Connections, deleted};
 use crate::broker::context::{Attempt, Context, invalid, refuse};
 use crate::broker::router::{Router, naming};
 use crate::config::{Config, TEMPORARY_PREFIX};
-use crate::journal::{AddressId, Change, Control, Result};
+use crate::journal::{AddressId, Control, ControlRow, Result};
 use crate::message::{Condition, Kind, PEER_PREFIX, Refusal};
 use crate::selector::Selector;
 
@@ -241,7 +241,13 @@ impl Controls {
             (cx.config.with_overlay(others.chain([own])))
                 .map_err(|error| Refusal::invalid_field(error.to_string()))?;
         }
-        cx.store.write(Change::Control(address, control.as_ref()))?;
+        match control.clone() {
+            Some(control) => cx.store.journal.put(ControlRow {
+                address: address.into(),
+                control,
+            }),
+            None => cx.store.journal.delete::<ControlRow>(address.into()),
+        }
         match control {
             Some(control) => self.0.insert(address.into(), control),
             None => self.0.remove(address),

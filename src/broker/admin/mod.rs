@@ -25,4 +25,4 @@ pub use timeline::Buckets;
 pub use work::{Order, Work};
 
 pub use super::context::{Attempt, answer_to};
-pub use super::meters::{LATENESS_BUCKETS, Meters};
+pub use super::meters::Meters;

@@ -10,17 +10,17 @@ use super::schedules::{Pick, Schedules, flush_schedules};
 use super::slice::Slice;
 use crate::api::Reschedule;
 use crate::broker::context::{Attempt, Budget, Context, Refusable, invalid};
+use crate::broker::disk_space::footprint;
 use crate::broker::place_set::{PlaceSet, places_in};
 use crate::broker::replication::outbound::Replicator;
-use crate::broker::room::footprint;
 use crate::broker::schedule::fan_out::next_listener;
 use crate::broker::schedule::{order, slot_of};
 use crate::broker::store::missing;
-use crate::journal::{AddressId, BlockId, Journal, Result};
+use crate::journal::{AddressId, BlockId, Result};
 use crate::message::{Condition, Millis, Record, Refusal, check_instant, check_length};
 
 const SLICE: Budget = Budget(1024);
-const ROWS_PER_READ: u32 = 32;
+const ROWS_PER_READ: usize = 32;
 
 #[derive(Clone, Copy)]
 pub(super) enum NewTime {
@@ -136,12 +136,11 @@ impl ScheduleWork {
         let (store, only) = (&mut slice.cx.store, self.schedules.only);
         let (mut picks, mut budget, blocks) = (Vec::new(), SLICE, self.filter.blocks(only));
         loop {
-            let rows =
-                (store.journal).scheduled_blocks_after(self.after, &blocks, ROWS_PER_READ)?;
+            let rows = (store.journal).scheduled_blocks_after(self.after, ROWS_PER_READ)?;
             if rows.is_empty() {
                 return Ok((picks, true));
             }
-            for (row, passes) in rows {
+            for row in rows {
                 if budget.is_spent() {
                     return Ok((picks, false));
                 }
@@ -152,7 +151,7 @@ impl ScheduleWork {
                 if is_old && only.is_none_or(|only| only == address) {
                     slice.job.examined += u64::from(row.pending.count_ones());
                 }
-                let may_match = passes && (is_old || row.bounds.has_repeats);
+                let may_match = blocks.passes(&row) && (is_old || row.bounds.has_repeats);
                 let Some(found) = slice.router.directory.get(address).filter(|_| may_match) else {
                     continue;
                 };

@@ -61,10 +61,11 @@ impl Schedules {
 /// Has the journal's rows show what this turn has done so far.
 pub fn flush_schedules(cx: &mut Context, router: &mut Router) -> Result<()> {
     let busy = router.directory.busy().iter().copied();
-    for id in busy.chain(cx.store.inbox.holders()).collect::<Vec<_>>() {
+    let gathering = (router.directory.addresses()).filter(|it| it.schedule.is_gathering());
+    for id in Vec::from_iter(busy.chain(gathering.map(|address| address.row.id))) {
         if let Some(address) = router.directory.touch(id) {
             address.schedule.flush(&mut cx.store)?;
         }
     }
-    cx.store.journal.catch_up()
+    Ok(())
 }

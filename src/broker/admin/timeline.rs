@@ -84,7 +84,7 @@ impl Buckets {
             .then(|| ((due - self.from) / self.step) as usize)
     }
 
-    pub fn run(self, snapshot: &dyn Snapshot) -> Result<Timeline> {
+    pub fn run(self, snapshot: &Snapshot) -> Result<Timeline> {
         let (counts, estimated) = match self.known {
             Some(count) => (vec![count; self.count], false),
             None => self.tally(snapshot)?,
@@ -97,7 +97,7 @@ impl Buckets {
         })
     }
 
-    fn tally(&self, snapshot: &dyn Snapshot) -> Result<(Vec<u64>, bool)> {
+    fn tally(&self, snapshot: &Snapshot) -> Result<(Vec<u64>, bool)> {
         let filter = BlockFilter {
             from: (self.from, 0),
             to: self.end(),

@@ -141,7 +141,9 @@ impl Work {
         let before = self.job.affected;
         let is_done = answer_to(self.do_slice(cx, router))?;
         // A settlement can wait for a sync, but an operator is told that this is done.
-        cx.store.must_sync |= self.job.affected > before;
+        if self.job.affected > before {
+            cx.store.journal.promise();
+        }
         self.job.examined = self.job.examined.min(self.job.total);
         match is_done {
             Ok(false) => {}

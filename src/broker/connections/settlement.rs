@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use crate::broker::api::{LinkId, Outcome, REMEMBERED_LINKS};
 use crate::broker::context::{Context, answer_to};
-use crate::broker::room::OVERHEAD;
+use crate::broker::disk_space::OVERHEAD;
 use crate::broker::router::{Router, SubscriptionKey};
 use crate::broker::subscription::{ConsumerId, Subscription, UnsettledDelivery};
 use crate::journal::Result;

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::broker::address::Address;
 use crate::broker::context::{Attempt, Context, refuse};
-use crate::broker::room::{OVERHEAD, footprint};
+use crate::broker::disk_space::{OVERHEAD, footprint};
 use crate::broker::router::{Router, gone};
 use crate::broker::send::CheckedSend;
 use crate::config::Overflow;
-use crate::journal::{AddressId, Journal};
+use crate::journal::AddressId;
 use crate::message::{Condition, Kind, Millis};
 
 /// About what a receipt takes in the journal.

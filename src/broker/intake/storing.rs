@@ -8,7 +8,7 @@ use crate::broker::replication::outbound::Replicator;
 use crate::broker::router::{Router, gone};
 use crate::broker::schedule::succession::{Succession, just_ended};
 use crate::broker::send::CheckedSend;
-use crate::journal::{Change, Result};
+use crate::journal::Result;
 use crate::message::{Millis, Record, Replication};
 
 pub fn carry_out(
@@ -67,12 +67,7 @@ pub fn carry_out(
         }
     }
     if let Some(seen) = &request.deduplication_id {
-        cx.store.write(Change::Seen {
-            address: at,
-            id: seen,
-            message: id,
-            forget_at: now.saturating_add(window),
-        })?;
+        (cx.store.journal).note_seen(at, seen, id, now.saturating_add(window));
     }
     if request.cancel.is_some() {
         cx.meters.counters.cancelled += 1;

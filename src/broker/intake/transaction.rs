@@ -67,7 +67,9 @@ impl Transaction {
     }
 
     fn apply(self, cx: &mut Context, router: &mut Router) -> Attempt<()> {
-        cx.store.must_sync |= !self.settlements.is_empty();
+        if !self.settlements.is_empty() {
+            cx.store.journal.promise();
+        }
         (self.settlements.into_iter()).try_for_each(|it| it.apply(cx, router))?;
         for send in self.sends {
             let verdict = find_original(cx, router, &send)?.unwrap_or(Verdict::Store);

@@ -3,7 +3,7 @@
 //! They are kept among the topic's deduplication ids, each of which holds one number.
 
 use crate::broker::store::Store;
-use crate::journal::{AddressId, Change, Journal as _, Result};
+use crate::journal::{AddressId, Result};
 use crate::message::{Detour, Millis, PEER_PREFIX, Record};
 
 /// How long a cancel waits for its message. A new time waits as long after it is due.
@@ -79,11 +79,8 @@ impl EarlyChanges<'_> {
     }
 
     fn write(&self, store: &mut Store, field: &str, number: u64, from: Millis) -> Result<()> {
-        store.write(Change::Seen {
-            address: self.topic,
-            id: &self.key(field),
-            message: number,
-            forget_at: from.saturating_add(MEMORY),
-        })
+        let forget_at = from.saturating_add(MEMORY);
+        (store.journal).note_seen(self.topic, &self.key(field), number, forget_at);
+        Ok(())
     }
 }

@@ -10,8 +10,8 @@ use std::collections::BTreeSet;
 use super::address::Address;
 use super::context::{Attempt, Budget, Context, MAX_WORK, Refusable, answer_to, refuse};
 use super::directory::Directory;
+use super::disk_space::{DiskSpace, footprint};
 use super::log::ready_time;
-use super::room::{DiskSpace, footprint};
 use super::routes::{backlog_name, backlog_of};
 use super::schedule::fan_out::{next_listener, with_next_listener};
 use super::schedule::succession::note_end;
@@ -27,8 +27,6 @@ const MERGING: Budget = Budget(48);
 const SPARE_MERGING: usize = 384;
 /// Merging that may be left for such turns.
 const MAX_MERGING_OWED: usize = 8192;
-/// From this many addresses in a turn, their new scheduled messages share blocks in the inbox.
-const CROWD: Threshold = Threshold::new(32, 2);
 /// How much memory new scheduled messages may occupy before some are merged.
 const MAX_UNMERGED: Threshold = Threshold::new(16 << 20, 3000);
 /// What it costs to serve and save one more address in a turn.
@@ -293,7 +291,8 @@ impl Router {
                 }
                 record = tick;
             }
-            cx.meters.fired(cx.now.wall - ready_time(&record));
+            cx.meters.counters.fired += 1;
+            cx.fired.push(ready_time(&record));
             if let Some(address) = self.directory.touch(id) {
                 copies.extend(publish(cx, address, record)?);
             }
@@ -338,11 +337,10 @@ impl Router {
 
     /// Writes what has changed at an address. Says whether it is unused, and due to be deleted.
     pub fn save(&mut self, cx: &mut Context, id: AddressId, budget: Budget) -> Result<bool> {
-        let is_crowded = self.directory.busy().len() >= CROWD.get();
         let Some(address) = self.directory.touch(id) else {
             return Ok(false);
         };
-        address.save(cx, budget, is_crowded)?;
+        address.save(cx, budget)?;
         self.quotas.measure(cx, address);
         let is_unused = address.end_of_life().is_some_and(|at| at <= cx.now.steady);
         self.directory.file(id);
@@ -369,8 +367,6 @@ impl Router {
         };
         self.merging_owed = owed - paid;
         let mut budget = Budget(MERGING.0 + paid + arrears);
-        // A merge that a power cut undoes has lost nothing.
-        let must_sync = cx.store.must_sync;
         while !budget.is_spent()
             && let Some(id) = self.needs_merging()
         {
@@ -381,7 +377,6 @@ impl Router {
                 self.save(cx, id, Budget(0))?;
             }
         }
-        cx.store.must_sync = must_sync;
         Ok(())
     }
 }

@@ -13,10 +13,10 @@ use crate::broker::address::Address;
 use crate::broker::api::ConnectionId;
 use crate::broker::context::{Attempt, Context, refuse};
 use crate::broker::counts::Counts;
-use crate::broker::room::OVERHEAD;
+use crate::broker::disk_space::OVERHEAD;
 use crate::broker::routes::backlog_of;
 use crate::broker::send::CheckedSend;
-use crate::journal::{AddressId, Journal, Result};
+use crate::journal::{AddressId, Result};
 use crate::message::{Condition, Millis};
 
 /// The temporary addresses of all connections may hold this many times `max_temporary_size`.
@@ -129,7 +129,13 @@ impl Quotas {
         held: u64,
     ) -> Option<String> {
         let max_backlog = cx.config.peers.get(peer).and_then(|it| it.max_backlog);
-        if held <= backlog_limit(self.peers.get(peer), max_backlog, cx.store.journal.room()) {
+        if held
+            <= backlog_limit(
+                self.peers.get(peer),
+                max_backlog,
+                cx.store.journal.disk_space(),
+            )
+        {
             return None;
         }
         let cause = format!(

@@ -9,7 +9,7 @@ use std::collections::BinaryHeap;
 use super::{Schedule, name_of, slot_of};
 use crate::broker::context::Budget;
 use crate::broker::store::{Draft, Store};
-use crate::journal::{BlockId, Change, Head, Result};
+use crate::journal::{BlockId, Head, Result};
 
 #[derive(Default)]
 pub(super) struct Merge {
@@ -40,7 +40,7 @@ impl Schedule {
             }
             let (slot, record) = self.first_of(store, head.block)?;
             if !draft.has_room_for(&record) {
-                self.write_merged(store, &mut draft)?;
+                self.write_merged(store, &mut draft);
                 if budget.is_spent() {
                     self.merge.sources.push(Reverse(head));
                     return Ok(());
@@ -58,7 +58,7 @@ impl Schedule {
         self.merge.sources.shrink_to_fit();
         if !draft.records.is_empty() {
             let is_small = draft.is_small();
-            let id = self.write_merged(store, &mut draft)?;
+            let id = self.write_merged(store, &mut draft);
             self.merge.remnant = is_small.then_some(id);
         }
         Ok(())
@@ -70,7 +70,7 @@ impl Schedule {
     }
 
     fn start_merge(&mut self, store: &mut Store) -> Result<()> {
-        self.seal(store)?;
+        self.seal(store);
         if let Some(id) = self.merge.remnant.take() {
             self.row(store, id)?;
             self.pin(id, self.block(store, id)?);
@@ -80,16 +80,18 @@ impl Schedule {
         Ok(())
     }
 
-    fn write_merged(&mut self, store: &mut Store, draft: &mut Draft) -> Result<BlockId> {
+    fn write_merged(&mut self, store: &mut Store, draft: &mut Draft) -> BlockId {
         let id = BlockId(store.next_id());
-        let block = self.add_block(store, id, draft.take(), true)?;
+        let block = self.add_block(store, id, draft.take(), true);
         for (index, record) in (0..).zip(block.records()) {
             if let Some(name) = name_of(record) {
                 self.new_names.remove(name.as_str());
                 let slot = slot_of(id, index, record);
-                store.write(Change::ScheduleId(self.address, &name, Some(slot)))?;
+                store
+                    .journal
+                    .set_schedule_id(self.address, &name, Some(slot));
             }
         }
-        Ok(id)
+        id
     }
 }

@@ -19,10 +19,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::store::{Store, missing};
-use super::time::{Now, earliest};
-use crate::journal::{
-    AddressId, Block, BlockId, Bounds, Change, Head, Journal, Result, ScheduledBlock, Slot, Totals,
-};
+use super::time::earliest;
+use crate::journal::{AddressId, Block, BlockId, Head, Result, ScheduledBlock, Slot, Totals};
 use crate::message::{Millis, Record};
 use crate::threshold::Threshold;
 
@@ -46,8 +44,6 @@ pub struct Schedule {
     count: u64,
     bytes: u64,
     arrivals: Option<arrivals::Arrivals>,
-    /// The newest block that was written after its messages had been in the inbox.
-    last_lingered: u64,
     blocks: FxHashMap<BlockId, Resident>,
     heads: BTreeSet<Head>,
     /// Every block that is not in `blocks` has its head here or later.
@@ -102,7 +98,6 @@ impl Schedule {
             count: totals.scheduled,
             bytes: totals.scheduled_bytes,
             arrivals: None,
-            last_lingered: totals.last_lingered,
             blocks: FxHashMap::default(),
             heads: BTreeSet::new(),
             horizon: (totals.scheduled > 0).then_some(START),
@@ -115,7 +110,7 @@ impl Schedule {
         };
         for row in unmerged {
             let id = row.head.block;
-            let block = Arc::new(store.read_block(id)?);
+            let block = store.read_block(id)?;
             for (index, record) in block.records().iter().enumerate() {
                 if row.pending >> index & 1 == 1
                     && let Some(name) = name_of(record)
@@ -136,7 +131,7 @@ impl Schedule {
 
     /// About what its messages take in the journal.
     pub fn footprint(&self) -> u64 {
-        self.bytes + self.count * super::room::OVERHEAD
+        self.bytes + self.count * super::disk_space::OVERHEAD
     }
 
     /// The memory that merging would free.
@@ -150,17 +145,9 @@ impl Schedule {
 
     /// Exact after [`Self::save`]; before it, possibly too early.
     pub fn next_due(&self) -> Option<Millis> {
-        earliest(
-            self.next_written_due(),
-            self.arrivals.as_ref().map(|arrivals| arrivals.first_due),
-        )
-    }
-
-    fn next_written_due(&self) -> Option<Millis> {
-        earliest(
-            self.heads.first().map(|head| head.due),
-            self.horizon.map(|head| head.due),
-        )
+        let heads = self.heads.first().into_iter().chain(&self.horizon);
+        let gathered = self.arrivals.as_ref().map(|arrivals| arrivals.first_due);
+        earliest(heads.map(|head| head.due).min(), gathered)
     }
 
     pub fn is_pending(&self, store: &mut Store, name: &str) -> Result<bool> {
@@ -174,10 +161,10 @@ impl Schedule {
                 return Ok(false);
             };
             self.admit(row);
-            store.write(Change::ScheduleId(self.address, name, None))?;
+            store.journal.set_schedule_id(self.address, name, None);
             return self.remove(store, slot).map(|()| true);
         };
-        if self.withdraw(store, id, message)? {
+        if self.withdraw(store, id, message) {
             return Ok(true);
         }
         let block = self.block(store, id)?;
@@ -200,14 +187,14 @@ impl Schedule {
         // Not before they are next, or each tick that is late would have a block to itself.
         let next = self.heads.first().map_or(time, |head| head.due.min(time));
         if (self.arrivals.as_ref()).is_some_and(|arrivals| arrivals.first_due <= next) {
-            self.seal(store)?;
+            self.seal(store);
         }
         let Some(&head) = self.heads.first().filter(|head| head.due <= time) else {
             return Ok(None);
         };
         let (slot, record) = self.first_of(store, head.block)?;
         let (due, message) = order(&record);
-        // The message's own time has a checksum, and its block's row has none.
+        // The message's own time has a checksum, and a row from format 1 has none.
         if due > time && !record.damaged {
             tracing::warn!("block {} was filed under a wrong time", head.block.0);
             let mut row = self.row(store, head.block)?;
@@ -231,28 +218,22 @@ impl Schedule {
         if let Some(name) = &name
             && self.new_names.remove(name.as_str()).is_none()
         {
-            store.write(Change::ScheduleId(self.address, name, None))?;
+            store.journal.set_schedule_id(self.address, name, None);
         }
         self.remove(store, slot)?;
         record.named = false;
         Ok((record, name))
     }
 
-    /// With `may_linger`, new messages may go to the inbox, and `totals` then leaves them out.
-    pub fn save(
-        &mut self,
-        store: &mut Store,
-        totals: &mut Totals,
-        may_linger: Option<Now>,
-    ) -> Result<()> {
-        self.save_arrivals(store, may_linger)?;
+    pub fn save(&mut self, store: &mut Store, totals: &mut Totals) -> Result<()> {
+        self.save_arrivals(store);
         for id in std::mem::take(&mut self.changed) {
             let Some(resident) = self.blocks.get_mut(&id) else {
                 continue;
             };
             resident.changed = false;
             let row = resident.row;
-            store.write(Change::PutScheduled(&row))?;
+            store.journal.put(row);
             // A block that is about to be read again stays; any other is left to the journal.
             let near = self.horizon.is_none_or(|horizon| row.head < horizon);
             if resident.pinned.is_none()
@@ -270,68 +251,47 @@ impl Schedule {
         if self.new_names.capacity() > 4 * self.new_names.len() + 64 {
             self.new_names.shrink_to_fit();
         }
-        let lingering = self.arrivals.as_ref().map(|arrivals| &arrivals.draft);
-        totals.scheduled = self.count - lingering.map_or(0, |draft| draft.records.len() as u64);
-        totals.scheduled_bytes = self.bytes - lingering.map_or(0, |draft| draft.size as u64);
-        totals.next_due = self.next_written_due();
-        totals.last_lingered = self.last_lingered;
+        (totals.scheduled, totals.scheduled_bytes) = (self.count, self.bytes);
+        totals.next_due = self.next_due();
         Ok(())
     }
 
     /// Deletes the blocks that the journal cannot find by their address.
-    pub fn discard(self, store: &mut Store) -> Result<()> {
-        if let Some(lingering) = self.arrivals.and_then(|arrivals| arrivals.lingering) {
-            store
-                .inbox
-                .let_go(lingering.first_inbox_block, self.address);
+    pub fn discard(self, store: &mut Store) {
+        let gathered = self.arrivals.and_then(|arrivals| arrivals.saved_block());
+        for id in self.blocks.into_keys().chain(gathered) {
+            store.drop_scheduled(self.address, id);
         }
-        self.blocks
-            .into_keys()
-            .try_for_each(|id| store.drop_scheduled(self.address, id))
     }
 
+    /// `records` may be in any order.
     fn add_block(
         &mut self,
         store: &mut Store,
         id: BlockId,
         records: Vec<Record>,
         merged: bool,
-    ) -> Result<Arc<Block>> {
-        let size = records.len() as u32;
-        let pending = u64::MAX >> (u64::BITS - size);
-        let block = store.add_block(id, records)?;
-        let head = head_of(id, &block, pending)?;
+    ) -> Arc<Block> {
+        let row = ScheduledBlock::of(self.address, id, &records, merged);
         if merged {
-            self.search.note_merged(head);
+            self.search.note_merged(row.head);
         }
-        self.admit(ScheduledBlock {
-            address: self.address,
-            head,
-            merged,
-            size,
-            pending,
-            bounds: Bounds::of(
-                block
-                    .records()
-                    .iter()
-                    .map(|record| (order(record), record.repeats)),
-            ),
-        })
-        .changed = true;
-        self.changed.push(id);
-        Ok(block)
+        store.journal.add(row);
+        // Saving it also lets go of a merged block that is far off.
+        self.update(row);
+        store.journal.add_block(id, Block::sorted(records))
     }
 
     /// Moves the horizon on until the first head in memory is the first of all.
     fn read_heads(&mut self, store: &mut Store) -> Result<()> {
-        let mut limit = HEADS_PER_READ.get() as u32;
+        let mut limit = HEADS_PER_READ.get();
         while let Some(horizon) = self.horizon
             && self.heads.first().is_none_or(|first| *first >= horizon)
         {
             let mut rows = store
                 .journal
                 .merged_blocks(self.address, horizon, limit + 1)?;
-            self.horizon = if rows.len() > limit as usize {
+            self.horizon = if rows.len() > limit {
                 rows.pop().map(|row| row.head)
             } else {
                 None
@@ -365,7 +325,7 @@ impl Schedule {
     fn stored_row(&self, store: &mut Store, id: BlockId) -> Result<Option<ScheduledBlock>> {
         match self.blocks.get(&id) {
             Some(resident) => Ok(Some(resident.row)),
-            None => store.journal.scheduled_block(id),
+            None => store.journal.get(id),
         }
     }
 
@@ -380,14 +340,10 @@ impl Schedule {
     }
 
     fn block(&self, store: &mut Store, id: BlockId) -> Result<Arc<Block>> {
-        match self
-            .blocks
-            .get(&id)
-            .and_then(|resident| resident.pinned.clone())
-        {
-            Some(block) => Ok(block),
-            None => store.scheduled(self.address, id),
-        }
+        let pinned = (self.blocks.get(&id)).and_then(|resident| resident.pinned.clone());
+        let block = pinned.map_or_else(|| store.scheduled(self.address, id), Ok)?;
+        store.journal.share_body(&block);
+        Ok(block)
     }
 
     fn first_of(&mut self, store: &mut Store, id: BlockId) -> Result<(Slot, Record)> {
@@ -407,6 +363,7 @@ impl Schedule {
     }
 
     fn remove(&mut self, store: &mut Store, slot: Slot) -> Result<()> {
+        store.journal.promise();
         self.count_out(slot.bytes);
         self.vacate(store, slot).map(drop)
     }
@@ -426,7 +383,8 @@ impl Schedule {
                 self.pinned_weight -= block.weight();
             }
             self.forget_remnant(id);
-            return store.drop_scheduled(self.address, id).map(|()| None);
+            store.drop_scheduled(self.address, id);
+            return Ok(None);
         }
         if was_first {
             row.head = head_of(id, &*self.block(store, id)?, row.pending)?;

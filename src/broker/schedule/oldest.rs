@@ -3,7 +3,7 @@
 use super::{START, Schedule, slot_of};
 use crate::broker::place_set::places_in;
 use crate::broker::store::Store;
-use crate::journal::{Block, BlockId, Head, Journal, Result, ScheduledBlock, Slot};
+use crate::journal::{Block, BlockId, Head, Result, ScheduledBlock, Slot};
 use crate::message::Record;
 
 /// Where the search goes on. The blocks before these hold only repeats, and since no block gains
@@ -44,7 +44,7 @@ impl Schedule {
     /// The message that was sent first. Merged ones are older than the rest, but their order
     /// of sending is lost, so the next due stands for them.
     pub fn oldest(&mut self, store: &mut Store) -> Result<Option<(Slot, Record)>> {
-        self.seal(store)?;
+        self.seal(store);
         while let Some(head) = self.next_merged(store)? {
             if !self.pinned.contains(&head.block) {
                 let row = self.stored_row(store, head.block)?;

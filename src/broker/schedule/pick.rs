@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Schedule, slot_of};
 use crate::broker::store::{Store, missing};
-use crate::journal::{Block, BlockId, Journal, Result, ScheduledBlock, Slot, Totals};
+use crate::journal::{Block, BlockId, Result, ScheduledBlock, Slot, Totals};
 use crate::message::Record;
 
 impl Schedule {
@@ -14,7 +14,8 @@ impl Schedule {
 
     /// Brings the journal's rows up to date in the middle of a turn.
     pub fn flush(&mut self, store: &mut Store) -> Result<()> {
-        self.save(store, &mut Totals::default(), None)
+        self.seal(store);
+        self.save(store, &mut Totals::default())
     }
 
     pub fn read_block(&self, store: &mut Store, id: BlockId) -> Result<Arc<Block>> {

@@ -2,7 +2,7 @@
 
 use crate::broker::context::Context;
 use crate::broker::send::CheckedSend;
-use crate::journal::{AddressId, Change, Journal, Result};
+use crate::journal::{AddressId, Result};
 use crate::message::{MAX_LATENESS, Message, Millis, Record};
 
 /// What a repeat that is sent again changes.
@@ -35,14 +35,11 @@ impl Succession {
 /// Remembers for a while that the last tick of a repeat has fired. Its schedule id is free from
 /// now on, and a declaration that was on its way would otherwise fire that tick again.
 pub fn note_end(cx: &mut Context, address: AddressId, name: &str, last: &Record) -> Result<()> {
-    ending_key(name, &last.message).map_or(Ok(()), |key| {
-        cx.store.write(Change::Seen {
-            address,
-            id: key.as_bytes(),
-            message: last.id,
-            forget_at: cx.now.wall.saturating_add(MAX_LATENESS),
-        })
-    })
+    if let Some(key) = ending_key(name, &last.message) {
+        let forget_at = cx.now.wall.saturating_add(MAX_LATENESS);
+        (cx.store.journal).note_seen(address, key.as_bytes(), last.id, forget_at);
+    }
+    Ok(())
 }
 
 /// The id of the last tick, if this send declares a repeat that has only just ended.

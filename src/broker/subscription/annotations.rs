@@ -3,7 +3,7 @@
 
 use crate::broker::place_set::PlaceSet;
 use crate::broker::store::Store;
-use crate::journal::{Change, Journal, Place, Result, SubscriptionId};
+use crate::journal::{AnnotationsRow, Place, Result, SubscriptionId};
 use crate::message::{AddedAnnotations, Record};
 
 pub struct Annotations {
@@ -20,10 +20,8 @@ impl Annotations {
     }
 
     pub fn recover(&mut self, store: &mut Store) -> Result<()> {
-        for place in store.journal.annotated(self.subscription)? {
-            self.places.insert(place);
-        }
-        Ok(())
+        let note = |row: AnnotationsRow| _ = self.places.insert(row.place);
+        store.journal.for_each(self.subscription, note)
     }
 
     /// The most that they take in the journal.
@@ -36,8 +34,10 @@ impl Annotations {
         if self.places.is_empty() || !self.places.contains(place) {
             return Ok(None);
         }
-        let stored = store.journal.annotations(self.subscription, place)?;
-        Ok(stored.and_then(AddedAnnotations::from_stored))
+        let stored = store
+            .journal
+            .get::<AnnotationsRow>((self.subscription, place))?;
+        Ok(stored.and_then(|row| AddedAnnotations::from_stored(row.added)))
     }
 
     /// Makes a record of the log what the subscription's consumers are to see.
@@ -53,13 +53,19 @@ impl Annotations {
         let merged = (self.get(store, place)?).map(|earlier| earlier.followed_by(added));
         let stored = merged.as_ref().unwrap_or(added).stored();
         self.places.insert(place);
-        store.write(Change::Annotations(self.subscription, place, Some(stored)))
+        store.journal.put(AnnotationsRow {
+            subscription: self.subscription,
+            place,
+            added: stored.into(),
+        });
+        Ok(())
     }
 
-    pub fn remove(&mut self, store: &mut Store, place: Place) -> Result<()> {
+    pub fn remove(&mut self, store: &mut Store, place: Place) {
         if self.places.remove(place) {
-            store.write(Change::Annotations(self.subscription, place, None))?;
+            store
+                .journal
+                .delete::<AnnotationsRow>((self.subscription, place));
         }
-        Ok(())
     }
 }

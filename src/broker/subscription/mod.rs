@@ -30,7 +30,7 @@ use super::place_set::PlaceSet;
 use super::store::Store;
 use super::time::{Deadline, earliest};
 use crate::config::{Consumers, QueueSettings};
-use crate::journal::{Change, JournalError, Place, Result, SpanKind, SubscriptionRow};
+use crate::journal::{BacklogRow, JournalError, Place, Result, SpanKind, SubscriptionRow};
 use crate::message::{Condition, Millis, Record};
 use crate::selector::Selector;
 use crate::threshold::Threshold;
@@ -110,7 +110,7 @@ impl Subscription {
         settings: QueueSettings,
         start: Place,
     ) -> Result<Self> {
-        store.write(Change::PutSubscription(&row))?;
+        store.journal.put(row.clone());
         let mut passed = if row.durable {
             PlaceSet::stored(Vec::new())
         } else {
@@ -126,8 +126,8 @@ impl Subscription {
         queue_name: &str,
         settings: QueueSettings,
     ) -> Result<Self> {
-        let settled = store.load_set(row.id.0, SpanKind::Settled)?;
-        let delivered = store.load_set(row.id.0, SpanKind::Delivered)?;
+        let settled = store.load_set(row.id.0, SpanKind::Settled);
+        let delivered = store.load_set(row.id.0, SpanKind::Delivered);
         let mut subscription = Self::new(row, queue_name, settings, settled, delivered)?;
         subscription.recover_histories(store)?;
         if !subscription.with_history.is_empty() {
@@ -391,7 +391,8 @@ impl Subscription {
         if std::mem::replace(&mut self.row.overrun, overrun) == overrun {
             return Ok(());
         }
-        store.write(Change::PutSubscription(&self.row))
+        store.journal.put(self.row.clone());
+        Ok(())
     }
 
     /// Backlogs are only for show, and a topic can have very many, so they are written seldom.
@@ -400,7 +401,11 @@ impl Subscription {
         if self.backlog_due.take_if(|due| *due <= now).is_some() {
             let old = self.saved_backlog.replace(current);
             if old.is_none_or(|(_, backlog)| backlog != current.1) {
-                cx.store.write(Change::Backlog(self.row.id, current.1))?;
+                let (subscription, backlog) = (self.row.id, current.1);
+                cx.store.journal.put(BacklogRow {
+                    subscription,
+                    backlog,
+                });
             }
         } else if self.saved_backlog != Some(current) {
             self.backlog_due.get_or_insert(now + BACKLOG_INTERVAL);
@@ -412,7 +417,8 @@ impl Subscription {
         if self.keys.capacity() > 4 * self.keys.len() + (1 << 15) {
             self.keys.shrink_to_fit();
         }
-        store.save_set(self.row.id.0, SpanKind::Settled, &mut self.settled)?;
-        store.save_set(self.row.id.0, SpanKind::Delivered, &mut self.delivered)
+        store.save_set(self.row.id.0, SpanKind::Settled, &mut self.settled);
+        store.save_set(self.row.id.0, SpanKind::Delivered, &mut self.delivered);
+        Ok(())
     }
 }

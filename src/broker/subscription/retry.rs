@@ -6,7 +6,7 @@ use super::settle::counted;
 use crate::broker::context::{Budget, Context};
 use crate::broker::store::Store;
 use crate::broker::time::earliest;
-use crate::journal::{Change, History, Journal, Place, Result};
+use crate::journal::{History, HistoryRow, Place, ReadyRow, Result};
 use crate::threshold::Threshold;
 
 const RETRIES_PER_READ: Threshold = Threshold::new(32, 2);
@@ -27,7 +27,12 @@ impl Subscription {
         history: History,
     ) -> Result<()> {
         self.with_history.insert(place);
-        store.write(Change::History(self.row.id, place, Some(history)))
+        store.journal.put(HistoryRow {
+            subscription: self.row.id,
+            place,
+            history,
+        });
+        Ok(())
     }
 
     /// Files a taken message that no consumer has: as waiting, parked with its key, or available.
@@ -51,13 +56,10 @@ impl Subscription {
         self.awake |= self.delayed_until.take_if(|at| *at <= now).is_some();
         while self.next_retry.is_some_and(|at| at <= now) && !budget.is_spent() {
             self.next_retry = None;
-            for (at, place) in cx
-                .store
-                .journal
-                .retries(self.row.id, RETRIES_PER_READ.get() as u32)?
-            {
-                self.next_retry = Some(at);
-                if at > now {
+            for row in (cx.store.journal).retries(self.row.id, RETRIES_PER_READ.get())? {
+                let place = row.place;
+                self.next_retry = row.history.retry_at;
+                if self.next_retry > Some(now) {
                     break;
                 }
                 budget.spend(0);
@@ -93,7 +95,7 @@ impl Subscription {
     pub(super) fn recover_histories(&mut self, store: &mut Store) -> Result<()> {
         store
             .journal
-            .for_each_history(self.row.id, &mut |place, history| {
+            .for_each(self.row.id, |HistoryRow { place, history, .. }| {
                 self.with_history.insert(place);
                 if history.retry_at.is_some() {
                     self.taken.insert(place);
@@ -118,13 +120,14 @@ impl Subscription {
     fn watch_expiry(&self, store: &mut Store, place: Place) -> Result<()> {
         let address = self.row.address;
         let block = store.ready(address, place)?;
-        let (first, expires) = (block.first, self.expiry_of(block.get(place)?).is_some());
-        if expires {
-            store.write(Change::NextExpiry {
+        if self.expiry_of(block.get(place)?).is_some() {
+            let row = ReadyRow {
                 address,
-                first,
+                first: block.first,
+                block: block.id,
                 next_expiry: Some(0),
-            })?;
+            };
+            store.journal.put(row);
         }
         Ok(())
     }

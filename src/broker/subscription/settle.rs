@@ -11,7 +11,7 @@ use crate::broker::log::Log;
 use crate::broker::store::{ReadyBlock, Store};
 use crate::broker::time::earliest;
 use crate::config::{DEAD_LETTER_SUFFIX, OnReject};
-use crate::journal::{Change, History, Place, Result};
+use crate::journal::{History, HistoryRow, Place, Result};
 use crate::message::{DeadLetterReason, Millis};
 
 /// Releases of one message that come back at once. Each further one waits twice as long as the last.
@@ -364,8 +364,8 @@ impl Subscription {
         self.newly_settled.insert(place);
         self.expired.remove(place);
         if self.with_history.remove(place) {
-            store.write(Change::History(self.row.id, place, None))?;
-            self.annotations.remove(store, place)?;
+            store.journal.delete::<HistoryRow>((self.row.id, place));
+            self.annotations.remove(store, place);
         }
         Ok(())
     }

@@ -16,7 +16,7 @@ impl Simulation {
             let search = self
                 .call(|broker| broker.search_schedules(query.clone()))
                 .unwrap();
-            let page = search.run(&*self.snapshot()).unwrap();
+            let page = search.run(&self.snapshot()).unwrap();
             all.extend(page.items);
             query.cursor = page.next;
             if query.cursor.is_none() {
@@ -33,7 +33,7 @@ impl Simulation {
             buckets,
         };
         let buckets = self.call(|broker| broker.timeline(&query)).unwrap();
-        buckets.run(&*self.snapshot()).unwrap()
+        buckets.run(&self.snapshot()).unwrap()
     }
 
     /// Schedules messages that are large enough to be merged several times, and gives their delays.
@@ -174,6 +174,8 @@ fn more_overlapping_blocks_than_are_read_give_an_estimate_but_exact_pages() {
     let sender = sim.sender("q");
     for n in 0..1800 {
         sim.send(sender, [after("first", 1), after("last", 1000 + n % 2)]);
+        // This closes its block.
+        sim.catch_up();
     }
     let timeline = sim.timeline(NOW, 400, 3);
     assert_eq!(
@@ -319,14 +321,13 @@ fn a_cancel_spares_a_repeat_that_was_sent_after_it_began() {
 }
 
 #[test]
-fn a_bulk_cancel_reaches_messages_that_are_only_in_the_inbox() {
+fn a_bulk_cancel_reaches_messages_whose_blocks_are_still_open() {
     let mut sim = Simulation::new("");
     let relay = sim.try_sender(None, None).unwrap();
     sim.send(
         relay,
         (0..50).map(|n| after("", DAY).field(property::TO, format!("q{n}"))),
     );
-    assert_eq!(sim.query("SELECT count(*) FROM inbox"), ["1"]);
     let mut work = sim.start_job(Order::Cancel(everything()));
     while sim.advance(&mut work) {}
     sim.restart_after(0);
@@ -340,7 +341,7 @@ fn a_bulk_cancel_reaches_messages_that_are_only_in_the_inbox() {
 }
 
 #[test]
-fn pages_and_timelines_show_messages_that_are_only_in_the_inbox() {
+fn pages_and_timelines_show_messages_whose_blocks_are_still_open() {
     let mut sim = Simulation::new("");
     let relay = sim.try_sender(None, None).unwrap();
     let spread = || (0..50).map(|n| after("", DAY).field(property::TO, format!("q{n}")));

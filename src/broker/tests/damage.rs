@@ -9,6 +9,11 @@ use crate::journal::sqlite::check::check;
 impl Simulation {
     /// Flips a bit wherever a column holds `marker`, and restarts, so that nothing is cached.
     fn damage(&mut self, table: &str, column: &str, marker: &str) {
+        self.catch_up();
+        self.damage_as_it_is(table, column, marker);
+    }
+
+    fn damage_as_it_is(&mut self, table: &str, column: &str, marker: &str) {
         let Some(file) = self.journal_file() else {
             let at = format!("position('{marker}' IN {column})");
             let sql = format!(
@@ -90,7 +95,7 @@ fn a_scheduled_message_is_passed_over_by_searches_and_when_it_is_due() {
         sim.damage("blocks", column, marker);
         let query: ScheduledQuery = serde_json::from_str("{}").unwrap();
         let search = sim.call(|broker| broker.search_schedules(query));
-        let page = search.unwrap().run(&*sim.snapshot());
+        let page = search.unwrap().run(&sim.snapshot());
         assert_eq!(page.unwrap().items.len(), 2);
         assert_eq!(bodies(&sim.empty("q")), NOTHING);
         sim.wait(DAY);
@@ -100,30 +105,18 @@ fn a_scheduled_message_is_passed_over_by_searches_and_when_it_is_due() {
 }
 
 #[test]
-fn a_message_in_a_redo_row_costs_no_other() {
+fn a_large_message_is_not_made_sound_by_a_copy_that_is_replayed() {
     let mut sim = Simulation::new("");
-    sim.put("q", ["first", "second", "third"].map(text));
-    sim.damage("redo", "edits", "second");
-    assert_eq!(bodies(&sim.empty("q")), ["first", "third"]);
-    sim.assert_emptied();
-}
-
-#[test]
-fn a_message_in_the_inbox_costs_no_other() {
-    let mut sim = Simulation::new("");
-    let sender = sim.try_sender(None, None).unwrap();
-    let names: Vec<_> = (10..50).map(|number| format!("q{number}")).collect();
-    let body = |name: &str| format!("for {name}{}", " ".repeat(200));
-    let drafts = names
-        .iter()
-        .map(|name| after(&body(name), DAY).field(property::TO, name.as_str()));
-    sim.send(sender, drafts);
-    assert_eq!(sim.query("SELECT count(*) FROM inbox"), ["1"]);
-    sim.damage("blocks", "data", "for q20");
-    sim.wait(DAY);
-    for name in names {
-        assert_eq!(sim.empty(&name).len(), usize::from(name != "q20"));
-    }
+    sim.put("q", [after(&format!("payment{:20000}", ""), 1000)]);
+    sim.catch_up();
+    // It falls due, and the broker is killed while only the log says so.
+    sim.wait(1000);
+    assert_eq!(
+        sim.query_as_it_is("SELECT state FROM messages"),
+        ["scheduled"]
+    );
+    sim.damage_as_it_is("bodies", "data", "payment");
+    assert_eq!(bodies(&sim.empty("q")), NOTHING);
     sim.assert_emptied();
 }
 
@@ -141,7 +134,7 @@ fn overflow_memory(sim: &mut Simulation, numbers: std::ops::Range<Millis>) {
 fn a_merge_drops_a_damaged_message() {
     let mut sim = Simulation::new("");
     overflow_memory(&mut sim, 0..10);
-    sim.damage("blocks", "data", "<4>");
+    sim.damage("bodies", "data", "<4>");
     overflow_memory(&mut sim, 10..900);
     assert_eq!(sim.counts("q"), (899, 0));
     sim.wait(2 * DAY);
@@ -153,12 +146,12 @@ fn a_merge_drops_a_damaged_message() {
 fn the_schedule_id_of_a_damaged_message_can_be_used_again() {
     let mut sim = Simulation::new("");
     overflow_memory(&mut sim, 0..900);
-    sim.damage("blocks", "data", "<4>");
+    sim.damage("bodies", "data", "<4>");
     sim.wait(2 * DAY);
     assert_eq!(sim.empty("q").len(), 899);
     sim.assert_emptied();
     if let Some(file) = sim.journal_file() {
-        let discard = "UPDATE damaged_blocks SET seals = x'', entries = '', data = x''";
+        let discard = "UPDATE damaged_blocks SET checksums = x'', entries = '', data = x''";
         let db = Connection::open(&file).unwrap();
         assert_eq!(db.execute(discard, []).unwrap(), 1);
         let report = check(&file, &|_, _| ()).unwrap();
@@ -175,13 +168,49 @@ fn the_schedule_id_of_a_damaged_message_can_be_used_again() {
 }
 
 #[test]
-fn a_wrong_time_in_a_small_row_makes_nothing_early() {
+fn a_changed_row_of_any_table_is_refused_by_name() {
+    for (table, change) in [
+        ("id_counter", "reserved_below = 1"),
+        ("stored_addresses", "name = 'p'"),
+        ("totals", "ready = ready + 1"),
+        ("stored_subscriptions", "durable = 0"),
+        ("spans", "bits = bits + 2"),
+        ("histories", "attempts = 5"),
+        ("ready_blocks", "next_expiry = 1"),
+        ("scheduled_blocks", "pending = 0"),
+    ] {
+        let mut sim = Simulation::on_sqlite("");
+        sim.put("q", [text("done"), text("failed"), after("later", DAY)]);
+        let consumer = sim.try_receiver(source("q"), 2).unwrap();
+        sim.settle_in(consumer, 0..=0, Outcome::Accepted, None);
+        sim.settle_in(consumer, 1..=1, FAILED, None);
+        sim.catch_up();
+        sim.stop();
+        let db = Connection::open(sim.path()).unwrap();
+        let sql = format!("UPDATE {table} SET {change}");
+        assert!(db.execute(&sql, []).unwrap() > 0, "{table}");
+        let is_named = |text: &str| text.contains(table) && text.ends_with("fails its checksum");
+        let findings = check(&sim.path(), &|_, _| ()).unwrap().findings;
+        assert!(is_named(&findings[0]), "{findings:?}");
+        // The search for expired messages reads the rows that the start does not.
+        let (started, now) = (sim.start(|backend| backend), sim.now);
+        let refusal = started.and_then(|()| {
+            sim.broker().end_turn()?;
+            sim.broker().begin_turn(now)
+        });
+        let refusal = refusal.unwrap_err().to_string();
+        assert!(is_named(&refusal), "{refusal}");
+    }
+}
+
+#[test]
+fn a_wrong_time_in_a_row_without_a_checksum_makes_nothing_early() {
     let mut sim = Simulation::on_sqlite("");
     sim.put("q", [after("payment", DAY)]);
     sim.wait(1000);
     sim.stop();
     let db = Connection::open(sim.path()).unwrap();
-    let sql = "UPDATE scheduled_blocks SET due = due - 65536";
+    let sql = "UPDATE scheduled_blocks SET due = due - 65536, checksum = NULL";
     assert_eq!(db.execute(sql, []).unwrap(), 1);
     sim.restart_after(0);
     sim.wait(DAY - 1001);

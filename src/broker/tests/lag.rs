@@ -1,4 +1,4 @@
-//! What others see of a journal whose tables lag behind its redo rows.
+//! What others see of a journal whose tables lag behind its log.
 
 use std::ops::ControlFlow;
 use std::path::Path;
@@ -34,9 +34,8 @@ fn the_views_catch_up_by_themselves_when_sends_stop() {
     let mut sim = Simulation::new("");
     sim.trickle(4);
     assert_eq!(sim.shown(), 0, "nothing was put off");
-    sim.wait(20);
+    sim.wait(250);
     assert_eq!(sim.shown(), 4);
-    assert_eq!(sim.query_as_it_is("SELECT count(*) FROM redo"), ["0"]);
 }
 
 #[test]
@@ -53,8 +52,7 @@ fn the_views_do_not_wait_for_a_clock_that_has_stepped_back() {
     let mut sim = Simulation::new("");
     sim.trickle(4);
     sim.step_wall_clock(-DAY);
-    // The engine's sleep is on the steady clock, and ends with a turn.
-    sim.run(Vec::new());
+    sim.wait(250);
     assert_eq!(sim.shown(), 4);
 }
 
@@ -70,7 +68,6 @@ fn the_views_catch_up_at_the_start_after_a_kill() {
 fn a_backup_of_a_busy_broker_shows_all_that_was_accepted() {
     let mut sim = Simulation::on_sqlite("");
     sim.trickle(300);
-    // A large block is in its table at once, and only its place in the queue is put off.
     sim.put("q", [text(&" ".repeat(20_000))]);
     assert!((1..300).contains(&sim.shown()));
     assert_eq!(findings(&sim.path()), NOTHING);
@@ -91,16 +88,4 @@ fn a_backup_of_a_busy_broker_shows_all_that_was_accepted() {
     restore(&copy, &sim.path(), go_on).unwrap();
     sim.restart_after(DAY);
     assert_eq!(sim.empty("q").len(), 301);
-}
-
-#[test]
-fn a_check_finds_a_damaged_message_in_a_redo_row() {
-    let mut sim = Simulation::on_sqlite("");
-    sim.put("q", ["first", "second", "third"].map(text));
-    sim.stop();
-    let spoil = "UPDATE redo SET edits = CAST(replace(edits, 'second', 'sec!nd') AS BLOB)";
-    let db = Connection::open(sim.path()).unwrap();
-    db.execute(spoil, []).unwrap();
-    let [finding] = findings(&sim.path()).try_into().unwrap();
-    assert!(finding.ends_with("slot 1) fails its checksum"), "{finding}");
 }

@@ -52,8 +52,9 @@ fn large_messages_wait_their_turn_and_small_ones_pass() {
 #[test]
 fn the_blocks_that_deliveries_keep_in_memory_count() {
     let mut sim = small_broker();
-    let pair = |_| [text("small").property("wanted", true), sized(5000)];
-    sim.put("q", (0..8).flat_map(pair));
+    let wanted = || text("small").property("wanted", true);
+    let block = |_| [wanted(), sized(200), sized(200), sized(200)];
+    sim.put("q", (0..8).flat_map(block));
     let picky = stalled(&mut sim, "picky", selecting("q", "wanted"));
     sim.connect("other").unwrap();
     sim.put("large", [sized(2000)]);

@@ -259,7 +259,7 @@ fn a_temporary_queue_is_private_and_ends_with_its_link() {
     );
     sim.wait(10_000);
     assert_eq!(
-        sim.query("SELECT (SELECT count(*) FROM nodes), count(*) FROM blocks"),
+        sim.query("SELECT (SELECT count(*) FROM addresses), count(*) FROM blocks"),
         ["0|0"]
     );
 }

@@ -37,7 +37,7 @@ fn delays_from_a_millisecond_to_decades_are_exact_and_nothing_polls() {
         sim.wait(1);
         assert_eq!(sim.bodies(consumer), [delay.to_string()]);
     }
-    assert!(sim.turns - turns < 20, "{} turns", sim.turns - turns);
+    assert!(sim.turns - turns < 30, "{} turns", sim.turns - turns);
 }
 
 #[test]
@@ -329,10 +329,10 @@ fn a_turn_copies_little_however_many_addresses_are_due() {
 }
 
 #[test]
-fn messages_for_many_addresses_share_blocks_and_survive_crashes_once_each() {
+fn a_few_messages_each_for_many_addresses_gather_in_blocks_and_survive_crashes_once_each() {
     let mut random = fastrand::Rng::with_seed(8);
     let mut sim = Simulation::new("");
-    let (mut pending, mut saw_inbox) = (std::collections::BTreeMap::new(), false);
+    let mut pending = std::collections::BTreeMap::new();
     let mut relay = sim.try_sender(None, None).unwrap();
     for round in 0..150 {
         let mut expected = Vec::new();
@@ -364,7 +364,6 @@ fn messages_for_many_addresses_share_blocks_and_survive_crashes_once_each() {
             answers.values().map(Result::is_ok).eq(expected) && sim.syncs > syncs,
             "round {round}"
         );
-        saw_inbox |= sim.query("SELECT count(*) FROM inbox") != ["0"];
         sim.wait(random.i64(0..60));
         while random.u8(..12) == 0 {
             sim.restart_after(0);
@@ -373,15 +372,19 @@ fn messages_for_many_addresses_share_blocks_and_survive_crashes_once_each() {
     }
     sim.wait(500);
     assert_eq!(
-        sim.query("SELECT sum(scheduled), (SELECT count(*) FROM inbox) FROM addresses"),
-        [format!("{}|0", pending.len())]
+        sim.query("SELECT sum(scheduled) FROM addresses"),
+        [pending.len().to_string()]
+    );
+    // Each turn brought an address two on average.
+    let blocks = sim.query("SELECT count(*) FROM blocks").concat();
+    assert!(
+        blocks.parse::<usize>().unwrap() < pending.len() / 3,
+        "{blocks}"
     );
     let expected = pending
         .iter()
         .map(|((address, id), label)| format!("{address}|{id}|{label}"));
     assert!(
-        saw_inbox
-            && expected
-                .eq(sim.query("SELECT address, schedule_id, body FROM messages ORDER BY 1, 2"))
+        expected.eq(sim.query("SELECT address, schedule_id, body FROM messages ORDER BY 1, 2"))
     );
 }

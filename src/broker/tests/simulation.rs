@@ -4,17 +4,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rusqlite::types::Value as Sql;
-use rusqlite::{Connection, OpenFlags};
-
 use super::*;
 use crate::broker::context::{Attempt, answer_to};
+use crate::broker::time::earliest;
 use crate::broker::{Broker, Deadline, Mark, Now};
 use crate::config::Config;
-use crate::journal::postgres::PostgresSnapshot;
 use crate::journal::postgres::testing::TestDatabase;
-use crate::journal::sqlite::{self, SqliteSnapshot};
-use crate::journal::{Journal, JournalError, Snapshot};
+use crate::journal::testing::{Home, Storage};
+use crate::journal::{Backend, Durability, JournalError, Snapshot};
 use crate::message::{Intake, Message};
 
 pub type Link = (ConnectionId, LinkId);
@@ -37,6 +34,7 @@ pub struct Inbox {
 
 pub struct Simulation {
     broker: Option<Broker>,
+    pub storage: Option<Storage>,
     pub config: Arc<Config>,
     pub now: Now,
     pub next: Deadline,
@@ -54,36 +52,34 @@ pub struct Simulation {
     pub mail_ahead_of_its_turn: usize,
     /// If set, each turn's time and deliveries.
     pub trace: Option<Vec<(Now, Vec<Delivery>)>>,
-    folder: tempfile::TempDir,
-    /// If set, the journal is here and not in the folder.
-    database: Option<TestDatabase>,
+    home: Home,
 }
 
 impl Simulation {
     /// On the back end that the environment picks.
     pub fn new(toml: &str) -> Self {
-        let mut simulation = Self::stopped(toml, tempfile::tempdir().unwrap());
+        let mut simulation = Self::stopped(toml, Home::new());
         simulation.restart_after(0);
         simulation
     }
 
     /// For a test of the file itself.
     pub fn on_sqlite(toml: &str) -> Self {
-        let mut simulation = Self::stopped(toml, tempfile::tempdir().unwrap());
-        simulation.database = None;
+        let mut simulation = Self::stopped(toml, Home::new());
+        simulation.home.database = None;
         simulation.restart_after(0);
         simulation
     }
 
     /// Not started yet, and in a folder where syncs cost nothing, if there is one.
     pub fn in_memory(toml: &str) -> Self {
-        let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir());
-        Self::stopped(toml, folder.unwrap())
+        Self::stopped(toml, Home::in_memory())
     }
 
-    fn stopped(toml: &str, folder: tempfile::TempDir) -> Self {
+    fn stopped(toml: &str, home: Home) -> Self {
         Self {
             broker: None,
+            storage: None,
             config: Arc::new(Config::from_toml(toml).unwrap()),
             now: Now {
                 wall: NOW,
@@ -100,8 +96,7 @@ impl Simulation {
             mark: Mark::default(),
             mail_ahead_of_its_turn: 0,
             trace: None,
-            folder,
-            database: TestDatabase::chosen(),
+            home,
         }
     }
 
@@ -116,21 +111,25 @@ impl Simulation {
 
     /// `None` unless the journal is a file.
     pub fn journal_file(&self) -> Option<PathBuf> {
-        (self.database.is_none()).then(|| self.folder.path().join("journal.db"))
+        self.home.file()
     }
 
     pub fn database(&self) -> &TestDatabase {
-        self.database.as_ref().expect("the journal is a file")
+        self.home.database.as_ref().expect("the journal is a file")
     }
 
-    pub fn snapshot(&self) -> Box<dyn Snapshot> {
-        match &self.database {
-            Some(database) => {
-                database.sync();
-                Box::new(PostgresSnapshot::open(&database.servers).unwrap())
-            }
-            None => Box::new(SqliteSnapshot::open(&self.path()).unwrap()),
-        }
+    pub fn snapshot(&mut self) -> Snapshot {
+        self.catch_up();
+        self.home.snapshot()
+    }
+
+    pub fn catch_up(&mut self) {
+        let (broker, storage) = (
+            self.broker.as_mut().unwrap(),
+            self.storage.as_mut().unwrap(),
+        );
+        storage.catch_up(broker.journal(), self.now.steady, self.now.wall);
+        self.next.steady = earliest(self.next.steady, broker.journal().deadline());
     }
 
     /// The broker gets no chance to save anything.
@@ -141,20 +140,15 @@ impl Simulation {
     }
 
     pub fn stop(&mut self) {
-        self.broker = None;
+        (self.broker, self.storage) = (None, None);
     }
 
     /// Starts a broker anew, on what `wrap` makes of the journal.
-    pub fn start(
-        &mut self,
-        wrap: impl FnOnce(Box<dyn Journal>) -> Box<dyn Journal>,
-    ) -> Result<(), JournalError> {
+    pub fn start(&mut self, wrap: impl FnOnce(Backend) -> Backend) -> Result<(), JournalError> {
         self.stop();
-        let journal = wrap(match &mut self.database {
-            Some(database) => Box::new(database.open()),
-            None => Box::new(sqlite::open(&self.path()).unwrap().0),
-        });
+        let (storage, journal) = Storage::start(wrap(self.home.open()))?;
         self.broker = Some(Broker::open(self.config.clone(), journal, self.now, 1)?);
+        self.storage = Some(storage);
         Ok(())
     }
 
@@ -186,14 +180,19 @@ impl Simulation {
         let broker = self.broker.as_mut().unwrap();
         broker.begin_turn(self.now).unwrap();
         broker
-            .foresee(commands.iter().map(|(id, it)| (*id, it)))
+            .prefetch(commands.iter().map(|(id, it)| (*id, it)))
             .unwrap();
         for (connection, command) in commands {
             broker.handle(connection, command).unwrap();
         }
         let turn = broker.end_turn().unwrap();
         (self.next, self.turns) = (turn.next, self.turns + 1);
-        self.syncs += u64::from(turn.must_sync);
+        self.syncs += u64::from(turn.commit.durability == Durability::Synced);
+        // A layer is applied a turn late, so that reads meet it on its way.
+        let storage = self.storage.as_mut().unwrap();
+        storage.apply(self.now.wall).unwrap();
+        storage.append(turn.commit).unwrap();
+        self.next.wall = earliest(self.next.wall, storage.applier.tidy(self.now.wall).unwrap());
         self.mail_ahead_of_its_turn += turn
             .mail
             .iter()
@@ -530,33 +529,13 @@ impl Simulation {
 
     /// Each row as the `sqlite3` shell would print it.
     pub fn query(&mut self, sql: &str) -> Vec<String> {
-        self.broker.as_mut().unwrap().catch_up().unwrap();
+        self.catch_up();
         self.query_as_it_is(sql)
     }
 
-    /// Without what the journal has put off.
+    /// Without what the tables lack.
     pub fn query_as_it_is(&self, sql: &str) -> Vec<String> {
-        if let Some(database) = &self.database {
-            return database.query(sql);
-        }
-        let db =
-            Connection::open_with_flags(self.path(), OpenFlags::SQLITE_OPEN_READ_ONLY).unwrap();
-        let mut statement = db.prepare(sql).unwrap();
-        let columns = statement.column_count();
-        let cell = |value| match value {
-            Sql::Null => String::new(),
-            Sql::Integer(number) => number.to_string(),
-            Sql::Text(text) => text,
-            other => format!("{other:?}"),
-        };
-        let rows = statement.query_map([], |row| {
-            (0..columns)
-                .map(|column| row.get(column).map(cell))
-                .collect()
-        });
-        rows.unwrap()
-            .map(|cells: rusqlite::Result<Vec<_>>| cells.unwrap().join("|"))
-            .collect()
+        self.home.query(sql)
     }
 
     /// An address's scheduled and ready messages, by the `addresses` view.

@@ -144,3 +144,38 @@ fn large_messages_are_deleted_a_few_at_a_time() {
     sim.run(Vec::new());
     assert_eq!(sim.counts("q"), (0, 0));
 }
+
+const STORED: &str = "SELECT count(*), (SELECT count(*) FROM bodies) FROM blocks";
+
+#[test]
+fn a_large_message_is_not_written_again_when_it_falls_due() {
+    let mut sim = Simulation::on_sqlite("");
+    let payload = "x".repeat(1 << 20);
+    sim.put("q", [after(&payload, DAY)]);
+    sim.wait(DAY - 1);
+    let before = size_on_disk(&sim);
+    sim.wait(1);
+    sim.catch_up();
+    assert!(size_on_disk(&sim) < before + 700_000);
+    assert_eq!(sim.query(STORED), ["1|1"]);
+    let shown = sim.query("SELECT state, length(body) FROM messages");
+    assert_eq!(shown, ["ready|1048576"]);
+    sim.restart_after(0);
+    assert!(bodies(&sim.empty("q")) == [payload]);
+    assert_eq!(sim.query(STORED), ["0|0"]);
+}
+
+#[test]
+fn the_queues_that_subscribe_to_a_large_message_share_it() {
+    let queue = |number| format!("[[queue]]\nname = 'q{number}'\nsubscribe = ['news']\n");
+    let settings = String::from_iter((0..20).map(queue)) + "[[topic]]\nname = 'news'";
+    let mut sim = Simulation::new(&settings);
+    let payload = "x".repeat(100_000);
+    sim.put("news", [text(&payload)]);
+    sim.restart_after(0);
+    for left in (0..20).rev() {
+        assert_eq!(sim.query(STORED), [format!("{}|1", left + 1)]);
+        assert!(bodies(&sim.empty(&format!("q{left}"))) == [&*payload]);
+    }
+    assert_eq!(sim.query(STORED), ["0|0"]);
+}

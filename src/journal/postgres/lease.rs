@@ -9,12 +9,12 @@ use data_encoding::HEXLOWER;
 use tokio::time::sleep;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::cell::row;
 use super::servers::{GRACE, IS_SYNCHRONOUS};
 use super::session::{Driver, Query, Session, field, within};
 use super::tenure::{self, Tenure};
-use super::writer::{self, CommitWaiter};
-use super::{LEASE_PASSED, PostgresError, PostgresJournal, Result, Servers, Url, schema};
+use super::{LEASE_PASSED, PostgresError, Result, Servers, Url, schema, store, writer};
+use crate::journal::tables::Columns;
+use crate::journal::{self, Backend};
 use crate::net::postgres::authority;
 
 /// The one scope so far, which has every address.
@@ -39,6 +39,17 @@ impl fmt::Display for Node {
     }
 }
 
+/// The holder writes through two sessions, so that no sender waits for the tables.
+#[derive(Clone, Copy)]
+pub(super) enum Lane {
+    Log = 0,
+    Tables = 1,
+}
+
+impl Lane {
+    pub const BOTH: [Self; 2] = [Self::Log, Self::Tables];
+}
+
 /// How the labels of all writers of one journal begin.
 fn writers_of(url: &Url) -> String {
     format!("duemq writer {:x} {SCOPE} ", xxh3_64(url.schema.as_bytes()))
@@ -50,9 +61,9 @@ fn expiry(duration: Duration) -> String {
 }
 
 /// Picks the row of `last_commits`, even if a commit is changing it, and none of its old versions.
-fn is_last_commit() -> String {
-    let latest = format!("SELECT max(number) FROM last_commits WHERE scope = {SCOPE}");
-    format!("scope = {SCOPE} AND number >= ({latest})")
+fn is_last_commit(lane: Lane) -> String {
+    let row = format!("scope = {SCOPE} AND lane = {}", lane as u8);
+    format!("{row} AND number >= (SELECT max(number) FROM last_commits WHERE {row})")
 }
 
 /// A node that wants the lease.
@@ -82,13 +93,13 @@ impl Candidate {
     pub fn try_open(
         &mut self,
         on_failure: impl FnOnce() + Send + 'static,
-    ) -> Result<(PostgresJournal, CommitWaiter, Tenure)> {
+    ) -> journal::Result<(Backend, Tenure)> {
         if let Some((mut session, driver)) = self.link.take()
             && let Err(error) =
                 driver.block_on(within(self.duration, self.free_epoch(&mut session)))
         {
             self.link = matches!(error, PostgresError::Held(_)).then_some((session, driver));
-            return Err(error);
+            return Err(error.into());
         }
         // The lease may be free only because its holder has left for a promoted standby.
         let driver = Driver::new()?;
@@ -96,13 +107,13 @@ impl Candidate {
         let lease = match driver.block_on(self.take(&mut session)) {
             Err(held @ PostgresError::Held(_)) => {
                 self.link = Some((session, driver));
-                return Err(held);
+                return Err(held.into());
             }
             outcome => outcome?,
         };
         let tenure = lease.tenure.clone();
-        let (writer, waiter) = writer::start(lease, session, driver, on_failure)?;
-        Ok((PostgresJournal::new(writer), waiter, tenure))
+        let lanes = writer::start(lease, session, driver, on_failure)?;
+        Ok((store::open(lanes)?, tenure))
     }
 
     async fn connect(&self) -> Result<Session> {
@@ -132,7 +143,10 @@ impl Candidate {
         let format = schema::format(session, &self.servers.url).await?;
         // A holder that was paused or cut off can have a transaction open, and the row locked.
         let writers = writers_of(&self.servers.url);
-        session.end_others(&format!("{writers}{epoch}")).await?;
+        for lane in ["", " _"] {
+            // A writer of format 1 has no lane.
+            (session.end_others(&format!("{writers}{epoch}{lane}"))).await?;
+        }
         Ok((epoch, format))
     }
 
@@ -141,23 +155,29 @@ impl Candidate {
         let (expiry, port) = (expiry(self.duration), self.node.port);
         let host = self.host(session);
         let tls_port = (self.node.tls_port).map_or("NULL".into(), |port| port.to_string());
-        let is_last_commit = is_last_commit();
+        let [log, tables] = Lane::BOTH.map(is_last_commit);
         let claim = format!(
             "WITH taken AS (
                  UPDATE leases SET epoch = epoch + 1, token = {token}, {expiry}, port = {port},
                      tls_port = {tls_port}, host = {host}
                  WHERE scope = {SCOPE} AND epoch = {epoch} AND expires_at <= clock_timestamp()
-                 RETURNING token)
-             UPDATE last_commits SET token = taken.token FROM taken WHERE {is_last_commit}
-             RETURNING number, {IS_SYNCHRONOUS}"
+                 RETURNING token),
+             log AS (
+                 UPDATE last_commits SET token = taken.token FROM taken WHERE {log}
+                 RETURNING number),
+             tables AS (
+                 UPDATE last_commits SET token = taken.token FROM taken WHERE {tables}
+                 RETURNING number)
+             SELECT log.number, tables.number, {IS_SYNCHRONOUS} FROM log, tables"
         );
         let asked_at = tenure::now();
         let claimed = session.confirmed(async |session| session.script(&claim).await);
         let rows = claimed.await?;
-        let Some(commits) = rows.first().and_then(|row| field(row, 0)) else {
+        let numbers = |row| Some([field(row, 0)?, field(row, 1)?]);
+        let Some(commits) = rows.first().and_then(numbers) else {
             return Err(self.free_epoch(session).await.err().unwrap_or(TAKEN));
         };
-        self.servers.note_synchronous(rows[0].get(1) == Some("t"));
+        self.servers.note_synchronous(rows[0].get(2) == Some("t"));
         let writers = writers_of(&self.servers.url);
         session.end_others(&format!("{writers}%")).await?;
         Ok(Lease {
@@ -225,21 +245,23 @@ pub(super) struct Lease {
     pub servers: Servers,
     epoch: u64,
     token: i64,
-    pub commits_at_start: u64,
+    /// By lane.
+    pub commits_at_start: [u64; 2],
     pub duration: Duration,
     pub tenure: Tenure,
 }
 
 impl Lease {
     /// What the writer's session is known by, so that a successor can end it.
-    pub fn writer_label(&self) -> String {
-        format!("{}{}", writers_of(&self.servers.url), self.epoch)
+    pub fn writer_label(&self, lane: Lane) -> String {
+        let writers = writers_of(&self.servers.url);
+        format!("{writers}{} {}", self.epoch, lane as u8)
     }
 
     /// Fails its transaction unless the lease is still this one, and this is its next commit.
-    pub fn count_commit(&self, number: u64) -> Query {
-        let parameters = row![SCOPE, self.token, number];
-        Query::new("SELECT count_commit($1, $2, $3)", parameters)
+    pub fn count_commit(&self, lane: Lane, number: u64) -> Query {
+        let parameters = (SCOPE, lane as u64, self.token, number).to_row();
+        Query::new("SELECT count_commit($1, $2, $3, $4)", parameters)
     }
 
     /// A host that is silent must leave time to renew the lease.
@@ -255,8 +277,8 @@ impl Lease {
 
     /// Gives the number of the last commit. Writing to its row waits for any commit that is under
     /// way, and has the standby confirm it.
-    pub async fn last_commit(&self, session: &mut Session) -> Result<u64> {
-        let (token, is_last_commit) = (self.token, is_last_commit());
+    pub async fn last_commit(&self, lane: Lane, session: &mut Session) -> Result<u64> {
+        let (token, is_last_commit) = (self.token, is_last_commit(lane));
         let sql = format!(
             "UPDATE last_commits SET token = token WHERE {is_last_commit} AND token = {token}
              RETURNING number"
@@ -264,6 +286,16 @@ impl Lease {
         let rows = session.confirmed(async |session| session.script(&sql).await);
         let number = rows.await?.first().and_then(|row| field(row, 0));
         number.ok_or(TAKEN)
+    }
+
+    /// Whether the database has as many commits as these, by lane.
+    pub async fn has_commits(&self, numbers: [u64; 2], session: &mut Session) -> Result<bool> {
+        let [log, tables] = Lane::BOTH.map(|lane| {
+            let (row, number) = (is_last_commit(lane), numbers[lane as usize]);
+            format!("EXISTS (SELECT FROM last_commits WHERE {row} AND number >= {number})")
+        });
+        let sql = format!("SELECT 1 WHERE {log} AND {tables}");
+        Ok(!session.script(&sql).await?.is_empty())
     }
 
     pub async fn renew(&self, session: &mut Session) -> Result<()> {

@@ -1,23 +1,17 @@
 //! The journal in a schema of a PostgreSQL database, which several nodes share.
 //!
-//! The node that holds the lease is the only writer. Its changes gather in a batch, and a thread
-//! of their own commits them while the broker goes on, all that are waiting in one round trip.
+//! The node that holds the lease is the only writer. A thread of its own carries out its reads and
+//! commits. The log is a table, whose rows are deleted by the transaction that applies them.
 
-mod batch;
-mod cache;
-mod cell;
 mod lease;
-mod rows;
 mod schema;
-mod search;
 mod servers;
 mod session;
+mod statements;
 mod store;
-mod tables;
 mod tenure;
 #[cfg(test)]
 pub(crate) mod testing;
-mod tidy;
 mod tls;
 pub mod transfer;
 mod writer;
@@ -29,11 +23,9 @@ use std::path::PathBuf;
 pub use crate::net::postgres::Url;
 pub use lease::{Candidate, Node};
 pub use schema::holds_journal;
-pub use search::PostgresSnapshot;
 pub use servers::Servers;
-pub use store::PostgresJournal;
+pub use store::snapshot;
 pub use tenure::Tenure;
-pub use writer::CommitWaiter;
 
 type Result<T> = std::result::Result<T, PostgresError>;
 

@@ -74,7 +74,8 @@ pub(super) async fn renumber_if_restored(session: &mut Session) -> Result<()> {
                  SELECT FROM continuity UNION ALL
                  SELECT FROM leases WHERE replicated_at > pg_postmaster_start_time())
              RETURNING sequence_base)
-         UPDATE id_counter SET reserved_below = sequence_base FROM restored RETURNING 1;
+         UPDATE id_counter SET reserved_below = sequence_base, checksum = NULL
+         FROM restored RETURNING 1;
          {NOTE_CONTINUITY}"
     );
     if !session.script(&renumber).await?.is_empty() {

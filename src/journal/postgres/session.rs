@@ -19,9 +19,10 @@ use tokio_postgres::{
     AsyncMessage, Client, RowStream, SimpleQueryMessage, SimpleQueryRow, Statement,
 };
 
-use super::cell::{Cell, Row};
 use super::servers::Timeline;
+use super::statements::Parameter;
 use super::{PostgresError, Result, Url, tls};
+use crate::journal::tables::{Cell, Row};
 use crate::net::postgres::Host;
 
 /// These hold whatever the defaults of the server, the database and the role are.
@@ -52,31 +53,33 @@ pub(super) const READING: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONL
 #[derive(Clone)]
 pub(super) struct Query {
     sql: String,
-    parameters: Row,
+    parameters: Vec<Parameter>,
 }
 
 impl Query {
     /// The statement must cast a parameter that is a list to `bigint[]` or `bytea[]`.
-    pub fn new(sql: impl Into<String>, parameters: Row) -> Self {
-        let sql = sql.into();
-        Self { sql, parameters }
+    pub fn new(sql: impl Into<String>, parameters: Vec<impl Into<Parameter>>) -> Self {
+        Self {
+            sql: sql.into(),
+            parameters: parameters.into_iter().map(Into::into).collect(),
+        }
     }
 
     pub fn plain(sql: impl Into<String>) -> Self {
         Self::new(sql, Row::new())
     }
 
-    fn typed_parameters(&self) -> impl Iterator<Item = (&Cell, Type)> {
+    fn typed_parameters(&self) -> impl Iterator<Item = (&Parameter, Type)> {
         (1..)
             .zip(&self.parameters)
-            .map(|(number, cell)| match cell {
-                Cell::Null | Cell::Int(_) => (cell, Type::INT8),
-                Cell::Bytes(_) => (cell, Type::BYTEA),
+            .map(|(number, parameter)| match parameter {
+                Parameter::One(Cell::Null | Cell::Int(_)) => (parameter, Type::INT8),
+                Parameter::One(_) => (parameter, Type::BYTEA),
                 // A list can have nothing but nulls.
-                Cell::List(_) if self.sql.contains(&format!("${number}::bytea[]")) => {
-                    (cell, Type::BYTEA_ARRAY)
+                Parameter::List(_) if self.sql.contains(&format!("${number}::bytea[]")) => {
+                    (parameter, Type::BYTEA_ARRAY)
                 }
-                Cell::List(_) => (cell, Type::INT8_ARRAY),
+                Parameter::List(_) => (parameter, Type::INT8_ARRAY),
             })
     }
 }

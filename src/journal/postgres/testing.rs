@@ -4,15 +4,14 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use super::session::{Driver, Session};
-use super::{Candidate, CommitWaiter, Node, PostgresJournal, Servers, Url};
-use crate::journal::Flusher;
+use super::{Candidate, Node, Servers, Url};
+use crate::journal::Backend;
 
 /// Long enough for a machine that is very busy.
 const LEASE: Duration = Duration::from_secs(120);
 
 pub struct TestDatabase {
     pub servers: Servers,
-    waiter: Option<CommitWaiter>,
     reader: RefCell<Session>,
     driver: Driver,
 }
@@ -28,26 +27,17 @@ impl TestDatabase {
         Some(Self {
             reader: reader.unwrap().into(),
             servers,
-            waiter: None,
             driver,
         })
     }
 
-    pub fn open(&mut self) -> PostgresJournal {
+    pub fn open(&self) -> Backend {
         let mut candidate = Candidate::new(self.servers.clone(), "".into(), Node::default(), LEASE);
-        let (journal, waiter, _) = candidate.try_open(|| ()).unwrap();
-        self.waiter = Some(waiter);
-        journal
-    }
-
-    /// Waits until others can see what the open journal has committed.
-    pub fn sync(&self) {
-        self.waiter.clone().unwrap().sync().unwrap();
+        candidate.try_open(|| ()).unwrap().0
     }
 
     /// Each row as the `sqlite3` shell would print it.
     pub fn query(&self, sql: &str) -> Vec<String> {
-        self.sync();
         let mut reader = self.reader.borrow_mut();
         let rows = self.driver.block_on(reader.script(sql)).unwrap();
         let line = |row: &tokio_postgres::SimpleQueryRow| {

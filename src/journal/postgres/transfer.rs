@@ -1,19 +1,16 @@
 //! Moves a SQLite journal into PostgreSQL.
 
-use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
 
-use rusqlite::types::ValueRef;
-use xxhash_rust::xxh3::Xxh3Default;
-
-use super::cell::{Cell, Row, weight};
 use super::servers::GRACE;
 use super::session::{Driver, Query, Session};
-use super::tables::Table;
+use super::statements::Statements;
 use super::{PostgresError, Servers, Url, schema};
+use crate::journal::JournalError;
 use crate::journal::sqlite::check::{self, Report};
 use crate::journal::sqlite::departure::Departure;
-use crate::journal::{JournalError, name_hash};
+use crate::journal::tables::blocks::{BLOCKS, BODIES};
+use crate::journal::tables::{ALL, Reader, Row, Sink, Table, checksum, weight};
 
 const BYTES_PER_TRIP: usize = 8 << 20;
 
@@ -23,8 +20,6 @@ pub enum TransferError {
     Journal(#[from] JournalError),
     #[error(transparent)]
     Postgres(#[from] PostgresError),
-    #[error("cannot read the journal: {0}")]
-    Sqlite(#[from] rusqlite::Error),
     #[error("{0} holds a journal already; move into a schema that no broker has used")]
     NotEmpty(Box<Url>),
     #[error("{0:?} is damaged, so nothing was moved; `duemq check` says how")]
@@ -42,13 +37,11 @@ type Result<T> = std::result::Result<T, TransferError>;
 
 /// A count and a checksum of rows, whatever their order.
 #[derive(Default, PartialEq)]
-struct Digest(u64, u64);
+struct Digest(u64, i64);
 
 impl Digest {
     fn add(&mut self, row: &Row) {
-        let mut hasher = Xxh3Default::new();
-        row.hash(&mut hasher);
-        *self = Self(self.0 + 1, self.1.wrapping_add(hasher.finish()));
+        *self = Self(self.0 + 1, self.1.wrapping_add(checksum(row).into()));
     }
 }
 
@@ -62,17 +55,17 @@ pub fn transfer(path: &Path, url: &Url, progress: &dyn Fn(u64, u64)) -> Result<R
         if !schema::begin_creating(&mut session, url).await? {
             return Err(TransferError::NotEmpty(url.clone().into()));
         }
-        let departure = Departure::prepare(path)?;
+        let mut departure = Departure::prepare(path)?;
         let report = check::check(path, &|_, _| ())?;
         if !report.findings.is_empty() {
             return Err(TransferError::Damaged(path.into()));
         }
         schema::create(&mut session, url).await?;
-        for table in Table::ALL {
+        for table in ALL {
             let advance = |done| progress(done, report.blocks);
-            let original = copy(&departure, &mut session, table, advance).await?;
+            let original = copy(departure.tables(), &mut session, table, advance).await?;
             if digest(&mut session, table).await? != original {
-                return Err(TransferError::Differs(table.name()));
+                return Err(TransferError::Differs(table.name));
             }
         }
         // In this order, no crash leaves two journals that can both be served.
@@ -85,37 +78,37 @@ pub fn transfer(path: &Path, url: &Url, progress: &dyn Fn(u64, u64)) -> Result<R
     })
 }
 
+/// A row of these can be as large as a message.
+fn rows_per_read(table: &Table) -> usize {
+    match table.columns.contains("*data") {
+        true if table.name == BODIES.name => 4,
+        true => 32,
+        false => 8192,
+    }
+}
+
 async fn copy(
-    from: &Departure,
+    from: &mut dyn Reader,
     to: &mut Session,
-    table: Table,
+    table: &'static Table,
     progress: impl Fn(u64),
 ) -> Result<Digest> {
-    let is_keyed_by_name = matches!(table, Table::Producers | Table::Seen);
-    let mut sql = table.select("");
-    if is_keyed_by_name {
-        sql = sql.replace("hash", "name");
-    }
-    let mut select = from.db.prepare(&sql)?;
-    let (columns, mut rows) = (select.column_count(), select.query([])?);
-    let mut digest = Digest::default();
+    let (mut digest, mut last) = (Digest::default(), None);
     loop {
-        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let (mut statements, mut bytes) = (Statements::default(), 0);
         while bytes < BYTES_PER_TRIP
-            && let Some(stored) = rows.next()?
+            && let mut page = table.page(from, last.as_ref(), rows_per_read(table))?
+            && !page.is_empty()
         {
-            let cells = (0..columns).map(|column| cell(stored.get_ref(column)?));
-            let mut row = cells.collect::<rusqlite::Result<Row>>()?;
-            if is_keyed_by_name {
-                row[1] = name_hash(row[1].bytes())[..].into();
+            for row in &page {
+                bytes += weight(row);
+                digest.add(row);
+                statements.put(table, row)?;
             }
-            bytes += weight(&row);
-            digest.add(&row);
-            batch.push(row);
+            last = page.pop();
         }
-        to.run(&table.put(batch.iter()).iter().collect::<Vec<_>>())
-            .await?;
-        if table == Table::Blocks {
+        to.run(&Vec::from_iter(&statements.finish())).await?;
+        if table.name == BLOCKS.name {
             progress(digest.0);
         }
         if bytes < BYTES_PER_TRIP {
@@ -124,23 +117,12 @@ async fn copy(
     }
 }
 
-fn cell(value: ValueRef<'_>) -> rusqlite::Result<Cell> {
-    Ok(match value {
-        ValueRef::Null => Cell::Null,
-        ValueRef::Integer(number) => number.into(),
-        other => other.as_bytes()?.into(),
-    })
-}
-
-async fn digest(session: &mut Session, table: Table) -> Result<Digest> {
-    let rows_per_trip = match table {
-        Table::Blocks | Table::Damaged => 32,
-        _ => 8192,
-    };
+async fn digest(session: &mut Session, table: &Table) -> Result<Digest> {
+    let (name, rows_per_trip) = (table.name, rows_per_read(table));
     let declare = format!("DECLARE stored CURSOR FOR {}", table.select(""));
     session.script(&declare).await?;
     // A prepared statement keeps its columns, so each table has one of its own.
-    let fetch = Query::plain(format!("FETCH {rows_per_trip} FROM stored -- {table:?}"));
+    let fetch = Query::plain(format!("FETCH {rows_per_trip} FROM stored -- {name}"));
     let mut digest = Digest::default();
     loop {
         let rows = session.rows(&fetch).await?;
@@ -157,17 +139,16 @@ fn every_column_of_a_sqlite_journal_is_moved() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("journal.db");
     drop(crate::journal::sqlite::open(&path).unwrap());
-    let db = Departure::prepare(&path).unwrap().db;
-    // The log of schedule ids is applied before a move.
+    let mut departure = Departure::prepare(&path).unwrap();
+    // The log is applied before a move, and so is what format 1 left.
     let sql = "SELECT t.name, c.name FROM sqlite_schema t, pragma_table_info(t.name) c
-               WHERE t.type = 'table' AND t.name NOT IN ('id_changes', 'id_sweep')";
-    let mut select = db.prepare(sql).unwrap();
-    for found in select.query_map([], |row| row.try_into()).unwrap() {
-        let (name, column): (String, String) = found.unwrap();
-        let has_it = |table: &Table| {
-            let is_hashed = column == "name" && table.key().contains(&"hash");
-            table.name() == name && (is_hashed || table.columns().contains(&&*column))
+               WHERE t.type = 'table' AND t.name <> 'log_position' AND t.name NOT LIKE 'format1%'";
+    let stored = crate::journal::tables::values::<(String, String)>(departure.tables(), sql, ());
+    for (name, column) in stored.unwrap() {
+        let has_it = |table: &&Table| {
+            let mut columns = crate::journal::tables::names(table.columns);
+            table.name == name && columns.any(|known| known == column)
         };
-        assert!(Table::ALL.iter().any(has_it), "{name}.{column}");
+        assert!(ALL.iter().any(has_it), "{name}.{column}");
     }
 }

@@ -1,21 +1,18 @@
-//! The thread that carries out the broker's reads and commits, in order, across reconnections.
+//! The thread that carries out the lease holder's reads and commits, across reconnections.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
+use std::cell::Cell;
+use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::batch::Batch;
-use super::cell::Row;
-use super::lease::{Lease, RETRY_PAUSE};
+use super::lease::{Lane, Lease, RETRY_PAUSE};
 use super::schema::NOTE_CONTINUITY;
 use super::session::{Driver, Query, Session, WRITING, within};
 use super::{PostgresError, Result};
-use crate::journal::{self, Flusher};
+use crate::journal::tables::Row;
 
-/// How many commits the broker may run ahead of the database.
-const MAX_AHEAD: u64 = 32;
 /// If one statement takes longer, its transaction is tried again on a new connection.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Every query has an index made for it, whatever the statistics say of tables that change so fast.
@@ -29,102 +26,74 @@ const PLANNING: [&str; 6] = [
 ];
 const ENDED: PostgresError = PostgresError::Lost("it was given up");
 
-enum Request {
-    Commit(Batch),
-    /// The batch has what was written since the last request.
-    Read(Batch, Vec<Query>, mpsc::Sender<Vec<Vec<Row>>>),
+struct Request {
+    queries: Vec<Query>,
+    commits: bool,
+    reply: mpsc::Sender<Vec<Row>>,
 }
 
-#[derive(Default)]
-struct Progress {
-    asked: u64,
-    durable: u64,
-    failure: Option<PostgresError>,
-}
-
-#[derive(Default)]
-struct Shared(Mutex<Progress>, Condvar);
-
-impl Shared {
-    fn lock(&self) -> MutexGuard<'_, Progress> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn report(&self, change: impl FnOnce(&mut Progress)) {
-        change(&mut self.lock());
-        self.1.notify_all();
-    }
-
-    /// Waits until no more than `slack` of the commits that were asked for so far are left.
-    fn wait(&self, slack: u64) -> Result<()> {
-        let progress = self.lock();
-        let wanted = progress.asked.saturating_sub(slack);
-        let is_behind = |now: &mut Progress| now.durable < wanted && now.failure.is_none();
-        let progress = self.1.wait_while(progress, is_behind);
-        let progress = progress.unwrap_or_else(PoisonError::into_inner);
-        progress.failure.clone().map_or(Ok(()), Err)
-    }
-
-    fn failure(&self) -> PostgresError {
-        let progress = self.1.wait_while(self.lock(), |now| now.failure.is_none());
-        let progress = progress.unwrap_or_else(PoisonError::into_inner);
-        progress.failure.clone().unwrap_or(ENDED)
-    }
-}
+type Failure = Arc<OnceLock<PostgresError>>;
 
 /// However the thread ends, nobody is left waiting for it.
-struct Ending(Arc<Shared>);
+struct Ending(Failure);
 
 impl Drop for Ending {
     fn drop(&mut self) {
-        self.0.report(|progress| {
-            progress.failure.get_or_insert(ENDED);
-        });
+        self.0.get_or_init(|| ENDED);
     }
 }
 
-/// Waits until PostgreSQL, with its synchronous standbys, has the commits made so far.
+struct Thread(Option<JoinHandle<()>>);
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        let _ = self.0.take().map(JoinHandle::join);
+    }
+}
+
+/// The way to one lane's session. Dropping the last of them all gives the lease up.
 #[derive(Clone)]
-pub struct CommitWaiter(Arc<Shared>);
-
-impl Flusher for CommitWaiter {
-    fn sync(&mut self) -> journal::Result<()> {
-        Ok(self.0.wait(0)?)
-    }
+pub(super) struct Connection {
+    // Fields are dropped in this order, so the thread is told to end before it is waited for.
+    requests: UnboundedSender<Request>,
+    failure: Failure,
+    _thread: Arc<Thread>,
 }
 
-/// Dropping it finishes the commits that were asked for, and gives the lease up.
-pub(super) struct Writer {
-    requests: Option<UnboundedSender<Request>>,
-    shared: Arc<Shared>,
-    thread: Option<JoinHandle<()>>,
-}
-
+/// Gives a connection for each of [`Lane::BOTH`].
 pub(super) fn start(
     lease: Lease,
     session: Session,
     driver: Driver,
     on_failure: impl FnOnce() + Send + 'static,
-) -> Result<(Writer, CommitWaiter)> {
-    let (requests, inbox) = unbounded_channel();
-    let shared = Arc::new(Shared::default());
-    let ending = Ending(shared.clone());
+) -> Result<[Connection; 2]> {
+    let [(log, log_inbox), (tables, tables_inbox)] = Lane::BOTH.map(|_| unbounded_channel());
+    let failure = Failure::default();
+    let ending = Ending(failure.clone());
     let thread = thread::Builder::new()
         .name("postgres".into())
         .spawn(move || {
             driver.block_on(async {
-                let (shared, mut renewing) = (&ending.0, Some(session));
+                let (mut renewing, commits) =
+                    (Some(session), lease.commits_at_start.map(Cell::new));
+                let serve = |lane, inbox| Writer::new(&lease, lane, &commits).serve(inbox);
+                let both = async {
+                    tokio::try_join!(
+                        serve(Lane::Log, log_inbox),
+                        serve(Lane::Tables, tables_inbox)
+                    )
+                };
                 let outcome = tokio::select! {
                     biased;
                     error = lease.run_out() => Err(error),
                     error = lease.keep(&mut renewing) => Err(error),
-                    outcome = Transaction::new(&lease).serve(inbox, shared) => outcome,
+                    outcome = both => outcome,
                     never = lease.watch_servers() => match never {},
                 };
                 lease.tenure.give_up();
                 let is_lost = outcome.as_ref().is_err_and(PostgresError::is_passing);
                 if let Err(error) = outcome {
-                    shared.report(|progress| progress.failure = Some(error));
+                    ending.0.get_or_init(|| error);
                     on_failure();
                 }
                 if !is_lost {
@@ -133,110 +102,80 @@ pub(super) fn start(
             });
             drop(ending);
         });
-    let writer = Writer {
-        requests: Some(requests),
-        shared: shared.clone(),
-        thread: Some(thread.map_err(|cause| PostgresError::Away(cause.to_string()))?),
-    };
-    Ok((writer, CommitWaiter(shared)))
+    let thread = thread.map_err(|cause| PostgresError::Away(cause.to_string()))?;
+    let thread = Arc::new(Thread(Some(thread)));
+    Ok([log, tables].map(|requests| Connection {
+        requests,
+        failure: failure.clone(),
+        _thread: thread.clone(),
+    }))
 }
 
-impl Writer {
+impl Connection {
     pub fn check(&self) -> Result<()> {
-        self.shared.wait(MAX_AHEAD)
+        self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// Does not wait for the commit, unless it is far ahead.
-    pub fn commit(&self, batch: Batch) -> Result<()> {
-        self.shared.lock().asked += 1;
-        self.send(Request::Commit(batch));
-        self.check()
+    /// Returns once PostgreSQL, with its synchronous standbys, has the transaction.
+    pub fn commit(&self, queries: Vec<Query>) -> Result<()> {
+        self.ask(queries, true).map(drop)
     }
 
-    pub fn read(&self, written: Batch, queries: Vec<Query>) -> Result<Vec<Vec<Row>>> {
+    pub fn read(&self, queries: Vec<Query>) -> Result<Vec<Row>> {
+        self.ask(queries, false)
+    }
+
+    fn ask(&self, queries: Vec<Query>, commits: bool) -> Result<Vec<Row>> {
         let (reply, answer) = mpsc::channel();
-        self.send(Request::Read(written, queries, reply));
-        answer.recv().map_err(|_| self.shared.failure())
-    }
-
-    fn send(&self, request: Request) {
-        // If the thread has ended, `shared` says why.
-        let _ = self.requests.as_ref().map(|it| it.send(request));
-    }
-}
-
-impl Drop for Writer {
-    fn drop(&mut self) {
-        self.requests = None;
-        let _ = self.thread.take().map(JoinHandle::join);
+        // If the thread has ended, `failure` says why.
+        drop(self.requests.send(Request {
+            queries,
+            commits,
+            reply,
+        }));
+        answer.recv().map_err(|_| self.failure.wait().clone())
     }
 }
 
-/// The transaction that is being built, which can be sent again from its start.
-struct Transaction<'a> {
+/// Carries out one lane's requests, in order.
+struct Writer<'a> {
     lease: &'a Lease,
+    lane: Lane,
     session: Option<Session>,
-    /// The number of the last commit that is known to be durable.
-    commits: u64,
-    statements: Vec<Query>,
-    /// How many of them this session has run.
-    sent: usize,
+    /// For each lane, the number of the last commit that is known to be durable.
+    commits: &'a [Cell<u64>; 2],
 }
 
-impl<'a> Transaction<'a> {
-    fn new(lease: &'a Lease) -> Self {
+impl<'a> Writer<'a> {
+    fn new(lease: &'a Lease, lane: Lane, commits: &'a [Cell<u64>; 2]) -> Self {
         Self {
             lease,
+            lane,
             session: None,
-            commits: lease.commits_at_start,
-            statements: Vec::new(),
-            sent: 0,
+            commits,
         }
     }
 
-    async fn serve(mut self, mut inbox: UnboundedReceiver<Request>, shared: &Shared) -> Result<()> {
-        let mut next = inbox.recv().await;
-        while let Some(request) = next.take() {
-            match request {
-                Request::Read(written, queries, reply) => {
-                    self.statements.extend(written.queries());
-                    let _ = reply.send(self.persist(&queries, false).await?);
-                }
-                Request::Commit(mut batch) => {
-                    let mut count = 1;
-                    next = loop {
-                        match inbox.try_recv().ok() {
-                            Some(Request::Commit(later)) => batch.absorb(later),
-                            other => break other,
-                        }
-                        count += 1;
-                    };
-                    self.commit(batch).await?;
-                    shared.report(|progress| progress.durable += count);
-                }
+    async fn serve(mut self, mut inbox: UnboundedReceiver<Request>) -> Result<()> {
+        let commits = &self.commits[self.lane as usize];
+        while let Some(mut request) = inbox.recv().await {
+            if request.commits {
+                let count = self.lease.count_commit(self.lane, commits.get() + 1);
+                request.queries.push(count);
             }
-            if next.is_none() {
-                next = inbox.recv().await;
-            }
+            let rows = self.persist(&request).await?;
+            commits.set(commits.get() + u64::from(request.commits));
+            let _ = request.reply.send(rows);
         }
         Ok(())
     }
 
-    async fn commit(&mut self, batch: Batch) -> Result<()> {
-        self.statements.extend(batch.queries());
-        (self.statements).push(self.lease.count_commit(self.commits + 1));
-        self.persist(&[], true).await?;
-        self.statements.clear();
-        (self.commits, self.sent) = (self.commits + 1, 0);
-        Ok(())
-    }
-
-    /// Sends what is unsent and then `last`, until that succeeds. Renewals use another session and
+    /// Sends the queries until that succeeds. Renewals use another session and
     /// can go on working, so this gives up by itself, and leaves the lease to a node that can write.
-    async fn persist(&mut self, last: &[Query], commits: bool) -> Result<Vec<Vec<Row>>> {
+    async fn persist(&mut self, request: &Request) -> Result<Vec<Row>> {
         let mut failing_since: Option<Instant> = None;
         loop {
-            match self.attempt(last, commits).await {
+            match self.attempt(request).await {
                 Err(PostgresError::Away(cause)) => match failing_since {
                     None => {
                         tracing::warn!("reconnecting to PostgreSQL: {}", cause.escape_debug());
@@ -253,52 +192,50 @@ impl<'a> Transaction<'a> {
     }
 
     /// A failure, or being dropped, closes the session.
-    async fn attempt(&mut self, last: &[Query], commits: bool) -> Result<Vec<Vec<Row>>> {
+    async fn attempt(&mut self, request: &Request) -> Result<Vec<Row>> {
         let mut session = match self.session.take() {
             Some(session) => session,
             None => {
                 let (session, stored) = within(PATIENCE, self.reconnect()).await?;
-                if commits && stored == self.commits + 1 {
+                if request.commits && stored == self.commits[self.lane as usize].get() + 1 {
                     tracing::info!("commit {stored} was made, though its answer was lost");
                     self.session = Some(session);
                     return Ok(Vec::new());
                 }
-                if stored != self.commits {
-                    return Err(PostgresError::Lost(
-                        "the database lacks commits that it had confirmed",
-                    ));
-                }
-                self.sent = 0;
                 session
             }
         };
-        let queries: Vec<_> = self.statements[self.sent..].iter().chain(last).collect();
-        if !self.statements.is_empty() {
+        let queries = Vec::from_iter(&request.queries);
+        let results = if request.commits {
             session.begin(WRITING);
-        }
-        let mut results = match commits {
-            true => session.commit(&queries).await.map(|()| Vec::new())?,
-            false => session.run(&queries).await?,
+            session.commit(&queries).await.map(|()| Vec::new())?
+        } else {
+            session.run(&queries).await?
         };
         // A server that has been replaced confirms nothing.
         self.lease.servers.check(&session)?;
-        (self.session, self.sent) = (Some(session), self.statements.len());
-        Ok(results.split_off(results.len() - last.len()))
+        self.session = Some(session);
+        Ok(results.into_iter().flatten().collect())
     }
 
-    /// Gives a new session, and the number of the last commit that the database has.
+    /// Gives a new session, and the number of this lane's last commit that the database has.
     async fn reconnect(&self) -> Result<(Session, u64)> {
-        let label = self.lease.writer_label();
+        let label = self.lease.writer_label(self.lane);
         let mut session = self.lease.connect(&label).await?;
         session.patience = PATIENCE;
         session.set(&PLANNING).await?;
         // The server may not know that the last session is dead, and keep its locks.
         session.end_others(&label).await?;
         self.lease.renew(&mut session).await?;
-        let stored = self.lease.last_commit(&mut session).await?;
-        if stored >= self.commits {
-            session.script(NOTE_CONTINUITY).await?;
+        let stored = self.lease.last_commit(self.lane, &mut session).await?;
+        // Each lane relies on what the other has committed.
+        let known = self.commits.each_ref().map(Cell::get);
+        if !self.lease.has_commits(known, &mut session).await? {
+            return Err(PostgresError::Lost(
+                "the database lacks commits that it had confirmed",
+            ));
         }
+        session.script(NOTE_CONTINUITY).await?;
         // If a BEGIN is cancelled, the statements behind it must not commit one by one.
         session.set(&["default_transaction_read_only = on"]).await?;
         Ok((session, stored))

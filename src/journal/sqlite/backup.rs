@@ -13,18 +13,21 @@ use rusqlite::Connection;
 use rusqlite::backup::{Backup, StepResult};
 use tempfile::NamedTempFile;
 
-use super::PAGE_SIZE;
+use super::files::{private_folder, sync_name, with_suffix};
 use super::lock::Lock;
-use super::open::{needs_upgrade, open, private_folder, snapshot, sync_name, with_suffix};
+use super::open::{needs_upgrade, open_tables};
 use super::scrub::scrub;
-use crate::journal::{Journal, JournalError, apply_redo};
+use super::tail::{Tail, with_tail};
+use super::{Database, PAGE_SIZE, log};
+use crate::journal::tables::Writer;
+use crate::journal::{JournalError, Layer};
 
 /// Each step is synced, so that the broker's own syncs never queue behind a long one.
 const PAGES_PER_STEP: i32 = (8 << 20) / PAGE_SIZE as i32;
 /// The same for the copy that SQLite makes in one go.
 const SYNC_INTERVAL: Duration = Duration::from_millis(20);
 /// The files that make up a journal, as suffixes of its name.
-const PARTS: [&str; 3] = ["-wal", "-shm", ""];
+const PARTS: [&str; 5] = [log::SUFFIXES[0], log::SUFFIXES[1], "-wal", "-shm", ""];
 
 /// Is told how many bytes are copied, out of how many, and can stop the work.
 pub type Watcher<'a> = &'a mut dyn FnMut(u64, u64) -> ControlFlow<()>;
@@ -51,12 +54,15 @@ pub fn backup(
     replace: bool,
     watcher: Watcher<'_>,
 ) -> Result<u64, BackupError> {
-    let source = snapshot(journal)?;
+    let (source, tail) = with_tail(journal)?;
+    let tail = tail.required()?;
     if is_part_of_a_journal(target) {
         return Err(BackupError::InUse(target.into()));
     }
-    // The first copy keeps the broker's log from being reused for as short a time as can be.
-    let pages = copy_beside(&source, target, &mut |done, all| watcher(done, 2 * all))?;
+    // The first copy keeps the broker's WAL from being reused for as short a time as can be.
+    let pages = copy_beside(&source, &tail, target, &mut |done, all| {
+        watcher(done, 2 * all)
+    })?;
     drop(source);
     let copy = compact_in_steps(&pages, target, watcher)?;
     drop(pages);
@@ -70,7 +76,11 @@ pub fn restore(
     journal: &Path,
     watcher: Watcher<'_>,
 ) -> Result<Option<PathBuf>, BackupError> {
-    let source = snapshot(backup)?;
+    let (source, tail) = with_tail(backup)?;
+    let tail = match tail {
+        Tail::Found(layer) => *layer,
+        Tail::Missing(_) => Layer::default(),
+    };
     // The broker follows a link to its journal, and keeps the other files beside the real one.
     let path = fs::canonicalize(journal).or_else(|_| std::path::absolute(journal));
     let path = path.map_err(writing(journal))?;
@@ -85,11 +95,11 @@ pub fn restore(
     missing.into_iter().try_for_each(hand_over)?;
     let _lock = Lock::take(&path, journal)?;
     hand_over(&with_suffix(&path, "-lock"))?;
-    let copy = copy_beside(&source, &path, watcher)?;
+    let copy = copy_beside(&source, &tail, &path, watcher)?;
     hand_over(copy.path())?;
     drop(source);
 
-    // A log left under the old name would be replayed into the new file.
+    // A WAL left under the old name would be replayed into the new file.
     let aside = dated(&path, ".replaced-");
     for suffix in PARTS {
         let part = with_suffix(&path, suffix);
@@ -118,7 +128,7 @@ pub(super) fn dated(path: &Path, label: &str) -> PathBuf {
     with_suffix(path, &format!("{label}{now}"))
 }
 
-/// Every broker leaves a lock file beside its journal, and an open database has a log.
+/// Every broker leaves a lock file beside its journal, and an open database has a WAL.
 fn is_part_of_a_journal(target: &Path) -> bool {
     let name = target.to_string_lossy();
     let mut stems = (PARTS.iter().chain(&["-lock"])).filter_map(|part| name.strip_suffix(part));
@@ -176,7 +186,8 @@ fn compact_in_steps(
 }
 
 fn copy_beside(
-    source: &Connection,
+    Database { db: source, .. }: &Database,
+    tail: &Layer,
     target: &Path,
     watcher: Watcher<'_>,
 ) -> Result<NamedTempFile, BackupError> {
@@ -198,10 +209,13 @@ fn copy_beside(
         }
     }
     drop(steps);
+    if !needs_upgrade(source)? {
+        (copy.execute_batch("UPDATE log_position SET epoch = 0, applied = 0")).map_err(failed)?;
+    }
     copy.close().map_err(|(_, error)| failed(error))?;
     // A backup from before an upgrade is the way back, so it keeps its format and its redo rows.
     if !needs_upgrade(source)? {
-        catch_up(file.path())?;
+        catch_up(file.path(), tail)?;
     }
     // Out of WAL mode, the copy can be read without files being made beside it,
     // and the broker that opens it knows it for a backup.
@@ -211,12 +225,23 @@ fn copy_beside(
     Ok(file)
 }
 
+/// A copy in the latest format, in `folder`.
+pub(super) fn upgraded_copy(
+    source: &Database,
+    folder: &Path,
+) -> Result<NamedTempFile, BackupError> {
+    let (nothing, go_on) = (Layer::default(), &mut |_, _| ControlFlow::Continue(()));
+    let copy = copy_beside(source, &nothing, &folder.join("journal.db"), go_on)?;
+    open_tables(copy.path())?.close()?;
+    Ok(copy)
+}
+
 /// Has a copy's tables hold all of its messages, and no others.
-fn catch_up(copy: &Path) -> Result<(), BackupError> {
-    let applied = open(copy).and_then(|(mut journal, _)| {
-        apply_redo(&mut journal)?;
-        scrub(&mut journal)?;
-        journal.commit()
+fn catch_up(copy: &Path, tail: &Layer) -> Result<(), BackupError> {
+    let applied = open_tables(copy).and_then(|mut tables| {
+        tables.commit(tail, None)?;
+        scrub(&mut tables)?;
+        tables.close()
     });
     fs::remove_file(with_suffix(copy, "-lock")).map_err(writing(copy))?;
     Ok(applied?)

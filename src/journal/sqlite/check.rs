@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use rusqlite::{Connection, ErrorCode, OptionalExtension};
+use rusqlite::ErrorCode;
 use serde::Serialize;
 
-use super::open::snapshot;
+use super::Database;
+use super::backup::{BackupError, upgraded_copy};
+use super::open::{cannot_open, needs_upgrade, read_only};
 use super::released::Released;
-use super::{address, read_block, scheduled_block};
-use crate::journal::deferred::redo_blocks;
-use crate::journal::{AddressId, AddressRow, Block, BlockId, JournalError, Place, Result, Totals};
+use super::tail::{Tail, with_tail};
+use crate::journal::tables::{ALL, Reader, all, blocks, select, values};
+use crate::journal::*;
 use crate::message::Record;
 
 /// Past this many, more of them tell an operator nothing new.
@@ -27,40 +29,40 @@ pub struct Report {
     pub damaged_blocks: u64,
     /// A sentence for each problem. None means that the journal is sound.
     pub findings: Vec<String>,
+    /// Why the last moments before it was copied, or its broker was killed, are not in it.
+    #[serde(skip)]
+    pub missing_log: Option<JournalError>,
 }
 
 /// Checks the journal as it is at this instant. `progress` is told how many blocks are done,
 /// out of how many. Damage is a finding, and only a failure to look is an error.
 pub fn check(journal: &Path, progress: &dyn Fn(u64, u64)) -> Result<Report> {
-    let mut report = Report::default();
-    let outcome = snapshot(journal).map(|db| {
-        let mut checker = Checker {
-            db: &db,
-            report: &mut report,
-            progress,
-            all_blocks: 0,
-        };
-        checker.run()
-    });
-    match outcome {
-        Ok(Ok(()) | Err(Halt::Enough)) => {}
-        Ok(Err(Halt::Sqlite(error))) | Err(JournalError::Sqlite(error)) => {
-            if !is_damage(&error) {
-                return Err(error.into());
-            }
+    let mut checker = Checker {
+        report: Report::default(),
+        progress,
+        all_blocks: 0,
+    };
+    match checker.run(journal) {
+        Ok(()) | Err(Halt::Enough) => {}
+        Err(Halt::Journal(error)) if !is_damage(&error) => return Err(error),
+        Err(Halt::Journal(error)) => {
             let finding = format!("the check could not go on: {error}");
-            report.findings.push(finding);
+            checker.report.findings.push(finding);
         }
-        Err(error) => return Err(error),
     }
-    Ok(report)
+    Ok(checker.report)
 }
 
 /// Anything but trouble with the machine: a bad page, a lost table, a value of the wrong type.
-fn is_damage(error: &rusqlite::Error) -> bool {
+fn is_damage(error: &JournalError) -> bool {
     use ErrorCode::{DatabaseCorrupt, NotADatabase, Unknown};
-    let code = error.sqlite_error_code();
-    matches!(code, None | Some(DatabaseCorrupt | NotADatabase | Unknown))
+    match error {
+        JournalError::Sqlite(error) => matches!(
+            error.sqlite_error_code(),
+            None | Some(DatabaseCorrupt | NotADatabase | Unknown)
+        ),
+        other => matches!(other, JournalError::Damaged(_)),
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -68,7 +70,7 @@ enum Halt {
     #[error("too many findings")]
     Enough,
     #[error(transparent)]
-    Sqlite(#[from] rusqlite::Error),
+    Journal(#[from] JournalError),
 }
 
 type Step<T = ()> = std::result::Result<T, Halt>;
@@ -98,51 +100,76 @@ struct Address {
 }
 
 struct Checker<'a> {
-    db: &'a Connection,
-    report: &'a mut Report,
+    report: Report,
     progress: &'a dyn Fn(u64, u64),
     all_blocks: u64,
 }
 
+fn count(db: &mut dyn Reader, sql: &str) -> Result<u64> {
+    Ok(values(db, sql, ())?.pop().unwrap_or(0))
+}
+
 impl Checker<'_> {
-    fn run(&mut self) -> Step {
-        self.integrity()?;
-        self.all_blocks = self.count(
+    fn run(&mut self, journal: &Path) -> Step {
+        let mut db = read_only(journal)?;
+        self.integrity(&mut db)?;
+        if !needs_upgrade(&db.db)? {
+            drop(db);
+            let (mut db, tail) = with_tail(journal)?;
+            self.report.missing_log = Tail::required(tail).err();
+            return self.tables(&mut db);
+        }
+        // It keeps its format until a broker opens it.
+        let folder = tempfile::tempdir().map_err(|cause| cannot_open(journal, cause))?;
+        let copy = upgraded_copy(&db, folder.path()).map_err(|error| match error {
+            BackupError::Journal(error) => error,
+            other => cannot_open(journal, other),
+        })?;
+        self.tables(&mut read_only(copy.path())?)
+    }
+
+    fn tables(&mut self, db: &mut Database) -> Step {
+        self.row_checksums(db)?;
+        self.all_blocks = count(
+            db,
             "SELECT (SELECT count(*) FROM ready_blocks) + (SELECT count(*) FROM scheduled_blocks)",
         )?;
-        self.report.damaged_blocks =
-            self.count("SELECT count(*) FROM damaged_blocks WHERE length(data) > 0")?;
-        let mut addresses = self.addresses()?;
+        self.report.damaged_blocks = count(
+            db,
+            "SELECT count(*) FROM damaged_blocks WHERE length(data) > 0",
+        )?;
+        let stored = recovered::addresses(db)?.into_iter();
+        let mut addresses = BTreeMap::from_iter(stored.map(|(row, totals)| {
+            let address = Address {
+                title: format!("{} {:?}", row.kind, row.name),
+                totals,
+                ready: Tally::default(),
+                scheduled: Tally::default(),
+                has_lost_blocks: false,
+            };
+            (row.id, address)
+        }));
         self.report.addresses = addresses.len() as u64;
         for (id, address) in &mut addresses {
-            self.ready_blocks(*id, address)?;
+            self.ready_blocks(db, *id, address)?;
         }
-        self.scheduled_blocks(&mut addresses)?;
+        self.scheduled_blocks(db, &mut addresses)?;
         for address in addresses.values() {
             self.counts(address)?;
         }
-        // Until its redo rows are applied, a journal's newest blocks and ids refer to nothing.
-        if self.redo_rows()? == 0 {
-            self.references()?;
-        }
-        self.inbox()
+        self.references(db)
     }
 
-    fn redo_rows(&mut self) -> Step<usize> {
-        let mut statement = self.db.prepare("SELECT id, edits FROM redo")?;
-        let mut count = 0;
-        for row in statement.query_map([], |row| <(u64, Vec<u8>)>::try_from(row))? {
-            let (id, edits) = row?;
-            count += 1;
-            let Ok(blocks) = redo_blocks(&edits) else {
-                self.find(format!("redo row {id} is unreadable"))?;
-                continue;
-            };
-            for (BlockId(id), block) in blocks {
-                self.checksums("newly written", id, &block)?;
-            }
+    fn row_checksums(&mut self, db: &mut Database) -> Step {
+        let mut problems = Vec::new();
+        for table in ALL.iter().filter(|it| it.columns.ends_with(" checksum")) {
+            table.scan(db, |row| {
+                let problem = table.verify(row).err();
+                problems.extend(problem.filter(|_| problems.len() < MAX_FINDINGS));
+                Ok(())
+            })?;
         }
-        Ok(count)
+        (problems.iter()).try_for_each(|problem| self.find(problem.to_string()))
     }
 
     fn find(&mut self, finding: String) -> Step {
@@ -155,14 +182,8 @@ impl Checker<'_> {
         Err(Halt::Enough)
     }
 
-    fn count(&self, sql: &str) -> Step<u64> {
-        Ok(self.db.query_row(sql, [], |row| row.get(0))?)
-    }
-
-    fn integrity(&mut self) -> Step {
-        let mut statement = self.db.prepare("PRAGMA integrity_check(20)")?;
-        for text in statement.query_map([], |row| row.get::<_, String>(0))? {
-            let text = text?;
+    fn integrity(&mut self, db: &mut Database) -> Step {
+        for text in values::<String>(db, "PRAGMA integrity_check(20)", ())? {
             let is_finding = |line: &&str| *line != "ok" && !line.starts_with("***");
             for line in text.lines().filter(is_finding) {
                 self.find(format!("SQLite finds: {line}"))?;
@@ -171,56 +192,39 @@ impl Checker<'_> {
         Ok(())
     }
 
-    fn addresses(&self) -> Step<BTreeMap<AddressId, Address>> {
-        let mut statement = self.db.prepare("SELECT * FROM nodes")?;
-        let rows = statement.query_map([], |row| {
-            let (AddressRow { id, name, kind, .. }, totals) = address(row)?;
-            let address = Address {
-                title: format!("{kind} {name:?}"),
-                totals,
-                ready: Tally::default(),
-                scheduled: Tally::default(),
-                has_lost_blocks: false,
-            };
-            Ok((id, address))
-        })?;
-        Ok(rows.collect::<rusqlite::Result<_>>()?)
-    }
-
     /// Reads a block, and makes a finding if that cannot be done.
-    fn block(&mut self, id: u64, address: &mut Address) -> Step<Option<Block>> {
+    fn block(
+        &mut self,
+        db: &mut Database,
+        id: BlockId,
+        address: &mut Address,
+    ) -> Step<Option<Block>> {
         (self.progress)(self.report.blocks, self.all_blocks);
         self.report.blocks += 1;
-        let problem = match read_block(self.db, id).optional() {
-            Ok(Some(block)) => return Ok(Some(block)),
-            Ok(None) => "is missing".into(),
+        let problem = match blocks::read_each(db, &[id]).map(|mut found| found.pop()) {
+            Ok(Some((_, block))) => return Ok(Some(block)),
+            Ok(None) => "is missing or cannot be read".into(),
             Err(error) if is_damage(&error) => format!("cannot be read: {error}"),
             Err(error) => return Err(error.into()),
         };
         address.has_lost_blocks = true;
-        self.find(format!("{}: block {id} {problem}", address.title))?;
+        self.find(format!("{}: block {} {problem}", address.title, id.0))?;
         Ok(None)
     }
 
-    fn checksum(&mut self, title: &str, id: u64, block: &Block, slot: usize) -> Step {
+    fn checksum(&mut self, title: &str, id: BlockId, block: &Block, slot: usize) -> Step {
         if block.records().get(slot).is_none_or(|it| !it.damaged) {
             return Ok(());
         }
-        let message = block.describe(BlockId(id), slot);
+        let message = block.describe(id, slot);
         self.find(format!("{title}: {message} fails its checksum"))
     }
 
-    fn checksums(&mut self, title: &str, id: u64, block: &Block) -> Step {
-        (0..block.records().len()).try_for_each(|slot| self.checksum(title, id, block, slot))
-    }
-
-    fn ready_blocks(&mut self, id: AddressId, address: &mut Address) -> Step {
-        let released = Released::read(self.db, id)?;
-        let sql = "SELECT first_place, block FROM ready_blocks WHERE node = ?";
-        let mut statement = self.db.prepare_cached(sql)?;
-        for row in statement.query_map([id.0], |row| <(Place, u64)>::try_from(row))? {
-            let (first, id) = row?;
-            let block = self.block(id, address)?.unwrap_or_default();
+    fn ready_blocks(&mut self, db: &mut Database, id: AddressId, address: &mut Address) -> Step {
+        let released = Released::read(db, id)?;
+        for row in select::<ReadyRow>(db, "WHERE address = ?1", id)? {
+            let (first, id) = (row.first, row.block);
+            let block = self.block(db, id, address)?.unwrap_or_default();
             for (slot, record) in block.records().iter().enumerate() {
                 if !released.contains(first + slot as u64) {
                     self.checksum(&address.title, id, &block, slot)?;
@@ -231,16 +235,18 @@ impl Checker<'_> {
         Ok(())
     }
 
-    fn scheduled_blocks(&mut self, addresses: &mut BTreeMap<AddressId, Address>) -> Step {
-        let mut statement = self.db.prepare("SELECT * FROM scheduled_blocks")?;
-        for row in statement.query_map([], scheduled_block)? {
-            let row = row?;
+    fn scheduled_blocks(
+        &mut self,
+        db: &mut Database,
+        addresses: &mut BTreeMap<AddressId, Address>,
+    ) -> Step {
+        for row in all::<ScheduledBlock>(db)? {
             // The rows of a deleted address are cleared away a few at a time.
             let Some(address) = addresses.get_mut(&row.address) else {
                 continue;
             };
-            let id = row.head.block.0;
-            let Some(block) = self.block(id, address)? else {
+            let id = row.head.block;
+            let Some(block) = self.block(db, id, address)? else {
                 continue;
             };
             for slot in (0..Block::MAX_RECORDS).filter(|slot| row.pending >> slot & 1 == 1) {
@@ -254,19 +260,10 @@ impl Checker<'_> {
             let head = first.map(|first| (first.due_at.unwrap_or(first.enqueued_at), first.id));
             let is_lost = first.is_some_and(|first| first.damaged);
             if !is_lost && head != Some((row.head.due, row.head.message)) {
-                let title = &address.title;
+                let (title, id) = (&address.title, id.0);
                 self.find(format!("{title}: block {id} is filed under a wrong time"))?;
             }
             pending.for_each(|record| address.scheduled.add(record));
-        }
-        Ok(())
-    }
-
-    fn inbox(&mut self) -> Step {
-        let sql = "SELECT block FROM inbox JOIN blocks ON id = block";
-        for id in self.db.prepare(sql)?.query_map([], |row| row.get(0))? {
-            let id = id?;
-            self.checksums("newly scheduled", id, &read_block(self.db, id)?)?;
         }
         Ok(())
     }
@@ -295,31 +292,36 @@ impl Checker<'_> {
         Ok(())
     }
 
-    fn references(&mut self) -> Step {
+    fn references(&mut self, db: &mut Database) -> Step {
         for (what, sql) in [
             (
                 "blocks that belong to no address",
                 "SELECT count(*) FROM blocks WHERE id NOT IN (
-                     SELECT block FROM (SELECT node, block FROM ready_blocks
-                              UNION ALL SELECT node, block FROM scheduled_blocks)
-                     WHERE node IN (SELECT id FROM nodes UNION ALL SELECT owner FROM orphans)
-                     UNION ALL SELECT block FROM inbox)",
+                     SELECT block FROM (SELECT address, block FROM ready_blocks
+                              UNION ALL SELECT address, block FROM scheduled_blocks)
+                     WHERE address IN (SELECT id FROM stored_addresses
+                             UNION ALL SELECT owner FROM orphans))",
+            ),
+            (
+                "bodies that belong to no block",
+                "SELECT count(*) FROM bodies b WHERE NOT EXISTS (SELECT 1 FROM blocks WHERE body = b.id)",
             ),
             (
                 // A damaged message cannot tell its id, so that stays behind, and does no harm.
                 "schedule ids that name no pending message",
-                "SELECT count(*) FROM nodes n CROSS JOIN schedule_ids i ON i.node = n.id
-                 LEFT JOIN scheduled_blocks s ON s.block = i.block AND s.node = i.node
+                "SELECT count(*) FROM stored_addresses a CROSS JOIN schedule_ids i ON i.address = a.id
+                 LEFT JOIN scheduled_blocks s ON s.block = i.block AND s.address = i.address
                  WHERE NOT coalesce((s.pending >> i.slot) & 1, 0)
                    AND NOT EXISTS (SELECT 1 FROM id_changes)
                    AND i.block NOT IN (SELECT id FROM damaged_blocks)",
             ),
             (
                 "subscriptions to no address",
-                "SELECT count(*) FROM cursors WHERE node NOT IN (SELECT id FROM nodes)",
+                "SELECT count(*) FROM stored_subscriptions
+                 WHERE address NOT IN (SELECT id FROM stored_addresses)",
             ),
         ] {
-            let count = self.count(sql)?;
+            let count = count(db, sql)?;
             if count > 0 {
                 self.find(format!("{what}: {count}"))?;
             }

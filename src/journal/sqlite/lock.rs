@@ -4,7 +4,8 @@ use std::fs::{File, TryLockError};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::open::{cannot_open, private_file, with_suffix};
+use super::files::{private_file, with_suffix};
+use super::open::cannot_open;
 use crate::journal::{JournalError, Result};
 
 /// Elsewhere, a lock on the whole database would conflict with SQLite's own.

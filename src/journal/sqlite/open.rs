@@ -1,23 +1,26 @@
 //! Finds or creates the journal's file, and makes sure that it is ours alone.
 
 use std::error::Error;
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, OpenOptions};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
+use rusqlite::functions::{Context, FunctionFlags};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use super::distrust::{Distrust, mend};
+use super::files::{Files, private_file, private_folder, sync_name, with_suffix};
 use super::lock::Lock;
+use super::log::{self, FileLog, Position};
 use super::reserve::{Reserve, make_room_to_open};
-use super::schedule_ids::IdBuffer;
 use super::space::Space;
-use super::wal::{Checkpointer, WalFlusher};
+use super::sync_failure::mend;
 use super::watch::{Watch, refuse_beside_remains};
-use super::{PAGE_SIZE, SqliteJournal, tidy::Tidying};
+use super::writer::SqliteWriter;
+use super::{Database, PAGE_SIZE};
 use crate::config;
-use crate::journal::{JournalError, Result, Stalls};
+use crate::journal::{Backend, Disk, JournalError, Layer, NameHash, Result, Stalls, format1};
 
 /// "DuMQ", in the file's header.
 const APPLICATION_ID: i32 = 0x4475_4d51;
@@ -29,26 +32,48 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../migrations/0002_additions.sql"),
 ];
 /// How long a start waits for a program that is closing or recovering the journal.
-const OPENING_PATIENCE: Duration = Duration::from_secs(30);
-/// How long SQLite waits for a lock. A commit then says so, and asks again.
-pub(super) const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+pub(super) const OPENING_PATIENCE: Duration = Duration::from_secs(30);
 
-/// Opens the journal at `path`, creating it and its folder if need be. It sets no room aside.
-pub fn open(path: &Path) -> Result<(SqliteJournal, WalFlusher)> {
-    explained(path, try_open(path, None, Stalls::default()))
+type Opened<T> = std::result::Result<T, Box<dyn Error>>;
+
+/// Opens the journal at `path`, creating it and its folder if need be. It sets no space aside.
+pub fn open(path: &Path) -> Result<Backend> {
+    let stalls = Stalls::default();
+    explained(path, begin_log(path, None, &stalls, stalls.of_tables()))
 }
 
-/// Opens a broker's journal, which keeps watch over its disk and reports to `stalls`.
-pub fn open_with(
-    settings: &config::Journal,
-    stalls: Stalls,
-) -> Result<(SqliteJournal, WalFlusher)> {
-    let path = &settings.path;
-    let watch = settings.watches_disk.then_some(settings);
-    explained(path, try_open(path, watch, stalls))
+/// Opens a broker's journal, which keeps watch over its disk. The log reports to `stalls`, and the
+/// tables' writer to `tables`.
+pub fn open_with(settings: &config::Journal, stalls: &Stalls, tables: Stalls) -> Result<Backend> {
+    let (path, watch) = (&settings.path, settings.watches_disk.then_some(settings));
+    explained(path, begin_log(path, watch, stalls, tables))
 }
 
-fn explained<T>(path: &Path, opened: std::result::Result<T, Box<dyn Error>>) -> Result<T> {
+/// For work on a journal that no broker is using. Its tables get all of its log.
+pub(super) fn open_tables(path: &Path) -> Result<SqliteWriter> {
+    explained(path, recover(path, None, Stalls::default()))
+}
+
+fn begin_log(
+    given: &Path,
+    settings: Option<&config::Journal>,
+    stalls: &Stalls,
+    tables: Stalls,
+) -> Opened<Backend> {
+    let mut writer = recover(given, settings, tables)?;
+    let (files, epoch) = (writer.files.clone(), fastrand::u64(1..));
+    writer.change_epoch(&Layer::default(), epoch)?;
+    let reader = connect(&files.path, given)?;
+    reader.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    Ok(Backend {
+        reader: Box::new(Database::new(reader, true, Some(files.clone()))),
+        disk: files.space.clone().map(|space| space as Arc<dyn Disk>),
+        log: Box::new(FileLog::begin(files, epoch, stalls.clone())?),
+        writer: Box::new(writer),
+    })
+}
+
+fn explained<T>(path: &Path, opened: Opened<T>) -> Result<T> {
     opened.map_err(|error| match error.downcast::<JournalError>() {
         Ok(error) => *error,
         Err(cause) => cannot_open(path, cause),
@@ -56,14 +81,14 @@ fn explained<T>(path: &Path, opened: std::result::Result<T, Box<dyn Error>>) -> 
 }
 
 /// Opens a journal for reading, as it is at this instant, whatever its broker writes later.
-pub(super) fn snapshot(path: &Path) -> Result<Connection> {
+pub(super) fn read_only(path: &Path) -> Result<Database> {
     let real = real_path(path)?;
     let db = Connection::open_with_flags(real, OpenFlags::SQLITE_OPEN_READ_ONLY)
         .map_err(|cause| cannot_open(path, cause))?;
-    db.execute_batch("BEGIN")?;
+    db.execute_batch("PRAGMA temp_store = MEMORY; BEGIN")?;
     match is_blank(&db, path) {
         Ok(true) => Err(JournalError::Foreign(path.into())),
-        Ok(false) | Err(JournalError::Moved(_)) => Ok(db),
+        Ok(false) | Err(JournalError::Moved(_)) => Ok(Database::new(db, true, None)),
         Err(error) => Err(error),
     }
 }
@@ -80,11 +105,11 @@ pub(super) fn cannot_open(path: &Path, cause: impl ToString) -> JournalError {
     }
 }
 
-fn try_open(
+fn recover(
     given: &Path,
     settings: Option<&config::Journal>,
     stalls: Stalls,
-) -> std::result::Result<(SqliteJournal, WalFlusher), Box<dyn Error>> {
+) -> Opened<SqliteWriter> {
     let absolute = std::path::absolute(given)?;
     if let Some(folder) = absolute.parent() {
         private_folder(folder)?;
@@ -100,47 +125,35 @@ fn try_open(
     let file = lock.database.clone().ok_or("it has just been deleted")?;
     make_room_to_open(&path)?;
     mend(&path, given, &lock.file)?;
-    let (was_killed, distrust) = (has_wal(&path), Distrust::new(&lock.file));
 
     let mut db = connect(&path, given)?;
     let is_new = format_of(&db)? == 0;
     upgrade(&mut db)?;
-    let wal = OpenOptions::new()
-        .write(true)
-        .open(with_suffix(&path, "-wal"))?;
-    // What a killed broker wrote but never synced is about to be acted on.
-    distrust.watch(|| wal.sync_all().map_err(JournalError::Sync))?;
+    let mut database = Database::new(db, false, None);
+    if Position::read(&mut database)?.epoch != 0 {
+        log::open_for_reading(&path)?;
+    }
+    let logs = log::paths(&path).map(|log| private_file(&log));
+    let logs = logs.into_iter().collect::<std::io::Result<Vec<_>>>()?;
+    let wal = with_suffix(&path, "-wal");
+    let wal = OpenOptions::new().write(true).open(wal)?;
     sync_name(&path)?;
 
-    let own = connect(&path, given)?;
-    let mut checkpointer = Checkpointer::start(&mut db, own, file.clone(), distrust.clone())?;
-    if was_killed {
-        // It may have died in a sync that failed, so what can still be read is written anew.
-        checkpointer.rewind(&db, false)?;
-    }
-    db.busy_timeout(LOCK_PATIENCE)?;
     let space = settings.map(|settings| Space::new(Reserve::open(&path, file)?, settings));
-    let watch = settings.map(|_| Watch::start(&path)).transpose()?;
+    let files = Files {
+        space: space.transpose()?.map(Arc::new),
+        watch: settings.map(|_| Watch::start(&path)).transpose()?,
+        path: path.clone(),
+        lock,
+    };
+    let mut writer = SqliteWriter::new(database.db, (wal, logs), files.into(), stalls)?;
+    format1::convert(&mut writer)?;
+    writer.replay()?;
     match is_new {
         true => tracing::info!("created a new, empty journal at {path:?}"),
         false => tracing::info!("opened the journal {path:?}"),
     }
-    let flusher = WalFlusher {
-        wal,
-        distrust,
-        watch: watch.clone(),
-    };
-    let journal = SqliteJournal {
-        db,
-        checkpointer,
-        space: space.transpose()?,
-        stalls,
-        tidying: Tidying::default(),
-        ids: IdBuffer::default(),
-        watch,
-        lock,
-    };
-    Ok((journal, flusher))
+    Ok(writer)
 }
 
 fn format_of(db: &Connection) -> Result<usize> {
@@ -156,6 +169,8 @@ pub(super) fn needs_upgrade(db: &Connection) -> Result<bool> {
 pub(super) fn upgrade(db: &mut Connection) -> Result<()> {
     let version = format_of(db)?;
     if version < MIGRATIONS.len() {
+        let hash = |call: &mut Context<'_>| Ok(NameHash::of(call.get_raw(0).as_bytes()?).0);
+        db.create_scalar_function("name_hash", 1, FunctionFlags::SQLITE_DETERMINISTIC, hash)?;
         let transaction = db.transaction()?;
         for migration in &MIGRATIONS[version..] {
             transaction.execute_batch(migration)?;
@@ -179,7 +194,7 @@ fn renumber(db: &Connection) -> Result<()> {
     let now = jiff::Timestamp::now().as_microsecond();
     Ok(db.execute_batch(&format!(
         "BEGIN IMMEDIATE;
-         UPDATE id_counter SET reserved_below = max(reserved_below, {now});
+         UPDATE id_counter SET reserved_below = max(reserved_below, {now}), checksum = NULL;
          UPDATE numbering SET sequence_base = (SELECT reserved_below FROM id_counter);
          COMMIT;"
     ))?)
@@ -194,7 +209,7 @@ fn connect(path: &Path, given: &Path) -> Result<Connection> {
     // Closing a file that is refused must not fold its WAL into it.
     db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_wal(path))?;
     db.busy_timeout(OPENING_PATIENCE)?;
-    db.set_prepared_statement_cache_capacity(64);
+    db.set_prepared_statement_cache_capacity(128);
     if is_blank(&db, given)? {
         // The first two cannot be set once the file has a page.
         db.execute_batch(&format!(
@@ -207,13 +222,13 @@ fn connect(path: &Path, given: &Path) -> Result<Connection> {
         renumber(&db)?;
         tracing::info!("the journal is a backup, so ids and sequence numbers jump ahead");
     }
-    // NORMAL differs from FULL only in not syncing the WAL after a commit. `WalFlusher` does that.
+    // NORMAL differs from FULL only in not syncing the WAL after a commit. The writer does that.
     db.execute_batch(
         "PRAGMA journal_mode = WAL;
          PRAGMA synchronous = NORMAL;
          PRAGMA checkpoint_fullfsync = ON;
          PRAGMA journal_size_limit = 134217728;
-         PRAGMA cache_size = -12288;
+         PRAGMA cache_size = -6144;
          PRAGMA temp_store = MEMORY;
          PRAGMA secure_delete = OFF;",
     )?;
@@ -242,45 +257,4 @@ pub(super) fn is_blank(db: &Connection, given: &Path) -> Result<bool> {
         }
         _ => Err(JournalError::Foreign(given.into())),
     }
-}
-
-pub(super) fn private_folder(path: &Path) -> std::io::Result<()> {
-    let mut builder = fs::DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(path)
-}
-
-/// Syncs each folder on the way to a file, as far up as its file system goes. Any of them may have
-/// been made by a process that was killed before it could do this.
-pub(super) fn sync_name(file: &Path) -> std::io::Result<()> {
-    #[cfg(unix)]
-    {
-        use std::os::unix::fs::MetadataExt;
-        let file = fs::canonicalize(file)?;
-        let device = file.metadata()?.dev();
-        for folder in file.ancestors().skip(1) {
-            match File::open(folder) {
-                // A folder that is closed to us is not of our making.
-                Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => break,
-                Ok(folder) if folder.metadata()?.dev() != device => break,
-                folder => folder?.sync_all()?,
-            }
-        }
-    }
-    Ok(())
-}
-
-/// SQLite gives the WAL the database's permissions.
-pub(super) fn private_file(path: &Path) -> std::io::Result<File> {
-    let mut options = OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.write(true).create(true).truncate(false).open(path)
-}
-
-pub(super) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
 }

@@ -2,22 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use rusqlite::Connection;
-
-use super::bits_at;
-use crate::journal::{AddressId, Place, Span, SpanKind};
+use crate::journal::tables::{Reader, select};
+use crate::journal::{AddressId, Place, Result, Span, SpanKind, SpanRow};
 
 pub(super) struct Released(BTreeMap<u64, Span>);
 
 impl Released {
-    pub fn read(db: &Connection, address: AddressId) -> rusqlite::Result<Self> {
-        let sql = "SELECT first_word, last_word, bits FROM spans WHERE owner = ? AND kind = ?";
-        let mut statement = db.prepare_cached(sql)?;
-        let rows = statement.query_map((address.0, SpanKind::Released as u8), |row| {
-            let (last_word, bits) = (row.get(1)?, bits_at(row, 2)?);
-            Ok((row.get(0)?, Span { last_word, bits }))
-        })?;
-        rows.collect::<rusqlite::Result<_>>().map(Self)
+    pub fn read(db: &mut dyn Reader, address: AddressId) -> Result<Self> {
+        let clauses = "WHERE owner = ?1 AND kind = ?2";
+        let rows = select::<SpanRow>(db, clauses, (address, SpanKind::Released))?.into_iter();
+        Ok(Self(rows.map(|row| (row.first_word, row.span)).collect()))
     }
 
     pub fn contains(&self, place: Place) -> bool {

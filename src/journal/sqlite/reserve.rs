@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use rustix::io::Errno;
 
-use super::open::{private_file, with_suffix};
+use super::files::{private_file, with_suffix};
+use super::log;
 
 const BALLAST_SUFFIX: &str = "-reserve";
 /// The WAL's index has 8 bytes for each page, and grows by 32 KiB.
@@ -67,6 +68,7 @@ fn release(ballast: &File, bytes: u64) -> io::Result<bool> {
 pub(super) enum Part {
     Database,
     Wal,
+    Log(usize),
     /// A file that holds nothing but space. The database cannot hold its own for long:
     /// each checkpoint cuts it to size.
     Ballast,
@@ -77,6 +79,7 @@ pub(super) struct Reserve {
     database: Arc<File>,
     wal: File,
     index: File,
+    logs: [File; 2],
     ballast: File,
 }
 
@@ -92,6 +95,7 @@ impl Reserve {
             ballast: private_file(&with_suffix(journal, BALLAST_SUFFIX))?,
             wal: existing("-wal")?,
             index: existing("-shm")?,
+            logs: [existing(log::SUFFIXES[0])?, existing(log::SUFFIXES[1])?],
         })
     }
 
@@ -105,6 +109,7 @@ impl Reserve {
         let file = match part {
             Part::Database => &self.database,
             Part::Wal => &self.wal,
+            Part::Log(file) => &self.logs[file],
             Part::Ballast => &self.ballast,
         };
         let mut usable = u64::MAX;

@@ -59,12 +59,12 @@ pub async fn check(State(admin): Shared) -> (StatusCode, Json<Health>) {
     }
     let Trial { began, mut outcome } = admin.probe.trial(&admin.engine);
     drop(timeout_at(began + PATIENCE, outcome.wait_for(Option::is_some)).await);
-    let finding = match (&*outcome.borrow(), admin.engine.stalls.cause()) {
+    let finding = match (&*outcome.borrow(), admin.engine.obstacle()) {
         (_, Some(cause)) => Err(cause.into()),
         (Some(Ok(shortage)), _) => Ok(shortage.as_ref().map(|it| it.cause.to_string())),
         (Some(Err(stopped)), _) => Err(stopped.to_string()),
         (None, None) => Err(format!(
-            "the journal has not committed for {} s; its disk or database may be stuck, or another program may hold its write lock",
+            "the journal has not committed for {} s; its disk or database may be stuck",
             began.elapsed().as_secs()
         )),
     };

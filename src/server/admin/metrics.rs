@@ -13,7 +13,7 @@ use prometheus_client::registry::{Registry, Unit};
 
 use super::{ApiError, Shared};
 use crate::api::{AddressInfo, Overview, PeerInfo};
-use crate::broker::admin::{LATENESS_BUCKETS, Meters};
+use crate::broker::admin::Meters;
 
 /// How many addresses have gauges of their own. The fullest come first.
 const MAX_ADDRESSES: usize = 1000;
@@ -185,34 +185,13 @@ impl Reading {
         }
         Ok(())
     }
-
-    fn lateness(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
-        let limits = (0..LATENESS_BUCKETS - 1).map(|bucket| f64::from(1 << bucket) / 1000.0);
-        let buckets: Vec<_> = limits
-            .chain([f64::INFINITY])
-            .zip(self.meters.lateness)
-            .collect();
-        let help = "How long after its due time a scheduled message became ready.";
-        let (sum, count) = (
-            self.meters.total_lateness as f64 / 1000.0,
-            self.meters.counters.fired,
-        );
-        out.encode_descriptor(
-            "lateness",
-            help,
-            Some(&Unit::Seconds),
-            MetricType::Histogram,
-        )?
-        .encode_histogram::<NoLabelSet>(sum, count, &buckets, None)
-    }
 }
 
 impl Collector for Reading {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
         self.counters(&mut out)?;
         self.gauges(&mut out)?;
-        self.peers(&mut out)?;
-        self.lateness(&mut out)
+        self.peers(&mut out)
     }
 }
 
@@ -235,6 +214,9 @@ pub async fn scrape(State(admin): Shared) -> Result<impl IntoResponse, ApiError>
         Unit::Seconds,
         admin.engine.commit_latency.clone(),
     );
+    let help = "How long after its due time a scheduled message could be delivered";
+    let lateness = admin.engine.lateness.clone();
+    registry.register_with_unit("lateness", help, Unit::Seconds, lateness);
     if let Some(has_one) = admin.engine.has_synchronous_standby() {
         let help = "1 while PostgreSQL's commits wait for a standby";
         let gauge = ConstGauge::new(i64::from(has_one));

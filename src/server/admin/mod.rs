@@ -59,13 +59,13 @@ impl Admin {
     /// Runs `work` on a snapshot of the journal, beside the broker.
     async fn read<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&dyn Snapshot) -> journal::Result<T> + Send + 'static,
+        work: impl FnOnce(&Snapshot) -> journal::Result<T> + Send + 'static,
     ) -> Result<T, ApiError> {
         let permit = self.readers.clone().acquire_owned().await;
-        let engine = self.engine.clone();
+        let open = self.engine.snapshot().await?;
         let read = tokio::task::spawn_blocking(move || {
             let _permit = permit;
-            work(&*engine.snapshot()?)
+            work(&open()?)
         });
         read.await
             .map_err(ApiError::internal)?

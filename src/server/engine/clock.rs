@@ -14,12 +14,16 @@ pub struct Clock {
     alarm: alarm::Alarm,
 }
 
-fn since_epoch() -> Duration {
+pub fn since_epoch() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
 fn millis(duration: Duration) -> Millis {
     duration.as_millis().try_into().unwrap_or(Millis::MAX)
+}
+
+pub fn wall_time() -> Millis {
+    millis(since_epoch())
 }
 
 fn duration(millis: Millis) -> Duration {
@@ -37,7 +41,7 @@ impl Clock {
 
     pub fn now(&self) -> Now {
         Now {
-            wall: millis(since_epoch()),
+            wall: wall_time(),
             steady: millis(self.start.elapsed()),
         }
     }

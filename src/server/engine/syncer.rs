@@ -1,52 +1,41 @@
-//! Holds each turn's outputs back until its commit is synced, while the next turn goes ahead.
+//! Writes commits to the log and then passes on what waits for them, while the next turn goes ahead.
 
-use std::io;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 
-use tokio::sync::mpsc::UnboundedSender;
-
 use super::call::Answer;
+use super::gate::{self, Backlog};
+use super::{Waker, join};
 use crate::broker::Mark;
-use crate::broker::api::Output;
-use crate::journal::{Flusher, Result};
+use crate::journal::{Durability, JournalError, Log, Logged, Result};
 
 /// How many turns the broker may run ahead of a sync. They then share the next one.
 const MAX_WAITING: usize = 8;
 
-#[derive(Default)]
-pub struct Release {
-    pub mark: Mark,
-    pub must_sync: bool,
-    pub outputs: Vec<(UnboundedSender<Vec<Output>>, Vec<Output>)>,
-    pub answers: Vec<Answer>,
-}
+pub type Release = gate::Release<Vec<Answer>>;
 
 struct Shared {
-    flusher: Mutex<Box<dyn Flusher>>,
-    /// Releases that the thread has been given and has not finished.
+    log: Mutex<Box<dyn Log>>,
+    layers: mpsc::Sender<Logged>,
+    /// Releases that have been submitted and are not done. A failure leaves this above zero for
+    /// good, so that nothing is written or released after it.
     unfinished: AtomicUsize,
     released: AtomicU64,
+    has_failed: AtomicBool,
 }
 
 impl Shared {
     fn release(&self, releases: Vec<Release>) -> Result<()> {
-        let mut synced = false;
-        for release in releases {
-            if release.must_sync && !std::mem::replace(&mut synced, true) {
-                self.flusher
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .sync()?;
-            }
-            for (connection, outputs) in release.outputs {
-                // The connection may have ended meanwhile.
-                let _ = connection.send(outputs);
-            }
-            release.answers.into_iter().for_each(|answer| answer());
-            self.released.fetch_max(release.mark.0, Ordering::Release);
+        let count = releases.len();
+        let mut log = self.log.lock().unwrap_or_else(PoisonError::into_inner);
+        // If the applier has failed, the engine hears that from it.
+        let hand_over = |layer| drop(self.layers.send(layer));
+        for (mark, answers) in gate::write(&mut **log, releases, hand_over)? {
+            answers.into_iter().for_each(|answer| answer());
+            self.released.fetch_max(mark.0, Ordering::Release);
         }
+        self.unfinished.fetch_sub(count, Ordering::Release);
         Ok(())
     }
 }
@@ -54,146 +43,151 @@ impl Shared {
 pub struct Syncer {
     shared: Arc<Shared>,
     releases: mpsc::SyncSender<Release>,
+    /// `None` after a failure.
     thread: Option<JoinHandle<Result<()>>>,
 }
 
 impl Syncer {
-    /// After `on_failure`, the next call of [`Self::submit`] gives the error.
     pub fn start(
-        flusher: Box<dyn Flusher>,
-        on_failure: impl FnOnce() + Send + 'static,
-    ) -> io::Result<Self> {
+        log: Box<dyn Log>,
+        layers: mpsc::Sender<Logged>,
+        on_failure: Waker,
+    ) -> Result<Self> {
         let shared = Arc::new(Shared {
-            flusher: Mutex::new(flusher),
+            log: Mutex::new(log),
+            layers,
             unfinished: AtomicUsize::new(0),
             released: AtomicU64::new(0),
+            has_failed: AtomicBool::new(false),
         });
         let (releases, waiting) = mpsc::sync_channel(MAX_WAITING);
         let own = shared.clone();
-        let thread = thread::Builder::new().name("sync".into()).spawn(move || {
+        let thread = thread::Builder::new().name("log".into()).spawn(move || {
             let result = waiting.iter().try_for_each(|first| {
-                let batch: Vec<_> = std::iter::once(first)
-                    .chain(waiting.try_iter().take(MAX_WAITING))
-                    .collect();
-                let count = batch.len();
-                own.release(batch)?;
-                own.unfinished.fetch_sub(count, Ordering::Release);
-                Ok(())
+                let more = waiting.try_iter().take(MAX_WAITING);
+                own.release(std::iter::once(first).chain(more).collect())
             });
             drop(waiting);
-            result.inspect_err(|_| on_failure())
-        })?;
+            result.inspect_err(|_| {
+                own.has_failed.store(true, Ordering::Release);
+                on_failure()
+            })
+        });
         Ok(Self {
             shared,
             releases,
-            thread: Some(thread),
+            thread: Some(thread.map_err(JournalError::Start)?),
         })
     }
 
-    /// How far the journal is synced and outputs are passed on.
-    pub fn released(&self) -> Mark {
-        Mark(self.shared.released.load(Ordering::Acquire))
+    pub fn backlog(&self) -> Backlog {
+        Backlog {
+            is_empty: self.shared.unfinished.load(Ordering::Acquire) == 0,
+            released: Mark(self.shared.released.load(Ordering::Acquire)),
+        }
     }
 
-    /// With `may_wait`, the caller has nothing better to do than to wait for the sync.
+    /// With `may_wait`, the caller has nothing better to do than to wait for a promised sync.
     pub fn submit(&mut self, mut release: Release, may_wait: bool) -> Result<()> {
-        // A failed sync leaves this above zero for good, so nothing is released after it.
-        let is_idle = self.shared.unfinished.load(Ordering::Acquire) == 0;
-        if is_idle && (may_wait || !release.must_sync) {
-            return self.shared.release(vec![release]);
+        let waits = may_wait && release.commit.durability == Durability::Synced;
+        let is_idle = self.shared.unfinished.fetch_add(1, Ordering::Acquire) == 0;
+        if is_idle && waits {
+            return (self.shared.release(vec![release])).inspect_err(|_| self.thread = None);
         }
-        let released = (may_wait && release.must_sync).then(|| {
+        let released = waits.then(|| {
             let (done, released) = mpsc::channel();
-            release.answers.push(Box::new(move || _ = done.send(())));
+            release.held.push(Box::new(move || _ = done.send(())));
             released
         });
-        self.shared.unfinished.fetch_add(1, Ordering::Relaxed);
         // Either fails only if the thread has.
         if self.releases.send(release).is_err() || released.is_some_and(|it| it.recv().is_err()) {
-            return join(self.thread.take());
+            return self.thread.take().map_or(Ok(()), join);
         }
         Ok(())
     }
 
-    /// Releases all that waits, and syncs the commits that did not ask for it.
-    pub fn finish(mut self) -> Result<()> {
-        self.submit(
-            Release {
-                must_sync: true,
-                ..Release::default()
-            },
-            true,
-        )?;
-        drop(self.releases);
-        join(self.thread)
+    /// Gives the thread's error, if it has failed.
+    pub fn check(&mut self) -> Result<()> {
+        let ended = (self.thread).take_if(|_| self.shared.has_failed.load(Ordering::Acquire));
+        ended.map_or(Ok(()), join)
     }
-}
 
-fn join(thread: Option<JoinHandle<Result<()>>>) -> Result<()> {
-    thread.map_or(Ok(()), |thread| {
-        thread
-            .join()
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
+    /// Writes `last`, unless the log has failed, and waits for all that was submitted.
+    pub fn finish(mut self, last: Release) -> Result<()> {
+        if self.thread.is_some() {
+            self.submit(last, false)?;
+        }
+        drop(self.releases);
+        self.thread.map_or(Ok(()), join)
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use tokio::sync::mpsc::unbounded_channel;
+    use std::io::ErrorKind;
 
     use super::*;
-    use crate::journal::JournalError;
+    use crate::journal::Commit;
+    use crate::journal::tables::Edit;
 
-    /// Each sync waits to be told how it ends.
-    struct Gate(mpsc::Receiver<Result<()>>);
+    /// Each append waits to be told how it ends.
+    struct Held(mpsc::Receiver<Result<()>>);
 
-    impl Flusher for Gate {
-        fn sync(&mut self) -> Result<()> {
+    impl Log for Held {
+        fn append(&mut self, _: &[Edit]) -> Result<()> {
             self.0.recv().unwrap()
+        }
+
+        fn end_layer(&mut self) -> u64 {
+            0
         }
     }
 
-    fn release(must_sync: bool, to: &UnboundedSender<Vec<Output>>, length: usize) -> Release {
+    fn start(on_failure: Waker) -> (Syncer, mpsc::Sender<Result<()>>) {
+        let (outcomes, log) = mpsc::channel();
+        let syncer = Syncer::start(Box::new(Held(log)), mpsc::channel().0, on_failure);
+        (syncer.unwrap(), outcomes)
+    }
+
+    fn release(durability: Durability, to: &mpsc::Sender<u64>, number: u64) -> Release {
+        let to = to.clone();
         Release {
-            mark: Mark(length as u64),
-            must_sync,
-            outputs: vec![(to.clone(), vec![Output::Opened(Ok(())); length])],
-            answers: Vec::new(),
+            commit: Commit {
+                durability,
+                ..Commit::default()
+            },
+            mark: Mark(number),
+            held: vec![Box::new(move || to.send(number).unwrap())],
         }
     }
 
     #[test]
     fn outputs_wait_for_their_own_sync_and_for_earlier_ones() {
-        let (gate, opened) = mpsc::channel();
-        let (sender, mut received) = unbounded_channel();
-        let mut syncer = Syncer::start(Box::new(Gate(opened)), || ()).unwrap();
-        syncer.submit(release(true, &sender, 1), false).unwrap();
-        syncer.submit(release(false, &sender, 2), true).unwrap();
+        let (sender, received) = mpsc::channel();
+        let (mut syncer, outcomes) = start(Box::new(|| ()));
+        for (durability, number) in [(Durability::Synced, 1), (Durability::Eventual, 2)] {
+            (syncer.submit(release(durability, &sender, number), false)).unwrap();
+        }
         assert!(received.try_recv().is_err());
-        assert_eq!(syncer.released(), Mark(0));
+        assert_eq!(syncer.backlog().released, Mark(0));
 
-        gate.send(Ok(())).unwrap();
-        assert_eq!(received.blocking_recv().unwrap().len(), 1);
-        assert_eq!(received.blocking_recv().unwrap().len(), 2);
-        assert!(syncer.released() >= Mark(1));
+        outcomes.send(Ok(())).unwrap();
+        assert_eq!(Vec::from_iter(received.iter().take(2)), [1, 2]);
+        assert!(syncer.backlog().released >= Mark(1));
     }
 
     #[test]
     fn nothing_is_released_after_a_failed_sync() {
-        let (gate, opened) = mpsc::channel();
-        let (report, failure) = mpsc::channel();
-        let (sender, mut received) = unbounded_channel();
-        let mut syncer =
-            Syncer::start(Box::new(Gate(opened)), move || report.send(()).unwrap()).unwrap();
-        syncer.submit(release(true, &sender, 1), false).unwrap();
-        gate.send(Err(JournalError::Sync(io::ErrorKind::StorageFull.into())))
-            .unwrap();
-        failure.recv().unwrap();
-
-        assert!(matches!(
-            syncer.submit(release(false, &sender, 2), true),
-            Err(JournalError::Sync(_))
-        ));
-        assert!(received.try_recv().is_err());
+        for is_inline in [false, true] {
+            let (sender, received) = mpsc::channel();
+            let (mut syncer, outcomes) = start(Box::new(|| ()));
+            let failure = JournalError::Sync(ErrorKind::StorageFull.into());
+            outcomes.send(Err(failure)).unwrap();
+            outcomes.send(Ok(())).unwrap();
+            let first = syncer.submit(release(Durability::Synced, &sender, 1), is_inline);
+            let second = syncer.finish(release(Durability::Synced, &sender, 2));
+            assert!(matches!(first.and(second), Err(JournalError::Sync(_))));
+            assert!(received.try_recv().is_err());
+        }
     }
 }

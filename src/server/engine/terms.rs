@@ -9,14 +9,12 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use super::{Driver, Event, Handle, Stopped};
+use super::driver::Driver;
+use super::{Event, Handle, Stopped};
 use crate::broker::api::Command;
 use crate::config::Config;
-use crate::journal::postgres::{
-    Candidate, CommitWaiter, Node, PostgresError, PostgresSnapshot, Servers, Tenure,
-};
-use crate::journal::sqlite::{self, SqliteSnapshot};
-use crate::journal::{Flusher, Journal, JournalError, Result, Snapshot};
+use crate::journal::postgres::{self, Candidate, Node, PostgresError, Servers, Tenure};
+use crate::journal::{JournalError, Progress, Result, Snapshot, sqlite};
 
 /// How often a standby looks at the lease.
 const POLL: Duration = Duration::from_millis(200);
@@ -43,8 +41,8 @@ pub(super) struct Standing {
     role: Role,
     config: Arc<Config>,
     servers: Option<Servers>,
-    /// Of the latest term in a cluster.
-    commits: Option<CommitWaiter>,
+    /// Of the latest term.
+    progress: Progress,
 }
 
 impl Standing {
@@ -54,7 +52,7 @@ impl Standing {
             role,
             servers: config.journal.url.clone().map(Servers::new),
             config,
-            commits: None,
+            progress: Progress::default(),
         }))
     }
 }
@@ -78,18 +76,26 @@ impl Handle {
         }
     }
 
-    /// Blocks. The snapshot has every turn that has answered a call, synced or not.
-    pub fn snapshot(&self) -> Result<Box<dyn Snapshot>> {
-        let standing = self.standing();
-        let (config, commits) = (standing.config.clone(), standing.commits.clone());
+    /// Gives a function that blocks until the tables have every turn that has answered a call,
+    /// and then opens them.
+    pub async fn snapshot(
+        &self,
+    ) -> std::result::Result<impl FnOnce() -> Result<Snapshot> + use<>, Stopped> {
+        let layer = self.call(|broker| Ok(broker.journal().hurry())).await?;
+        let (standing, stalls) = (self.standing(), self.table_stalls.clone());
+        let (config, progress) = (standing.config.clone(), standing.progress.clone());
         let servers = standing.servers.clone();
-        drop(standing);
-        let Some(servers) = servers else {
-            return Ok(Box::new(SqliteSnapshot::open(&config.journal.path)?));
-        };
-        // A turn that needs no sync is answered while its commit is on its way.
-        commits.map(|mut commits| commits.sync()).transpose()?;
-        Ok(Box::new(PostgresSnapshot::open(&servers)?))
+        Ok(move || {
+            while !progress.wait(layer, POLL) {
+                if let Some(cause) = stalls.cause() {
+                    return Err(JournalError::Interrupted(cause));
+                }
+            }
+            match servers {
+                Some(servers) => postgres::snapshot(&servers),
+                None => sqlite::snapshot(&config.journal.path),
+            }
+        })
     }
 
     fn standing(&self) -> MutexGuard<'_, Standing> {
@@ -161,25 +167,23 @@ impl Terms {
 
     fn open(&mut self) -> Result<Driver> {
         let config = self.handle.standing().config.clone();
-        let (journal, flusher, tenure): (Box<dyn Journal>, Box<dyn Flusher>, _) =
-            match &mut self.candidate {
-                Some(candidate) => {
-                    let (journal, flusher, tenure) = candidate.try_open(self.handle.waker())?;
-                    self.handle.standing().commits = Some(flusher.clone());
-                    (Box::new(journal), Box::new(flusher), Some(tenure))
-                }
-                None => {
-                    let (journal, flusher) =
-                        sqlite::open_with(&config.journal, self.handle.stalls.clone())?;
-                    (Box::new(journal), Box::new(flusher), None)
-                }
-            };
-        let driver = Driver::new(
-            config.clone(),
-            (journal, flusher),
-            &self.handle,
-            self.inbox.clone(),
-        )?;
+        let (handle, progress) = (&self.handle, Progress::default());
+        let (backend, tenure) = match &mut self.candidate {
+            Some(candidate) => {
+                let (backend, tenure) = candidate.try_open(handle.waker())?;
+                (backend, Some(tenure))
+            }
+            None => {
+                let tables = handle.table_stalls.clone();
+                (
+                    sqlite::open_with(&config.journal, &handle.stalls, tables)?,
+                    None,
+                )
+            }
+        };
+        handle.standing().progress = progress.clone();
+        let inbox = self.inbox.clone();
+        let driver = Driver::new(config.clone(), backend, progress, handle, inbox)?;
         if tenure.is_some() {
             tracing::info!("this node is active");
         }

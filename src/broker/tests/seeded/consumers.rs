@@ -245,7 +245,7 @@ impl Run {
     }
 
     fn was_accepted_at(&self, handed: Handed) -> bool {
-        let progress = self.book.items.get(&handed.item);
+        let progress = self.oracle.items.get(&handed.item);
         progress.is_some_and(|it| it.places.get(&handed.place) == Some(&true))
     }
 
@@ -262,7 +262,7 @@ impl Run {
         let item = handed.item;
         let body = payload
             .len()
-            .saturating_sub(self.letters[item.label].body().len());
+            .saturating_sub(self.sends[item.label].body().len());
         let seen = (item.stream != RECEIPTS).then(|| {
             self.ledger.delivered(ledger::Delivery {
                 stream: world::STREAMS[item.stream].into(),
@@ -286,8 +286,8 @@ impl Run {
     /// After a crash.
     pub fn check_what_was_heard_survives(&mut self) {
         for Handed { item, .. } in std::mem::take(&mut self.heard) {
-            if !self.book.stored.contains_key(&item.label)
-                && !self.book.duplicates.contains(&item.label)
+            if !self.oracle.stored.contains_key(&item.label)
+                && !self.oracle.duplicates.contains(&item.label)
             {
                 self.report(
                     Fault::Invented,

@@ -7,7 +7,6 @@ pub struct Coverage(BTreeMap<&'static str, u64>);
 
 const EXPECTED: &[&str] = &[
     "failed read",
-    "failed write",
     "failed commit",
     "commit of unknown outcome",
     "failed sync",
@@ -22,8 +21,10 @@ const EXPECTED: &[&str] = &[
     "delivery ahead of a sync",
     "clock stepped back",
     "clock stepped on",
-    "inbox block",
-    "inbox recovered",
+    "gathered block",
+    "shared body",
+    "killed with a layer unapplied",
+    "commit that rode with a later one",
     "merged block",
     "merged schedule id",
     "id sweep lap",

@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, OptionalExtension};
 
-use super::letter::find_label;
+use super::send_spec::find_label;
 use super::*;
 
 impl Run {
@@ -11,8 +11,8 @@ impl Run {
             return;
         };
         let db = Connection::open(file).unwrap();
-        let sql =
-            "SELECT id, data FROM blocks LIMIT 1 OFFSET ? % max(1, (SELECT count(*) FROM blocks))";
+        let sql = "SELECT id, data FROM blocks WHERE body IS NULL
+             LIMIT 1 OFFSET ? % max(1, (SELECT count(*) FROM blocks WHERE body IS NULL))";
         let block = db.query_row(sql, [self.random.u32(..)], |row| row.try_into());
         let Some((id, mut data)): Option<(i64, Vec<u8>)> = block.optional().unwrap() else {
             return;
@@ -27,7 +27,7 @@ impl Run {
         self.trace(format_args!("label {label} is damaged in block {id}"));
         self.note("damaged message");
         self.damaged.insert(label);
-        if let Some(stored) = self.book.stored.get_mut(&label) {
+        if let Some(stored) = self.oracle.stored.get_mut(&label) {
             stored.is_optional = true;
         }
     }

@@ -19,7 +19,7 @@ impl Run {
     pub fn identify(&self, consumer: &Consumer, delivery: &Delivery) -> Handed {
         let label = label_of(delivery);
         let stream = match consumer.reader.stream {
-            MOVED => self.letters[label].target,
+            MOVED => self.sends[label].target,
             stream => stream,
         };
         let tick = delivery.record.tick.saturating_sub(1);
@@ -52,17 +52,17 @@ impl Run {
         }
         self.check_order(&consumer, handed, delivery);
         if handed.item.stream != LIVE {
-            let progress = self.book.items.entry(handed.item).or_default();
+            let progress = self.oracle.items.entry(handed.item).or_default();
             progress.places.entry(handed.place).or_default();
         }
     }
 
     fn fault_of_receipt(&self, label: Label, delivery: &Delivery) -> Option<(Fault, &'static str)> {
         let is_true = match mentions(delivery, b"\"x_opt_duplicate\":true") {
-            true => self.book.duplicates.contains(&label),
-            false => self.book.stored.contains_key(&label),
+            true => self.oracle.duplicates.contains(&label),
+            false => self.oracle.stored.contains_key(&label),
         };
-        (!is_true || !self.letters[label].wants_receipt)
+        (!is_true || !self.sends[label].wants_receipt)
             .then_some((Fault::Invented, "a false receipt"))
     }
 
@@ -76,15 +76,15 @@ impl Run {
         }: Handed,
         delivery: &Delivery,
     ) -> Option<(Fault, &'static str)> {
-        let spec = &self.letters[item.label];
-        let Some(stored) = self.book.stored.get(&item.label) else {
+        let spec = &self.sends[item.label];
+        let Some(stored) = self.oracle.stored.get(&item.label) else {
             return Some((Fault::Invented, "it was not stored"));
         };
         let is_routed =
             spec.streams().contains(&item.stream) || (item.stream, spec.target) == (LIVE, TOPIC);
         let is_at_home = !reader.dead && reader.stream == item.stream;
         let is_plain = is_at_home && spec.repeat.is_none() && !stored.is_disturbed;
-        let has_expired = |lifetime| stored.due + lifetime <= self.book.wall;
+        let has_expired = |lifetime| stored.due + lifetime <= self.oracle.wall;
         Some(
             if !is_routed || item.tick > spec.last_tick() || consumer.wants_red && !spec.is_red {
                 (Fault::Invented, "it is not meant for this consumer")
@@ -113,9 +113,9 @@ impl Run {
     }
 
     fn fault_of_return(&self, Handed { item, place, .. }: Handed) -> Option<(Fault, &'static str)> {
-        let progress = self.book.items.get(&item)?;
+        let progress = self.oracle.items.get(&item)?;
         let is_disturbed = self
-            .book
+            .oracle
             .stored
             .get(&item.label)
             .is_some_and(|it| it.is_disturbed);
@@ -134,8 +134,8 @@ impl Run {
     }
 
     pub fn enter_outcome(&mut self, handed: Handed, outcome: &Outcome) {
-        let wall = self.book.wall;
-        let Some(progress) = self.book.items.get_mut(&handed.item) else {
+        let wall = self.oracle.wall;
+        let Some(progress) = self.oracle.items.get_mut(&handed.item) else {
             return;
         };
         match *outcome {

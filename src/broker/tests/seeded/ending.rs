@@ -9,12 +9,13 @@ use crate::journal::sqlite::check::check;
 const HOUR: Millis = 3_600_000;
 
 /// Each counts rows that an empty broker must not have.
-const LEFTOVERS: [&str; 14] = [
+const LEFTOVERS: [&str; 15] = [
     "blocks",
     "ready_blocks",
     "scheduled_blocks",
-    "inbox",
-    "redo",
+    "bodies",
+    "id_changes",
+    "totals WHERE address NOT IN (SELECT id FROM stored_addresses)",
     "histories",
     "annotations",
     "schedule_ids",
@@ -22,8 +23,9 @@ const LEFTOVERS: [&str; 14] = [
     "orphans",
     "addresses WHERE scheduled <> 0 OR ready <> 0 OR bytes <> 0 OR next_due_at IS NOT NULL",
     "subscriptions WHERE backlog <> 0",
-    "producers WHERE node NOT IN (SELECT id FROM nodes)",
-    "spans WHERE owner NOT IN (SELECT id FROM nodes UNION SELECT id FROM cursors)",
+    "producers WHERE address NOT IN (SELECT id FROM stored_addresses)",
+    "spans WHERE owner NOT IN 
+     (SELECT id FROM stored_addresses UNION SELECT id FROM stored_subscriptions)",
 ];
 
 impl Run {
@@ -59,7 +61,7 @@ impl Run {
             self.operator.request = Some(Request::Pause(target, false));
             self.turn();
             let is_endless = |spec: &SendSpec| spec.target == target && spec.last_tick() > 100;
-            if self.letters.iter().any(is_endless) {
+            if self.sends.iter().any(is_endless) {
                 let kind = JobKind::Cancel;
                 self.have_done(Request::Job(Task {
                     kind,
@@ -111,10 +113,10 @@ impl Run {
             1 << 30,
         );
         self.come_to_rest(|_| ());
-        let order = &self.book.order;
+        let order = &self.oracle.order;
         let first = order.topic_length.saturating_sub(RETAINED as u64) + 1;
         let mut retained: Vec<_> = order.topic.range(first..).collect();
-        retained.retain(|(_, (label, _))| self.letters[*label].lifetime.is_none());
+        retained.retain(|(_, (label, _))| self.sends[*label].lifetime.is_none());
         retained.retain(|(_, (label, _))| !self.damaged.contains(label));
         let is_replayed = |sequence: u64| self.heard.iter().any(|it| it.place.1 == sequence);
         match retained
@@ -137,10 +139,8 @@ impl Run {
     }
 
     fn check_nothing_is_left(&mut self) {
-        // Only a file has a log of schedule ids.
-        let is_file = self.sim.journal_file().is_some();
-        let leftovers = LEFTOVERS.into_iter().chain(is_file.then_some("id_changes"));
-        for rows in leftovers {
+        self.keep_everything();
+        for rows in LEFTOVERS {
             let count = self.sim.query(&format!("SELECT count(*) FROM {rows}"));
             let count: usize = count.concat().parse().unwrap();
             // Nobody can read the schedule id of a damaged message, so its row stays.
@@ -150,7 +150,11 @@ impl Run {
                     .push((Finding::Leftover, format!("{count} in {rows}")));
             }
         }
-        if is_file && self.sim.query("SELECT lap > 2 FROM id_sweep") == ["1"] {
+        if self
+            .sim
+            .query("SELECT count(*) FROM id_sweep WHERE lap > 2")
+            == ["1"]
+        {
             self.note("id sweep lap");
         }
     }

@@ -1,18 +1,20 @@
-//! Plays the engine: takes turns, holds their outputs until a sync, and crashes.
+//! Plays the engine's threads: takes turns, passes them through its gate to the log and the tables,
+//! and crashes.
 
 use super::faults::Operation;
 use super::*;
+use crate::broker::time::earliest;
 use crate::broker::{Mail, Mark};
-use crate::journal::{JournalError, Result};
+use crate::journal::{Commit, Durability, JournalError, Result};
+use crate::server::engine::gate::{self, Backlog, Gate};
 
 /// How many turns may run ahead of a sync.
 const MAX_WAITING: usize = 8;
 
-/// The outputs of a turn that have to wait.
-struct Release {
-    mark: Mark,
-    must_sync: bool,
-    mail: Vec<Mail>,
+type Release = gate::Release<Vec<Mail>>;
+
+fn is_promised(release: &Release) -> bool {
+    release.commit.durability == Durability::Synced
 }
 
 /// What ends with the broker's process.
@@ -21,10 +23,10 @@ pub struct Engine {
     pub commands: Vec<(ConnectionId, Command)>,
     waiting: Vec<Release>,
     released: Mark,
-    last_held: BTreeMap<ConnectionId, Mark>,
+    gate: Gate,
     turns: u64,
-    /// The book and the number of turns as of the last commit that will survive the coming power cut.
-    survivor: Option<(Book, u64)>,
+    /// The oracle and the number of turns as of the last commit that will survive the coming power cut.
+    survivor: Option<(Oracle, u64)>,
 }
 
 impl Run {
@@ -40,46 +42,52 @@ impl Run {
         let commands = std::mem::take(&mut self.engine.commands);
         self.trace(format_args!("turn at {:?}", self.sim.now));
         let outcomes = self.outcomes_in(&commands);
-        let mut deed = None;
-        let turn = self.drive(commands, &mut deed);
-        let failed = self.disk.get().failed;
-        let (mail, turn) = match turn {
-            Ok(mut turn) => (std::mem::take(&mut turn.mail), Some(turn)),
-            Err(_) if failed == Some(Operation::Reply) => {
-                (self.sim.broker().cx.outbox.take(), None)
-            }
+        let mut action = None;
+        let turn = self.drive(commands, &mut action);
+        let turn = match turn {
+            Ok(turn) => turn,
             Err(error) => return self.stop_for(error),
         };
+        let failed = self.disk.get().failed;
+        assert_eq!(failed, None, "the broker went on after an error");
         self.engine.turns += 1;
-        self.book.begin_turn(self.sim.now.wall);
-        deed.into_iter().for_each(|deed| self.enter_deed(deed));
+        self.oracle.begin_turn(self.sim.now.wall);
+        action
+            .into_iter()
+            .for_each(|action| self.enter_action(action));
         for (handed, outcome) in outcomes {
             self.enter_outcome(handed, &outcome);
         }
-        self.enter_mail(&mail);
-        let Some(turn) = turn else {
-            return self.stop_for(JournalError::Damaged("a commit's reply was lost".into()));
-        };
-        assert_eq!(failed, None, "the broker went on after an error");
+        self.enter_mail(&turn.mail);
         self.sim.next = turn.next;
-        self.post(Release {
-            mark: turn.mark,
-            must_sync: turn.must_sync,
-            mail,
-        });
-        true
+        let must_apply = turn.commit.pause.is_some();
+        self.post(turn);
+        self.sim.next.steady = earliest(self.sim.next.steady, self.engine.gate.deadline());
+        match self.work_on_tables(must_apply) {
+            Ok(()) => true,
+            Err(error) => self.stop_for(error),
+        }
+    }
+
+    fn work_on_tables(&mut self, must_apply: bool) -> Result<()> {
+        let (storage, now) = (self.sim.storage.as_mut().unwrap(), self.sim.now.wall);
+        if must_apply || self.random.u8(..3) == 0 {
+            storage.apply(now)?;
+        }
+        self.sim.next.wall = earliest(self.sim.next.wall, storage.applier.tidy(now)?);
+        Ok(())
     }
 
     fn drive(
         &mut self,
         commands: Vec<(ConnectionId, Command)>,
-        deed: &mut Option<operator::Deed>,
+        action: &mut Option<operator::OperatorAction>,
     ) -> Result<crate::broker::Turn> {
         let mut now = self.sim.now;
         now.wall += 50 * Millis::from(self.bug == Some(Bug::ClockRunsAhead));
         self.highest_wall = self.highest_wall.max(self.sim.now.wall);
         self.sim.broker().begin_turn(now)?;
-        *deed = self.operate()?;
+        *action = self.operate()?;
         for (connection, command) in commands {
             if !matches!(command, Command::Send { .. }) {
                 self.trace(format_args!("  {connection:?} {command:?}"));
@@ -100,73 +108,104 @@ impl Run {
         outputs().for_each(|output| self.enter_answer(output));
         for output in outputs() {
             if let Output::Deliver(delivery) = output {
-                let (link, tag, label) = (delivery.link, delivery.tag, letter::label_of(delivery));
+                let (link, tag, label) =
+                    (delivery.link, delivery.tag, send_spec::label_of(delivery));
                 self.trace(format_args!("  -> {link:?} tag {tag}: label {label}"));
                 self.judge_delivery(delivery);
             }
         }
     }
 
-    fn post(&mut self, mut release: Release) {
-        for mail in std::mem::take(&mut release.mail) {
-            let engine = &mut self.engine;
-            let last_held = engine.last_held.entry(mail.connection).or_default();
-            if mail.must_wait(release.mark, last_held, engine.released) {
-                release.mail.push(mail);
-                continue;
-            }
-            if release.must_sync || !engine.waiting.is_empty() {
-                self.note("delivery ahead of a sync");
-            }
-            self.hear(mail);
+    fn post(&mut self, mut turn: crate::broker::Turn) {
+        let engine = &mut self.engine;
+        let backlog = Backlog {
+            released: engine.released,
+            is_empty: engine.waiting.is_empty(),
+        };
+        let is_riding = engine.gate.deadline().is_some();
+        let sorted = gate::Release {
+            commit: turn.commit,
+            mark: turn.mark,
+            held: &mut turn.mail,
+        };
+        let release = engine.gate.sort(sorted, backlog, self.sim.now.steady);
+        if !turn.mail.is_empty() && !engine.gate.is_clear(backlog) {
+            self.note("delivery ahead of a sync");
         }
-        if release.must_sync || !self.engine.waiting.is_empty() {
+        if is_riding && is_promised(&release) {
+            self.note("commit that rode with a later one");
+        }
+        turn.mail.into_iter().for_each(|mail| self.hear(mail));
+        if release.commit.has_work() || !release.held.is_empty() {
             self.engine.waiting.push(release);
-        } else {
-            self.release(release);
         }
     }
 
-    fn release(&mut self, release: Release) {
-        self.engine.released = release.mark;
-        release.mail.into_iter().for_each(|mail| self.hear(mail));
+    fn write<T>(&mut self, releases: Vec<gate::Release<T>>) -> Result<Vec<(Mark, T)>> {
+        let is_doomed = self.disk.get().is_doomed;
+        let storage = self.sim.storage.as_mut().unwrap();
+        gate::write(&mut *storage.log, releases, |layer| {
+            storage.logged.extend((!is_doomed).then_some(layer))
+        })
+    }
+
+    /// Has all that turns have committed reach the disk, though no sync says so.
+    pub fn keep_everything(&mut self) {
+        let unwritten = |commit: &mut Commit| Commit {
+            edits: std::mem::take(&mut commit.edits),
+            boundary: commit.boundary.take(),
+            ..Commit::default()
+        };
+        let waiting = self.engine.waiting.iter_mut();
+        let mut commits = Vec::from_iter(waiting.map(|release| unwritten(&mut release.commit)));
+        commits.push(self.engine.gate.take_unsent());
+        let (mark, held) = (Mark::default(), ());
+        let releases = (commits.into_iter()).map(|commit| gate::Release { commit, mark, held });
+        let failure = self.disk.get().failure.take();
+        if self.sim.storage.is_some() {
+            self.write(releases.collect()).unwrap();
+        }
+        self.disk.get().failure = failure;
     }
 
     /// Ends a sync, which some of the waiting turns came too late for. Says whether it succeeded.
     pub fn sync(&mut self) -> bool {
-        let count = self
-            .random
-            .usize(1..=MAX_WAITING)
-            .min(self.engine.waiting.len());
+        let count = (self.random.usize(1..=MAX_WAITING)).min(self.engine.waiting.len());
         let covered = self.engine.waiting[..count].iter();
-        let syncs = covered.filter(|release| release.must_sync).count();
-        if syncs > 0 {
-            let attempt = self.disk.get().attempt(Operation::Sync);
-            if let Err(error) = attempt {
-                return self.stop_for(error);
-            }
-            if self.engine.survivor.is_some() {
-                self.crash();
-                return false;
-            }
+        let syncs = covered.filter(|release| is_promised(release)).count();
+        if syncs > 0 && self.engine.survivor.is_some() {
+            self.crash();
+            return false;
         }
         if syncs > 1 {
             self.note("turns sharing a sync");
         }
         self.trace(format_args!("sync of {count} turns"));
-        for release in self.engine.waiting.drain(..count).collect::<Vec<_>>() {
-            self.release(release);
+        // A sync that fails can leave all that was written before it, and the oracle allows for that.
+        if matches!(self.disk.get().failure, Some((Operation::Sync, _))) {
+            self.keep_everything();
         }
-        true
+        let releases = self.engine.waiting.drain(..count).collect();
+        match self.write(releases) {
+            Ok(released) => {
+                for (mark, mail) in released {
+                    self.engine.released = mark;
+                    mail.into_iter().for_each(|mail| self.hear(mail));
+                }
+                true
+            }
+            Err(error) => self.stop_for(error),
+        }
     }
 
     /// No later commit will survive, and the power is cut before the next sync ends.
     pub fn doom(&mut self) {
         self.trace(format_args!("nothing from here on reaches the disk"));
         if self.engine.survivor.is_none() {
-            self.engine.survivor = Some((self.book.clone(), self.engine.turns));
+            self.keep_everything();
+            self.engine.survivor = Some((self.oracle.clone(), self.engine.turns));
             self.disk.get().is_doomed = true;
-            if self.engine.waiting.iter().any(|release| release.must_sync) {
+            if self.engine.waiting.iter().any(is_promised) {
                 self.note("power cut that kept unsynced commits");
             }
         }
@@ -183,7 +222,6 @@ impl Run {
         self.note(match failed {
             None => panic!("the broker stopped by itself: {error}"),
             Some(Operation::Read) => "failed read",
-            Some(Operation::Write) => "failed write",
             Some(Operation::Commit) => "failed commit",
             Some(Operation::Reply) => "commit of unknown outcome",
             Some(Operation::Sync) => "failed sync",
@@ -193,12 +231,16 @@ impl Run {
     /// And starts again.
     pub fn crash(&mut self) {
         self.trace(format_args!("crash"));
+        self.keep_everything();
+        if (self.sim.storage.as_ref()).is_some_and(|storage| !storage.logged.is_empty()) {
+            self.note("killed with a layer unapplied");
+        }
         self.sim.stop();
         let engine = std::mem::take(&mut self.engine);
         self.disk.get().is_doomed = false;
         match engine.survivor {
-            Some((book, turns)) if turns < engine.turns => {
-                self.book.go_back(book, &self.letters);
+            Some((oracle, turns)) if turns < engine.turns => {
+                self.oracle.go_back(oracle, &self.sends);
                 self.note("power cut that lost commits");
                 if turns == 0 {
                     self.note("power cut that lost a recovery");
@@ -228,6 +270,7 @@ impl Run {
             _ => {}
         }
         let disk = self.disk.clone();
+        disk.get().seems_distant = self.random.u8(..3) == 0;
         while let Err(error) = self.sim.start(|journal| disk.wrap(journal)) {
             self.note_failure(error);
             self.note("failed recovery");
@@ -237,16 +280,8 @@ impl Run {
     }
 
     pub fn plan_failure(&mut self) {
-        use Operation::*;
-        let kinds = [
-            (Read, 40),
-            (Read, 40),
-            (Write, 40),
-            (Write, 40),
-            (Commit, 4),
-            (Reply, 4),
-            (Sync, 2),
-        ];
+        use Operation::{Commit, Read, Reply, Sync};
+        let kinds = [(Read, 40), (Read, 40), (Commit, 2), (Reply, 2), (Sync, 2)];
         let (operation, within) = pick(&mut self.random, &kinds);
         self.disk.get().failure = Some((operation, self.random.u32(..within)));
     }

@@ -1,11 +1,10 @@
 //! A real journal behind a layer that fails on request, and that holds the planted bugs.
 
-use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::coverage::Coverage;
+use crate::journal::tables::{Cell, Edit, Reader, Row, Table, Writer};
 use crate::journal::*;
-use crate::message::Millis;
 
 /// A mistake that is made on purpose, to show that a check can fail.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -14,9 +13,9 @@ pub enum Bug {
     DeliversBeforeSync,
     ClockRunsAhead,
     SwapsDeliveries,
-    /// The journal keeps a scheduled block as it was first written.
+    /// The log keeps a scheduled block as it was first written.
     DropsCancels,
-    /// The journal does not recover the inbox's blocks.
+    /// The log leaves out where scheduled blocks are filed.
     DropsBlocks,
     ForgetsDeduplicationIds,
     KeepsHistories,
@@ -30,7 +29,7 @@ pub enum Bug {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Operation {
     Read,
-    Write,
+    /// Of a layer to the tables.
     Commit,
     /// A commit that takes effect, and reports an error all the same.
     Reply,
@@ -43,14 +42,26 @@ pub struct Disk {
     pub failure: Option<(Operation, u32)>,
     pub failed: Option<Operation>,
     /// The power will be cut before the next sync ends, and commits from here on will not have
-    /// reached the disk. They are left in the real journal's open transaction.
+    /// reached the disk. They are kept from the real log.
     pub is_doomed: bool,
     pub shortage: Option<Severity>,
+    /// The broker reads ahead and rations its reads, as it does with PostgreSQL.
+    pub seems_distant: bool,
     pub bug: Option<Bug>,
     pub coverage: Coverage,
 }
 
 impl Disk {
+    fn note(&mut self, edit: &Edit) {
+        self.coverage.note(match edit {
+            Edit::Block(BlockEdit::Gather(..)) => "gathered block",
+            Edit::Block(BlockEdit::Add(added)) if added.shared_body().is_some() => "shared body",
+            Edit::Scheduled(Change::Add(row)) if row.merged => "merged block",
+            Edit::ScheduleId(_) => "merged schedule id",
+            _ => return,
+        });
+    }
+
     pub fn attempt(&mut self, operation: Operation) -> Result<()> {
         match &mut self.failure {
             Some((doomed, 0)) if *doomed == operation => {
@@ -72,108 +83,101 @@ impl SharedDisk {
         self.0.lock().unwrap()
     }
 
-    pub fn wrap(&self, real: Box<dyn Journal>) -> Box<dyn Journal> {
-        Box::new(Failing {
-            real,
-            disk: self.clone(),
-            scheduled: HashSet::new(),
-        })
+    pub fn wrap(&self, real: Backend) -> Backend {
+        Backend {
+            reader: Box::new(Failing(real.reader, self.clone())),
+            disk: Some(Arc::new(self.clone())),
+            log: Box::new(Failing(real.log, self.clone())),
+            writer: Box::new(Failing(real.writer, self.clone())),
+        }
     }
 }
 
-struct Failing {
-    real: Box<dyn Journal>,
-    disk: SharedDisk,
-    scheduled: HashSet<BlockId>,
-}
-
-/// Methods that fail as a read does, and are otherwise passed on.
-macro_rules! reads {
-    ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
-        fn $name(&mut self, $($argument: $type),*) -> Result<$result> {
-            self.disk.get().attempt(Operation::Read)?;
-            self.real.$name($($argument),*)
-        }
-    )*};
-}
-
-impl Journal for Failing {
-    fn foresee(&mut self, lookups: &mut dyn Iterator<Item = Lookup<'_>>) -> Result<()> {
-        self.real.foresee(lookups)
-    }
-
-    fn write(&mut self, change: Change<'_>) -> Result<()> {
-        let mut disk = self.disk.get();
-        disk.attempt(Operation::Write)?;
-        match change {
-            Change::Inbox(_, Some(_)) => disk.coverage.note("inbox block"),
-            Change::PutScheduled(row) if row.merged => disk.coverage.note("merged block"),
-            Change::ScheduleId(..) => disk.coverage.note("merged schedule id"),
-            _ => {}
-        }
-        match (disk.bug, change) {
-            (Some(Bug::DropsCancels), Change::PutScheduled(row))
-                if !self.scheduled.insert(row.head.block) =>
-            {
-                Ok(())
-            }
-            (Some(Bug::KeepsHistories), Change::History(_, _, None)) => Ok(()),
-            _ => self.real.write(change),
-        }
-    }
-
-    fn commit(&mut self) -> Result<()> {
-        let mut disk = self.disk.get();
-        disk.attempt(Operation::Commit)?;
-        if !disk.is_doomed {
-            self.real.commit()?;
-        }
-        disk.attempt(Operation::Reply)
-    }
-
-    fn claim_room(&mut self, _: u64) -> Result<Option<Shortage>> {
-        let mut disk = self.disk.get();
+impl crate::journal::Disk for SharedDisk {
+    fn claim(&self, _: Unapplied, _: u64) -> Result<Option<Shortage>> {
+        let mut disk = self.get();
         disk.attempt(Operation::Read)?;
         let cause = "the simulated disk is full".into();
         Ok(disk.shortage.map(|severity| Shortage { severity, cause }))
     }
 
-    fn recover(&mut self) -> Result<Recovered> {
-        let mut disk = self.disk.get();
-        disk.attempt(Operation::Read)?;
-        let mut recovered = self.real.recover()?;
-        if !recovered.inbox.is_empty() {
-            disk.coverage.note("inbox recovered");
-        }
-        if disk.bug == Some(Bug::DropsBlocks) {
-            recovered.inbox.clear();
-        }
-        Ok(recovered)
+    fn available(&self) -> u64 {
+        1 << 40
     }
 
-    fn seen(&mut self, address: AddressId, id: &[u8], now: Millis) -> Result<Option<u64>> {
-        let mut disk = self.disk.get();
-        disk.attempt(Operation::Read)?;
-        let original = self.real.seen(address, id, now)?;
-        Ok(original.filter(|_| disk.bug != Some(Bug::ForgetsDeduplicationIds)))
+    fn largest_layer(&self) -> u64 {
+        u64::MAX
+    }
+}
+
+struct Failing<T: ?Sized>(Box<T>, SharedDisk);
+
+impl Reader for Failing<dyn Reader> {
+    fn rows(&mut self, sql: &str, parameters: &[Cell]) -> Result<Vec<Row>> {
+        self.1.get().attempt(Operation::Read)?;
+        self.0.rows(sql, parameters)
     }
 
-    reads! {
-        tidy(now: Millis) -> Option<Millis>;
-        spans(owner: u64, kind: SpanKind) -> Vec<(u64, Span)>;
-        for_each_history(id: SubscriptionId, visit: &mut dyn FnMut(Place, History)) -> ();
-        block(id: BlockId) -> Block;
-        ready_block(address: AddressId, place: Place) -> (Place, BlockId);
-        next_expiry(address: AddressId) -> Option<(Millis, Place)>;
-        history(id: SubscriptionId, place: Place) -> History;
-        annotated(id: SubscriptionId) -> Vec<Place>;
-        annotations(id: SubscriptionId, place: Place) -> Option<Vec<u8>>;
-        retries(id: SubscriptionId, limit: u32) -> Vec<(Millis, Place)>;
-        scheduled_block(id: BlockId) -> Option<ScheduledBlock>;
-        redo() -> Vec<Vec<u8>>;
-        merged_blocks(address: AddressId, from: Head, limit: u32) -> Vec<ScheduledBlock>;
-        scheduled_blocks_after(after: BlockId, filter: &BlockFilter, limit: u32) -> Vec<(ScheduledBlock, bool)>;
-        schedule_id(address: AddressId, name: &str) -> Option<Slot>;
-        last_sequence(address: AddressId, producer: &str) -> Option<u64>;
+    fn get(&mut self, table: &'static Table, keys: &[Row]) -> Result<Vec<Row>> {
+        let mut disk = self.1.get();
+        disk.attempt(Operation::Read)?;
+        match (disk.bug, table.name) {
+            (Some(Bug::ForgetsDeduplicationIds), "seen_ids") => Ok(Vec::new()),
+            _ => self.0.get(table, keys),
+        }
+    }
+
+    fn refresh(&mut self) -> Result<()> {
+        self.0.refresh()
+    }
+
+    fn is_distant(&self) -> bool {
+        self.0.is_distant() || self.1.get().seems_distant
+    }
+}
+
+impl Log for Failing<dyn Log> {
+    fn append(&mut self, edits: &[Edit]) -> Result<()> {
+        let mut disk = self.1.get();
+        let mut edits = edits.to_vec();
+        edits.retain(|edit| {
+            disk.note(edit);
+            match (disk.bug, edit) {
+                (Some(Bug::DropsCancels), Edit::Scheduled(Change::Put(row))) => {
+                    row.pending.count_ones() == row.size
+                }
+                (Some(Bug::DropsBlocks), Edit::Scheduled(change)) => change.row().is_none(),
+                (Some(Bug::KeepsHistories), Edit::History(Change::Delete(_))) => false,
+                _ => true,
+            }
+        });
+        if !disk.is_doomed {
+            self.0.append(&edits)?;
+        }
+        disk.attempt(Operation::Sync)
+    }
+
+    fn end_layer(&mut self) -> u64 {
+        self.0.end_layer()
+    }
+
+    fn rest(&mut self) -> Result<()> {
+        match self.1.get().is_doomed {
+            true => Ok(()),
+            false => self.0.rest(),
+        }
+    }
+}
+
+impl Writer for Failing<dyn Writer> {
+    fn reader(&mut self) -> &mut dyn Reader {
+        self.0.reader()
+    }
+
+    fn commit(&mut self, layer: &Layer, applied: Option<u64>) -> Result<()> {
+        let mut disk = self.1.get();
+        disk.attempt(Operation::Commit)?;
+        self.0.commit(layer, applied)?;
+        disk.attempt(Operation::Reply)
     }
 }

@@ -41,8 +41,7 @@ use coverage::Coverage;
 use faults::Bug;
 use ledger::Fault;
 use operator::Operator;
-use oracle::{Oracle, Oracle as Book};
-use send_spec as letter;
+use oracle::Oracle;
 use send_spec::{Label, SendSpec};
 use world::{Reader, World};
 
@@ -83,7 +82,7 @@ struct Run {
 
     clients: Clients,
     operator: Operator,
-    letters: Vec<SendSpec>,
+    sends: Vec<SendSpec>,
     highest_sequences: BTreeMap<world::Stream, u64>,
     producers: BTreeMap<LinkId, producers::Producer>,
     consumers: BTreeMap<LinkId, consumers::Consumer>,
@@ -96,7 +95,7 @@ struct Run {
     /// Sends that may be discarded, or were cancelled in their own turn. They may write nothing, and so
     /// their answers can outlast the oracle's entries.
     fleeting: BTreeSet<Label>,
-    book: Oracle,
+    oracle: Oracle,
     ledger: ledger::Ledger,
     findings: Vec<(Finding, String)>,
 }
@@ -122,7 +121,7 @@ impl Run {
             highest_wall: 0,
             clients: Clients::default(),
             operator: Operator::default(),
-            letters: Vec::new(),
+            sends: Vec::new(),
             highest_sequences: BTreeMap::new(),
             producers: BTreeMap::new(),
             consumers: BTreeMap::new(),
@@ -131,7 +130,7 @@ impl Run {
             confirmed: Vec::new(),
             damaged: BTreeSet::new(),
             fleeting: BTreeSet::new(),
-            book: Oracle::default(),
+            oracle: Oracle::default(),
             ledger: ledger::Ledger::default(),
             findings: Vec::new(),
         }
@@ -253,7 +252,7 @@ impl Run {
     }
 
     fn describe(&self, label: Label, why: impl Display) -> String {
-        let (spec, stored) = (&self.letters[label], self.book.stored.get(&label));
+        let (spec, stored) = (&self.sends[label], self.oracle.stored.get(&label));
         format!("{why}\n    {spec:?}\n    {stored:?}")
     }
 
@@ -328,7 +327,7 @@ fn a_seed_decides_the_whole_run() {
         let run = Run::play(seed, None);
         format!(
             "{:?} {:?} {:?}",
-            run.book,
+            run.oracle,
             run.sim.now,
             run.disk.get().coverage
         )

@@ -34,7 +34,6 @@ pub enum OperatorAction {
     Deleted(Stream),
     Slice(Option<Task>),
 }
-pub use OperatorAction as Deed;
 
 #[derive(Default)]
 pub struct Operator {
@@ -164,10 +163,10 @@ impl Run {
         Ok(Some(OperatorAction::Slice(began)))
     }
 
-    pub fn enter_deed(&mut self, action: OperatorAction) {
+    pub fn enter_action(&mut self, action: OperatorAction) {
         match action {
             OperatorAction::Deleted(target) => {
-                self.book.delete_address(&self.letters, target);
+                self.oracle.delete_address(&self.sends, target);
                 self.note("address deleted");
             }
             OperatorAction::Slice(began) => {
@@ -187,21 +186,21 @@ impl Run {
 
     /// From here on, the job may have reached any message that it is for.
     fn enter_start(&mut self, task: Task) {
-        let mut labels = self.book.held_at(&self.letters, task.target, task.batch);
-        labels.retain(|&label| match (task.kind, self.letters[label].repeat) {
+        let mut labels = self.oracle.held_at(&self.sends, task.target, task.batch);
+        labels.retain(|&label| match (task.kind, self.sends[label].repeat) {
             (JobKind::Run | JobKind::Reschedule, repeat) => repeat.is_none(),
             (JobKind::Cancel, None) => task.batch.is_some(),
             _ => true,
         });
         self.operator.picked = labels
             .iter()
-            .map(|it| (*it, self.book.stored[it].due))
+            .map(|it| (*it, self.oracle.stored[it].due))
             .collect();
         for label in labels {
             let has_fired = self
-                .book
-                .has_delivered(label, self.letters[label].last_tick());
-            let stored = self.book.of(label);
+                .oracle
+                .has_delivered(label, self.sends[label].last_tick());
+            let stored = self.oracle.of(label);
             match task.kind {
                 JobKind::Purge => stored.is_optional = true,
                 JobKind::Move => stored.is_disturbed = true,
@@ -229,7 +228,7 @@ impl Run {
             });
         }
         for (label, old_due) in std::mem::take(&mut self.operator.picked) {
-            let (stored, spec) = (self.book.of(label), &self.letters[label]);
+            let (stored, spec) = (self.oracle.of(label), &self.sends[label]);
             if job.state != JobState::Done {
                 break;
             }

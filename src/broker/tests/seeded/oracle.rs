@@ -156,8 +156,8 @@ impl Oracle {
 impl Run {
     /// A send was accepted, or its transaction committed.
     pub fn take_effect(&mut self, label: Label) {
-        let spec = self.letters[label].clone();
-        let (oracle, target) = (&mut self.book, spec.target);
+        let spec = self.sends[label].clone();
+        let (oracle, target) = (&mut self.oracle, spec.target);
         let id = spec.deduplication_id.map(|id| (target, id));
         if oracle.has_seen_id(&spec) {
             oracle.duplicates.insert(label);
@@ -200,14 +200,14 @@ impl Run {
         self.fleeting.extend(stored.is_optional.then_some(label));
         oracle.stored.insert(label, stored);
         if let Some(earlier) = earlier.filter(|&it| !self.has_surely_fired(it)) {
-            self.book.of(earlier).withdraw();
+            self.oracle.of(earlier).withdraw();
             self.note("replaced");
         }
         self.note("stored");
     }
 
     fn has_surely_fired(&self, label: Label) -> bool {
-        (self.book).has_delivered(label, self.letters[label].last_tick())
+        (self.oracle).has_delivered(label, self.sends[label].last_tick())
     }
 
     fn cancel(&mut self, cancel: Label, pending: Option<Label>) {
@@ -219,20 +219,20 @@ impl Run {
                 "this cancel found nothing pending",
             );
         };
-        if self.book.stored[&label].turn == self.book.turn {
+        if self.oracle.stored[&label].turn == self.oracle.turn {
             self.fleeting.insert(label);
         }
-        let (stored, last_tick) = (self.book.of(label), self.letters[label].last_tick());
+        let (stored, last_tick) = (self.oracle.of(label), self.sends[label].last_tick());
         stored.withdraw();
         stored.cancelled_from = stored.cancelled_from.min(Some(last_tick));
     }
 
     pub fn cancel_came_too_late(&mut self, cancel: Label) {
         self.note("cancelled too late");
-        let SendSpec { target, name, .. } = self.letters[cancel];
-        if let Some(&label) = self.book.names.get(&(target, name.unwrap()))
-            && let stored = &self.book.stored[&label]
-            && stored.is_ahead(&self.letters[label])
+        let SendSpec { target, name, .. } = self.sends[cancel];
+        if let Some(&label) = self.oracle.names.get(&(target, name.unwrap()))
+            && let stored = &self.oracle.stored[&label]
+            && stored.is_ahead(&self.sends[label])
             && !stored.is_optional
         {
             self.report(Fault::Lost, label, "a cancel did not find it");
@@ -242,9 +242,9 @@ impl Run {
     /// Once all is drained.
     pub fn check_nothing_is_owed(&mut self) {
         let mut owed = Vec::new();
-        for spec in &self.letters {
-            let (label, stored) = (spec.label, self.book.stored.get(&spec.label));
-            let is_answered = stored.is_some() || self.book.duplicates.contains(&label);
+        for spec in &self.sends {
+            let (label, stored) = (spec.label, self.oracle.stored.get(&spec.label));
+            let is_answered = stored.is_some() || self.oracle.duplicates.contains(&label);
             if spec.wants_receipt && is_answered && !self.damaged.contains(&label) {
                 owed.push(Item {
                     label,
@@ -262,22 +262,27 @@ impl Run {
                 }));
             }
         }
-        owed.extend(self.book.items.keys().filter(|item| {
+        owed.extend(self.oracle.items.keys().filter(|item| {
             let is_certain = |stored: &Stored| !stored.is_optional;
-            self.book.stored.get(&item.label).is_some_and(is_certain)
-                && owing_streams(&self.letters[item.label]).any(|stream| stream == item.stream)
+            self.oracle.stored.get(&item.label).is_some_and(is_certain)
+                && owing_streams(&self.sends[item.label]).any(|stream| stream == item.stream)
         }));
         for item in owed {
-            if !self.book.items.get(&item).is_some_and(|it| it.is_accepted) {
+            if !self
+                .oracle
+                .items
+                .get(&item)
+                .is_some_and(|it| it.is_accepted)
+            {
                 self.report(Fault::Lost, item.label, format!("{item:?} never came"));
             }
         }
         let lossy = self.world.lossy;
-        let mut exposed = lossy.map_or(Vec::new(), |it| self.book.held_at(&self.letters, it, None));
-        exposed.retain(|label| self.book.stored[label].cancelled_from.is_none());
+        let mut exposed = lossy.map_or(Vec::new(), |it| self.oracle.held_at(&self.sends, it, None));
+        exposed.retain(|label| self.oracle.stored[label].cancelled_from.is_none());
         if exposed
             .iter()
-            .any(|&label| !self.book.has_delivered(label, 0))
+            .any(|&label| !self.oracle.has_delivered(label, 0))
         {
             self.note("discarded");
         }

@@ -50,7 +50,7 @@ fn is_due_before(one: &Stored, other: &Stored) -> bool {
 impl Run {
     pub fn check_order(&mut self, consumer: &Consumer, handed: Handed, delivery: &Delivery) {
         let (item, (reader, sequence)) = (handed.item, handed.place);
-        let (orders, content) = (&mut self.book.order, (item.label, item.tick));
+        let (orders, content) = (&mut self.oracle.order, (item.label, item.tick));
         let is_on_topic = !reader.has_priorities() || reader.stream == LIVE;
         if is_on_topic
             && !matches!(reader.stream, WILDCARD | FEED)
@@ -72,7 +72,7 @@ impl Run {
                 0
             },
             key: delivery.record.order_key,
-            turn: self.book.turn,
+            turn: self.oracle.turn,
             link: delivery.link,
             wants_red: consumer.wants_red,
         };
@@ -81,7 +81,7 @@ impl Run {
             return;
         }
         firsts.insert(sequence, this);
-        let firsts = &self.book.order.firsts[&reader];
+        let firsts = &self.oracle.order.firsts[&reader];
         let mut later = firsts.range(sequence + 1..).map(|(_, other)| other);
         if let Some(other) = later.find(|other| self.has_overtaken(other, &this)) {
             let why = format!("{other:?} went out first: {handed:?}");
@@ -98,7 +98,7 @@ impl Run {
             })
         });
         if let Some((at, First { label, .. })) = misplaced {
-            let (other, stored) = (&self.letters[*label], &self.book.stored[label]);
+            let (other, stored) = (&self.sends[*label], &self.oracle.stored[label]);
             let why = format!("{handed:?} is on the wrong side of {at}: {other:?} {stored:?}");
             self.report(Fault::OutOfOrder, item.label, why);
         }
@@ -106,7 +106,7 @@ impl Run {
 
     /// `other` has the higher sequence number, and went out no later than `this`.
     fn has_overtaken(&self, other: &First, this: &First) -> bool {
-        let is_selected = self.letters[this.label].is_red;
+        let is_selected = self.sends[this.label].is_red;
         // Within a turn, only each link's own deliveries have an order.
         (other.turn < this.turn || other.link == this.link)
             && other.priority <= this.priority
@@ -115,7 +115,7 @@ impl Run {
     }
 
     fn undisturbed(&self, label: Label) -> Option<&Stored> {
-        let stored = self.book.stored.get(&label)?;
-        (!stored.is_disturbed && self.letters[label].repeat.is_none()).then_some(stored)
+        let stored = self.oracle.stored.get(&label)?;
+        (!stored.is_disturbed && self.sends[label].repeat.is_none()).then_some(stored)
     }
 }

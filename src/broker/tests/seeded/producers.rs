@@ -43,7 +43,7 @@ impl Run {
         (0..count).for_each(|_| self.send(target, None));
     }
 
-    /// Enough addresses in a turn to use the inbox.
+    /// A few messages each for many addresses.
     pub fn send_to_many(&mut self) {
         MANY.for_each(|target| self.send(target, Some(2500)));
     }
@@ -51,7 +51,7 @@ impl Run {
     fn send(&mut self, target: Stream, delay: Option<Millis>) {
         let is_lossy = self.world.lossy == Some(target);
         let mut spec = SendSpec {
-            label: self.letters.len(),
+            label: self.sends.len(),
             target,
             delay,
             sent_at: self.sim.now.wall,
@@ -62,7 +62,7 @@ impl Run {
         // The oracle counts each send's ticks from its own send, and a repeat that is declared
         // again goes on from the earlier one's.
         let job = |it: &SendSpec| (it.target, it.name, it.repeat);
-        if spec.name.is_some() && self.letters.iter().any(|it| job(it) == job(&spec)) {
+        if spec.name.is_some() && self.sends.iter().any(|it| job(it) == job(&spec)) {
             spec.repeat = None;
         }
         let route = match self.random.u8(..8) {
@@ -90,11 +90,11 @@ impl Run {
             self.note("half-sent message");
         }
         let sends = &mut self.producers.get_mut(&link).unwrap().sends;
-        sends.push((spec.label, self.book.turn + 1));
+        sends.push((spec.label, self.oracle.turn + 1));
         let connection = self.clients.connections[0];
         self.on_wire(connection, |wire| wire.send(link, &spec, is_half_sent));
         self.record_send(&spec);
-        self.letters.push(spec);
+        self.sends.push(spec);
     }
 
     fn producer(&mut self, route: Route) -> LinkId {
@@ -206,14 +206,14 @@ impl Run {
             }
             Output::Attached { link, node } => {
                 if (self.consumers.get(link)).is_some_and(|it| it.reader.stream == world::LIVE) {
-                    self.book.order.topic_length = node.last_sequence_id.unwrap_or(0);
+                    self.oracle.order.topic_length = node.last_sequence_id.unwrap_or(0);
                 }
                 if let Some(&Producer {
                     route: Route::Sequenced(target),
                     ..
                 }) = self.producers.get(link)
                 {
-                    let expected = self.book.sequences.get(&target).copied();
+                    let expected = self.oracle.sequences.get(&target).copied();
                     assert_eq!(node.last_sequence_id, expected, "the last sequence id");
                 }
             }
@@ -222,9 +222,10 @@ impl Run {
     }
 
     fn enter_fate(&mut self, (label, turn): (Label, u64), result: &Result<(), Refusal>) {
-        let (spec, was_blocked) = (&self.letters[label], turn < self.book.turn);
+        let (spec, was_blocked) = (&self.sends[label], turn < self.oracle.turn);
         let name = spec.name.map(|name| (spec.target, name));
-        if result.is_ok() && name.is_some_and(|it| self.book.committed_in.get(&it) > Some(&turn)) {
+        if result.is_ok() && name.is_some_and(|it| self.oracle.committed_in.get(&it) > Some(&turn))
+        {
             let why = "it undid a later commit's use of its schedule id";
             return self.report(Fault::OutOfOrder, label, why);
         }
@@ -253,7 +254,7 @@ impl Run {
     fn enter_commit(&mut self, transaction: TransactionId) {
         let staged = self.staged.get_mut(&transaction).unwrap();
         let (sends, outcomes) = (staged.sends.clone(), std::mem::take(&mut staged.outcomes));
-        let mut own = (self.letters.iter()).filter(|it| it.transaction == Some(transaction));
+        let mut own = (self.sends.iter()).filter(|it| it.transaction == Some(transaction));
         if let Some(left_out) = own.find(|spec| !sends.contains(&spec.label)) {
             let why = "its transaction committed without it";
             self.report(Fault::Torn, left_out.label, why);
@@ -270,8 +271,8 @@ impl Run {
 
     /// The ledger knows only what clients do. This tells it of operators and deduplication.
     pub fn explain_to_ledger(&mut self) {
-        let book = &self.book;
-        for SendSpec { label, .. } in &self.letters {
+        let book = &self.oracle;
+        for SendSpec { label, .. } in &self.sends {
             if book.duplicates.contains(label) {
                 self.ledger.void(*label as u64);
             }

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use super::world::{self, RECEIPTS, RED, STREAMS, Stream, TOPIC};
 use super::*;
 
-/// A send's place in [`Run::letters`]. Its body and its `message-id` carry it.
+/// A send's place in [`Run::sends`]. Its body and its `message-id` carry it.
 pub type Label = usize;
 
 pub const PERIOD: Millis = 1000;

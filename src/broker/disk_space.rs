@@ -2,12 +2,12 @@
 
 use super::context::{Attempt, Context, refuse};
 use super::time::{Deadline, earliest};
-use crate::journal::{Journal, Result, Severity, Shortage};
+use crate::journal::{Result, Severity, Shortage};
 use crate::message::{Condition, Message, Millis};
 
 /// How soon to look again whether there is room.
 const RETRY: Millis = 250;
-/// What a message's entry, seal and ids take in the journal, at most.
+/// What a message's entry, checksums and ids take in the journal, at most.
 pub const OVERHEAD: u64 = 256;
 
 /// About what it takes to store a message, with the part of a page that it leaves unused.
@@ -29,7 +29,7 @@ impl DiskSpace {
     }
 
     pub fn check(&mut self, cx: &mut Context) -> Result<()> {
-        self.shortage = cx.store.journal.claim_room(0)?;
+        self.shortage = cx.store.journal.claim_disk_space(0)?;
         Ok(())
     }
 
@@ -39,7 +39,7 @@ impl DiskSpace {
 
     pub fn claim(&mut self, cx: &mut Context, bytes: u64) -> Attempt<()> {
         if bytes > 0
-            && let Some(shortage) = cx.store.journal.claim_room(bytes)?
+            && let Some(shortage) = cx.store.journal.claim_disk_space(bytes)?
         {
             let refusal = refuse(Condition::ResourceLimitExceeded, &*shortage.cause);
             // The next turn finds out whether it lasts.

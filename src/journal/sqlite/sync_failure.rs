@@ -6,47 +6,45 @@ use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, ErrorCode};
 
-use super::open::{LOCK_PATIENCE, has_wal, is_blank, with_suffix};
+use super::files::with_suffix;
+use super::open::{OPENING_PATIENCE, has_wal, is_blank};
+use super::writer::LOCK_PATIENCE;
 use crate::journal::{JournalError, Result};
 
 const IN_USE: &str = "a sync failed when it was last used, and it cannot be made safe while \
     another program, such as sqlite3 or a backup, has it open; end that program and start again";
 
 /// Set once a sync or a checkpoint has failed, so that the WAL is left for the next start.
-#[derive(Clone)]
-pub(super) struct Distrust {
-    is_set: Arc<AtomicBool>,
+pub(super) struct SyncFailure {
+    has_happened: bool,
     /// A length other than 0 tells the next start. That needs no sync: after a power cut,
     /// what can be read is on the disk.
-    lock: Weak<File>,
+    lock: Arc<File>,
 }
 
-impl Distrust {
-    pub fn new(lock: &Arc<File>) -> Self {
-        Self {
-            is_set: Arc::default(),
-            lock: Arc::downgrade(lock),
-        }
+impl SyncFailure {
+    pub fn new(lock: Arc<File>) -> Self {
+        let has_happened = false;
+        Self { has_happened, lock }
     }
 
-    pub fn is_set(&self) -> bool {
-        self.is_set.load(Relaxed)
+    pub fn has_happened(&self) -> bool {
+        self.has_happened
     }
 
-    pub fn watch<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        if self.is_set() {
+    pub fn watch<T>(&mut self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if self.has_happened {
             let cause = io::Error::other("an earlier sync or checkpoint failed");
             return Err(JournalError::Sync(cause));
         }
         work().inspect_err(|error| {
-            self.is_set.store(true, Relaxed);
-            if let Some(Err(cause)) = self.lock.upgrade().map(|lock| lock.set_len(1)) {
+            self.has_happened = true;
+            if let Err(cause) = self.lock.set_len(1) {
                 tracing::warn!("the next start cannot be told of the failed sync: {cause}");
             }
             tracing::error!("{error}");
@@ -54,35 +52,42 @@ impl Distrust {
     }
 }
 
-/// If a sync failed in the last run, puts on the disk all that can be read of the WAL.
+/// Puts on the disk all that can be read of a WAL that was left behind. Its broker may have been
+/// killed inside a sync that failed, with no time to say so.
 ///
 /// The WAL's index lasts while any program has the journal open, and goes on saying that lost
-/// pages are in the WAL or have been checkpointed. So this needs the journal to itself.
+/// pages are in the WAL or have been checkpointed. So after a known failure, this needs the journal
+/// to itself.
 pub(super) fn mend(
     path: &Path,
     given: &Path,
     lock: &File,
 ) -> std::result::Result<(), Box<dyn Error>> {
-    if lock.metadata()?.len() == 0 {
-        return Ok(());
-    }
+    let has_failed = lock.metadata()?.len() > 0;
     if has_wal(path) {
         let db = Connection::open(path)?;
         db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-        db.busy_timeout(LOCK_PATIENCE)?;
-        // The first read then takes the lock, which is held until `db` is closed.
-        db.execute_batch("PRAGMA locking_mode = EXCLUSIVE")?;
+        db.busy_timeout(OPENING_PATIENCE)?;
+        if has_failed {
+            db.busy_timeout(LOCK_PATIENCE)?;
+            // The first read then takes the lock, which is held until `db` is closed.
+            db.execute_batch("PRAGMA locking_mode = EXCLUSIVE")?;
+        }
         match is_blank(&db, given) {
             Err(JournalError::Sqlite(error))
-                if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) =>
+                if has_failed && error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) =>
             {
                 return Err(IN_USE.into());
             }
             other => other?,
         };
+        db.execute_batch("BEGIN IMMEDIATE")?;
         write_again(&with_suffix(path, "-wal")).map_err(JournalError::Sync)?;
     }
-    Ok(lock.set_len(0)?)
+    if has_failed {
+        lock.set_len(0)?;
+    }
+    Ok(())
 }
 
 fn write_again(path: &Path) -> io::Result<()> {

@@ -5,10 +5,10 @@ use super::connections::Connections;
 use super::context::Context;
 use super::outbox::LinkKey;
 use super::router::Router;
-use crate::journal::{Journal, Lookup, Result};
+use crate::journal::{Lookup, Result};
 use crate::message::Kind;
 
-pub fn foresee<'a>(
+pub fn prefetch<'a>(
     cx: &mut Context,
     router: &Router,
     connections: &Connections,
@@ -42,5 +42,5 @@ pub fn foresee<'a>(
                 .chain(id.map(|id| Lookup::Seen(address, id))),
         )
     });
-    cx.store.journal.foresee(&mut lookups.flatten())
+    cx.store.journal.prefetch(lookups.flatten())
 }

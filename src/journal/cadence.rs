@@ -1,0 +1,114 @@
+//! Decides when the tables get the active layer, and when the broker must let them catch up.
+
+use std::time::Duration;
+
+use super::layer::ROW_WEIGHT;
+use super::overlay::Overlay;
+use super::tables::Edit;
+use super::{Boundary, Commit, Durability, Progress};
+use crate::message::Millis;
+use crate::threshold::Threshold;
+
+/// How long a layer gathers edits. What is consumed within it never reaches a table.
+const LAG: Millis = 200;
+/// A layer is frozen sooner if it holds this much, or has taken this much of the log. It can grow
+/// to twice as much while the one before it is applied.
+const MAX_WEIGHT: Threshold = Threshold::new(12 << 20, 20_000);
+const MAX_LOGGED: u64 = 96 << 20;
+/// What the log rounds a write up to.
+const PADDING: u64 = 4096;
+/// How often to look whether the frozen layer has been applied.
+const POLL: Millis = 10;
+/// After this long with no edit, the log gives its space back.
+const REST: Millis = 2000;
+/// Past its limit, a layer grows no faster than this, so that nobody waits long at the next limit.
+const SLOW_BYTES_PER_MILLISECOND: u64 = 100 << 10;
+const LONGEST_SLOWDOWN: Duration = Duration::from_millis(10);
+
+pub struct Cadence {
+    progress: Progress,
+    /// The number of the active layer.
+    layer: u64,
+    /// When its first commit was made, and about how much of the log it takes.
+    began: Option<Millis>,
+    logged: u64,
+    is_hurried: bool,
+    rest_at: Option<Millis>,
+    deadline: Option<Millis>,
+}
+
+impl Cadence {
+    pub const FIRST: u64 = 1;
+
+    pub fn new(progress: Progress) -> Self {
+        Self {
+            progress,
+            layer: Self::FIRST,
+            began: None,
+            logged: 0,
+            is_hurried: false,
+            rest_at: None,
+            deadline: None,
+        }
+    }
+
+    pub fn layer(&self) -> u64 {
+        self.layer
+    }
+
+    pub fn logged(&self) -> u64 {
+        self.logged
+    }
+
+    pub fn deadline(&self) -> Option<Millis> {
+        self.deadline
+    }
+
+    pub fn hurry(&mut self, turn_has_edits: bool) -> u64 {
+        self.is_hurried |= turn_has_edits || self.began.is_some();
+        self.layer - u64::from(!self.is_hurried)
+    }
+
+    /// `most` is a lower limit on a layer, for a disk with little space.
+    pub fn end_turn(
+        &mut self,
+        commit: &mut Commit,
+        overlay: &mut Overlay,
+        most: Option<u64>,
+        now: Millis,
+    ) {
+        let bytes = |edit: &Edit| (edit.bytes() + ROW_WEIGHT / 4) as u64;
+        let written = commit.edits.iter().map(bytes).sum::<u64>();
+        if !commit.is_empty() {
+            self.logged += written + u64::from(commit.durability == Durability::Synced) * PADDING;
+            self.began.get_or_insert(now);
+            self.rest_at = Some(now + REST);
+        }
+        if self.progress.applied() + 1 >= self.layer {
+            overlay.drop_frozen();
+        }
+        let most = most.unwrap_or(u64::MAX);
+        let fullness = (overlay.active.weight() as u64 / most.min(MAX_WEIGHT.get() as u64))
+            .max(self.logged / most.min(MAX_LOGGED));
+        let is_due =
+            self.is_hurried || fullness > 0 || self.began.is_some_and(|at| now >= at + LAG);
+        if overlay.frozen().is_some() {
+            let slowdown = Duration::from_micros(written * 1000 / SLOW_BYTES_PER_MILLISECOND);
+            commit.pause = match fullness {
+                0 => None,
+                1 => Some((self.layer - 1, slowdown.min(LONGEST_SLOWDOWN))),
+                _ => Some((self.layer - 1, Duration::MAX)),
+            };
+        } else if is_due {
+            commit.boundary = Some(Boundary::Layer(self.layer, overlay.freeze()));
+            (self.layer, self.began, self.logged) = (self.layer + 1, None, 0);
+            self.is_hurried = false;
+        } else if self.began.is_none() && self.rest_at.take_if(|at| *at <= now).is_some() {
+            commit.boundary = Some(Boundary::Rest);
+        }
+        self.deadline = match overlay.frozen() {
+            Some(_) => Some(now + POLL),
+            None => self.began.map(|at| at + LAG).or(self.rest_at),
+        };
+    }
+}
