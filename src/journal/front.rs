@@ -162,7 +162,7 @@ impl Journal {
 
     /// `now` is on the steady clock.
     pub fn commit(&mut self, now: Millis) -> Result<Commit> {
-        self.ids.save(&mut self.overlay, now);
+        self.ids.save(&mut self.overlay, now)?;
         let edits = self.overlay.end_turn()?;
         if edits.iter().any(Edit::is_promise) {
             self.promise();
@@ -226,7 +226,10 @@ impl Journal {
             }
         }
         self.overlay.fetch::<SeenRow>(seen)?;
-        let unbuffered = names.iter().filter(|key| !self.ids.has(key)).copied();
+        let unbuffered = names
+            .iter()
+            .copied()
+            .filter(|key| self.ids.needs_table(*key));
         (self.overlay).fetch::<ScheduleIdRow>(unbuffered.collect())?;
         let mut blocks = Vec::new();
         for key in names {

@@ -11,6 +11,7 @@ mod cadence;
 mod encoding;
 mod format1;
 mod front;
+mod id_filter;
 mod layer;
 mod log;
 mod overlay;

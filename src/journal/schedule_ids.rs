@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use bytes::{Buf, BufMut};
 
+use super::id_filter::IdFilter;
 use super::layer::Change;
 use super::overlay::Overlay;
 use super::rows::*;
@@ -24,6 +25,8 @@ const BUFFERS_PER_LAP: usize = 3;
 /// After this long with no change, the buffer is emptied a slice at a time.
 const REST: Millis = 1000;
 const CHANGES_PER_SLICE: usize = 500;
+/// After this many lookups that find nothing, with no rest, a filter is worth its memory.
+const MISSES_FOR_FILTER: Threshold = Threshold::new(100_000, 5);
 const ROWS_TRIMMED_PER_TURN: usize = 256;
 
 type Key = (AddressId, NameHash);
@@ -75,6 +78,10 @@ pub(super) struct ScheduleIds {
     last_row: u64,
     changes_in_lap: usize,
     changes_in_turn: usize,
+    filter: Option<IdFilter>,
+    /// Lookups in the table that found nothing: in this turn, and since the last rest or filter.
+    misses_in_turn: usize,
+    misses: usize,
     /// On the steady clock.
     rest_at: Millis,
 }
@@ -137,20 +144,26 @@ impl ScheduleIds {
         self.laps.iter().map(|lap| lap.changes.len()).sum()
     }
 
-    fn buffered(&self, key: &Key) -> Option<&Packed> {
-        self.laps[self.laps_until(*key)].changes.get(key)
-    }
-
-    /// Whether [`Self::get`] can do without the table.
-    pub fn has(&self, key: &Key) -> bool {
-        self.buffered(key).is_some()
-    }
-
-    pub fn get(&self, overlay: &mut Overlay, key: Key) -> Result<Option<Slot>> {
-        match self.buffered(&key) {
-            Some(change) => Ok(change.slot()),
-            None => Ok(overlay.get::<ScheduleIdRow>(key)?.map(|row| row.slot)),
+    /// `None` if only the table can tell.
+    fn known(&self, key: Key) -> Option<Option<Slot>> {
+        if self.filter.as_ref().is_some_and(|it| !it.may_have(key)) {
+            return Some(None);
         }
+        let change = self.laps[self.laps_until(key)].changes.get(&key)?;
+        Some(change.slot())
+    }
+
+    pub fn needs_table(&self, key: Key) -> bool {
+        self.known(key).is_none()
+    }
+
+    pub fn get(&mut self, overlay: &mut Overlay, key: Key) -> Result<Option<Slot>> {
+        if let Some(known) = self.known(key) {
+            return Ok(known);
+        }
+        let row = overlay.get::<ScheduleIdRow>(key)?;
+        self.misses_in_turn += usize::from(row.is_none());
+        Ok(row.map(|row| row.slot))
     }
 
     pub fn set(&mut self, key: Key, slot: Option<Slot>) {
@@ -158,6 +171,26 @@ impl ScheduleIds {
         lap.changes.insert(key, change);
         encode(&mut lap.unsaved, key, change);
         self.changes_in_turn += 1;
+        match (&mut self.filter, slot) {
+            (Some(filter), Some(_)) => filter.add(key),
+            (Some(filter), None) => filter.note_removed(),
+            (None, _) => {}
+        }
+    }
+
+    fn tend_filter(&mut self, overlay: &mut Overlay, now: Millis) -> Result<()> {
+        let misses = std::mem::take(&mut self.misses_in_turn);
+        self.misses += misses;
+        if now >= self.rest_at && self.has_rows()
+            || self.filter.as_ref().is_some_and(IdFilter::is_stale)
+        {
+            (self.filter, self.misses) = (None, 0);
+        }
+        if self.filter.is_none() && self.misses >= MISSES_FOR_FILTER.get() && self.has_rows() {
+            let buffered = self.laps.iter().flat_map(|lap| lap.changes.keys().copied());
+            self.filter = Some(IdFilter::new(overlay, buffered));
+        }
+        (self.filter.iter_mut()).try_for_each(|filter| filter.read_on(overlay, misses))
     }
 
     pub fn forget(&mut self, address: AddressId) {
@@ -177,7 +210,7 @@ impl ScheduleIds {
     }
 
     /// Saves this turn's changes, and applies enough older ones to make up for them.
-    pub fn save(&mut self, overlay: &mut Overlay, now: Millis) {
+    pub fn save(&mut self, overlay: &mut Overlay, now: Millis) -> Result<()> {
         for (number, lap) in (self.lap..).zip(&mut self.laps) {
             if !lap.unsaved.is_empty() {
                 self.last_row += 1;
@@ -199,6 +232,7 @@ impl ScheduleIds {
         } else {
             usize::from(now >= self.rest_at && self.has_rows()) * CHANGES_PER_SLICE
         };
+        self.tend_filter(overlay, now)?;
         if count > 0 {
             self.sweep(overlay, count);
         }
@@ -206,6 +240,7 @@ impl ScheduleIds {
         for id in self.stale_rows.drain(..trimmed) {
             overlay.change(Change::<IdChangesRow>::Delete(id));
         }
+        Ok(())
     }
 
     /// Applies up to `count` changes, which must all have been saved.
