@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use super::layer::ROW_WEIGHT;
 use super::overlay::Overlay;
 use super::tables::Edit;
-use super::{Boundary, Commit, Durability, Progress};
+use super::{Boundary, Change, Commit, Durability, Progress};
 use crate::message::Millis;
 use crate::threshold::Threshold;
 
@@ -13,8 +12,10 @@ use crate::threshold::Threshold;
 const LAG: Millis = 200;
 /// A layer is frozen sooner if it holds this much, or has taken this much of the log. It can grow
 /// to twice as much while the one before it is applied.
-const MAX_WEIGHT: Threshold = Threshold::new(12 << 20, 20_000);
-const MAX_LOGGED: u64 = 96 << 20;
+const MAX_WEIGHT: Threshold = Threshold::new(6 << 20, 20_000);
+const MAX_LOGGED: u64 = 128 << 20;
+/// While consumers keep up, it may hold this many times more, since that is on its way out.
+const FLOWING: u64 = 4;
 /// What the log rounds a write up to.
 const PADDING: u64 = 4096;
 /// How often to look whether the frozen layer has been applied.
@@ -32,6 +33,8 @@ pub struct Cadence {
     /// When its first commit was made, and about how much of the log it takes.
     began: Option<Millis>,
     logged: u64,
+    /// How many ready blocks it has added, and deleted.
+    ready_blocks: (u64, u64),
     is_hurried: bool,
     rest_at: Option<Millis>,
     deadline: Option<Millis>,
@@ -46,6 +49,7 @@ impl Cadence {
             layer: Self::FIRST,
             began: None,
             logged: 0,
+            ready_blocks: (0, 0),
             is_hurried: false,
             rest_at: None,
             deadline: None,
@@ -77,8 +81,14 @@ impl Cadence {
         most: Option<u64>,
         now: Millis,
     ) {
-        let bytes = |edit: &Edit| (edit.bytes() + ROW_WEIGHT / 4) as u64;
-        let written = commit.edits.iter().map(bytes).sum::<u64>();
+        let written = commit.bytes() as u64;
+        for edit in &commit.edits {
+            match edit {
+                Edit::Ready(Change::Add(_)) => self.ready_blocks.0 += 1,
+                Edit::Ready(Change::Delete(_)) => self.ready_blocks.1 += 1,
+                _ => {}
+            }
+        }
         if !commit.is_empty() {
             self.logged += written + u64::from(commit.durability == Durability::Synced) * PADDING;
             self.began.get_or_insert(now);
@@ -88,7 +98,10 @@ impl Cadence {
             overlay.drop_frozen();
         }
         let most = most.unwrap_or(u64::MAX);
-        let fullness = (overlay.active.weight() as u64 / most.min(MAX_WEIGHT.get() as u64))
+        let (added, deleted) = self.ready_blocks;
+        let is_flowing = added > 0 && 3 * deleted >= added;
+        let max_weight = MAX_WEIGHT.get() as u64 * if is_flowing { FLOWING } else { 1 };
+        let fullness = (overlay.active.weight() as u64 / most.min(max_weight))
             .max(self.logged / most.min(MAX_LOGGED));
         let is_due =
             self.is_hurried || fullness > 0 || self.began.is_some_and(|at| now >= at + LAG);
@@ -102,7 +115,7 @@ impl Cadence {
         } else if is_due {
             commit.boundary = Some(Boundary::Layer(self.layer, overlay.freeze()));
             (self.layer, self.began, self.logged) = (self.layer + 1, None, 0);
-            self.is_hurried = false;
+            (self.ready_blocks, self.is_hurried) = ((0, 0), false);
         } else if self.began.is_none() && self.rest_at.take_if(|at| *at <= now).is_some() {
             commit.boundary = Some(Boundary::Rest);
         }

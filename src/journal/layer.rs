@@ -15,7 +15,7 @@ use super::{Block, BlockId, Result};
 use crate::message::{Millis, Record};
 
 /// What a row costs in memory, or in the time that it takes to apply, as bytes of blocks.
-pub const ROW_WEIGHT: usize = 256;
+const ROW_WEIGHT: usize = 256;
 
 /// A time, and up to two numbers that order the rows which have it.
 pub type Point = (Millis, u64, u64);

@@ -42,6 +42,11 @@ impl Commit {
         self.edits.is_empty() && self.durability == Durability::Eventual
     }
 
+    /// About what it takes in the log, or more if it shares bodies.
+    pub fn bytes(&self) -> usize {
+        self.edits.iter().map(|edit| edit.bytes() + 64).sum()
+    }
+
     /// Whether the log must hear of it.
     pub fn has_work(&self) -> bool {
         !self.is_empty() || self.boundary.is_some()

@@ -1,7 +1,9 @@
 //! Writes commits to the log and then passes on what waits for them, while the next turn goes ahead.
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::mpsc::{self, TryRecvError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 
 use super::call::Answer;
@@ -12,6 +14,8 @@ use crate::journal::{Durability, JournalError, Log, Logged, Result};
 
 /// How many turns the broker may run ahead of a sync. They then share the next one.
 const MAX_WAITING: usize = 8;
+/// The same in bytes. What is not synced cannot be consumed, and would end up in the tables.
+const MAX_WAITING_BYTES: usize = 3 << 20;
 
 pub type Release = gate::Release<Vec<Answer>>;
 
@@ -45,6 +49,8 @@ pub struct Syncer {
     releases: mpsc::SyncSender<Release>,
     /// `None` after a failure.
     thread: Option<JoinHandle<Result<()>>>,
+    /// The releases that may not be done, each with its bytes and a channel that closes when it is.
+    under_way: VecDeque<(usize, mpsc::Receiver<()>)>,
 }
 
 impl Syncer {
@@ -77,6 +83,7 @@ impl Syncer {
             shared,
             releases,
             thread: Some(thread.map_err(JournalError::Start)?),
+            under_way: VecDeque::new(),
         })
     }
 
@@ -94,14 +101,20 @@ impl Syncer {
         if is_idle && waits {
             return (self.shared.release(vec![release])).inspect_err(|_| self.thread = None);
         }
-        let released = waits.then(|| {
-            let (done, released) = mpsc::channel();
-            release.held.push(Box::new(move || _ = done.send(())));
-            released
-        });
-        // Either fails only if the thread has.
-        if self.releases.send(release).is_err() || released.is_some_and(|it| it.recv().is_err()) {
+        let (done, is_done) = mpsc::channel();
+        release.held.push(Box::new(move || drop(done)));
+        self.under_way.push_back((release.commit.bytes(), is_done));
+        if self.releases.send(release).is_err() {
             return self.thread.take().map_or(Ok(()), join);
+        }
+        while let Some((_, oldest)) = self.under_way.front() {
+            let later = self.under_way.iter().skip(1).map(|(bytes, _)| bytes);
+            if waits || later.sum::<usize>() >= MAX_WAITING_BYTES {
+                let _ = oldest.recv();
+            } else if oldest.try_recv() == Err(TryRecvError::Empty) {
+                break;
+            }
+            self.under_way.pop_front();
         }
         Ok(())
     }
