@@ -90,22 +90,20 @@ pub(super) fn open_for_reading(journal: &Path) -> Result<Vec<File>> {
     paths(journal).into_iter().map(open).collect()
 }
 
-/// Every frame of this run that is after `position`, wherever it is. Damage hides none but its own.
+/// The frames of this run that are after `position`. Damage hides none but its own.
 fn find_frames(file: &File, position: Position) -> io::Result<Vec<(Header, &File, u64)>> {
-    let (mut frames, mut buffer, mut start) = (Vec::new(), vec![0; 1 << 20], 0);
+    let (mut frames, mut bytes, mut offset) = (Vec::new(), [0; Header::BYTES], 0);
     let length = file.metadata()?.len();
-    while let read @ 1.. = file.read_at(&mut buffer, start)? {
-        for (offset, bytes) in (start..)
-            .step_by(ALIGNMENT)
-            .zip(buffer[..read].chunks(ALIGNMENT))
-        {
-            let header = Header::read(bytes).filter(|header| {
-                header.epoch == position.epoch && header.number > position.applied
-            });
-            let whole = header.filter(|header| header.length <= length);
-            frames.extend(whole.map(|header| (header, file, offset + Header::BYTES as u64)));
+    while file.read_at(&mut bytes, offset)? == bytes.len() {
+        match Header::read(&bytes).filter(|header| header.length <= length) {
+            // A later frame could only be beyond this if this had been overwritten.
+            Some(old) if old.epoch != position.epoch || old.number <= position.applied => break,
+            Some(header) => {
+                frames.push((header, file, offset + Header::BYTES as u64));
+                offset += (Header::BYTES as u64 + header.length).next_multiple_of(ALIGNMENT as u64);
+            }
+            None => offset += ALIGNMENT as u64,
         }
-        start += read.next_multiple_of(ALIGNMENT) as u64;
     }
     Ok(frames)
 }
