@@ -1,11 +1,9 @@
 //! One term of the broker: takes turns, and sends each one's commit and outputs on their way.
 
-use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::applier::ApplierThread;
@@ -19,30 +17,10 @@ use crate::broker::{Broker, Deadline, Mail, Mark, Turn};
 use crate::config::Config;
 use crate::journal::{Backend, Durability, JournalError, Progress, Result};
 
-/// A turn takes no further event once it has this much work, which bounds its length.
-const WORK_PER_TURN: usize = 4096;
-/// A turn with no more than this waits for its own sync. Running ahead would only split what
-/// arrives meanwhile into more commits, each with its changes of thread.
-const LITTLE_WORK: usize = 192;
-/// Commands that weigh this many bytes are as much work as a small one.
-const BYTES_PER_COMMAND: usize = 256;
+/// A connection's thread can spare this long for a sync.
+const QUICK_SYNC: Duration = Duration::from_micros(500);
 /// How often a broker that waits for the tables looks for the reason.
 const LOOK: Duration = Duration::from_millis(50);
-
-impl Event {
-    /// In commands.
-    fn work(&self) -> usize {
-        match self {
-            Self::Commands(_, commands, permit) => {
-                let bytes = permit.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
-                commands.len().max(bytes / BYTES_PER_COMMAND)
-            }
-            // A call can be a slice of long work.
-            Self::Call(_) => WORK_PER_TURN / 2,
-            _ => 0,
-        }
-    }
-}
 
 pub struct Driver {
     broker: Broker,
@@ -51,7 +29,13 @@ pub struct Driver {
     applier: ApplierThread,
     progress: Progress,
     clock: Clock,
-    inbox: Rc<mpsc::Receiver<Event>>,
+    is_distant: bool,
+    deadline: Deadline,
+    /// As [`crate::journal::Commit::pause`].
+    pause: Option<(u64, Duration)>,
+    /// The connection that made all the sends of the last turn that had any, and whether it did so
+    /// in the one before too.
+    lone_sender: Option<(ConnectionId, bool)>,
     handle: Handle,
     connections: FxHashMap<ConnectionId, UnboundedSender<Vec<Output>>>,
 }
@@ -62,9 +46,9 @@ impl Driver {
         backend: Backend,
         progress: Progress,
         handle: &Handle,
-        inbox: Rc<mpsc::Receiver<Event>>,
     ) -> Result<Self> {
         let clock = Clock::start(handle.waker()).map_err(JournalError::Start)?;
+        let is_distant = backend.reader.is_distant();
         let parts = backend.split(&progress)?;
         let (journal, seed) = ((parts.journal, parts.recovered), fastrand::u64(..));
         let (layers, logged) = mpsc::channel();
@@ -75,14 +59,17 @@ impl Driver {
             applier: ApplierThread::start(parts.applier, logged, progress.clone(), handle.waker())?,
             progress,
             clock,
-            inbox,
+            is_distant,
+            deadline: Deadline::default(),
+            pause: None,
+            lone_sender: None,
             handle: handle.clone(),
             connections: FxHashMap::default(),
         })
     }
 
-    pub fn run(mut self) -> Result<()> {
-        let served = self.take_turns();
+    /// `served` is how its turns ended.
+    pub fn finish(mut self, served: Result<()>) -> Result<()> {
         let logged = self.syncer.finish(Release {
             commit: self.gate.take_unsent(),
             mark: Mark::default(),
@@ -103,58 +90,61 @@ impl Driver {
         Ok(())
     }
 
-    fn take_turns(&mut self) -> Result<()> {
-        let mut next = Some(Event::Wake);
-        let (mut deadline, mut is_stopping) = (Deadline::default(), false);
-        while !self.progress.has_ended() {
-            let first = next.take().or_else(|| match is_stopping {
-                true => None,
-                false => self.wait(deadline),
-            });
-            is_stopping |= matches!(first, Some(Event::Stop));
-            if is_stopping && !self.broker.is_behind() {
-                return self.hand_over_everything();
-            }
-            let mut work = first.as_ref().map_or(0, Event::work);
-            let mut events = Vec::from_iter(first);
-            loop {
-                next = self.inbox.try_recv().ok();
-                let fits =
-                    |event: &mut Event| work < WORK_PER_TURN && !matches!(event, Event::Stop);
-                let Some(event) = next.take_if(fits) else {
-                    break;
-                };
-                work += event.work();
-                events.push(event);
-            }
-            self.syncer.check()?;
-            let (turn, answers) = self.take_turn(events)?;
-            let pause = turn.commit.pause;
-            deadline = turn.next;
-            let release = self.send_out(turn, answers);
-            deadline.steady = deadline
-                .steady
-                .into_iter()
-                .chain(self.gate.deadline())
-                .min();
-            if let Some(release) = release {
-                next = next.or_else(|| self.inbox.try_recv().ok());
-                let is_quiet = work + next.as_ref().map_or(0, Event::work) <= LITTLE_WORK
-                    && !deadline.has_come(self.clock.now());
-                self.syncer.submit(release, is_quiet)?;
-            }
-            if let Some((layer, longest)) = pause {
-                self.wait_for_tables(layer, longest)?;
-            }
-        }
-        Ok(())
+    pub fn deadline(&self) -> Deadline {
+        self.deadline
     }
 
-    fn wait(&mut self, deadline: Deadline) -> Option<Event> {
-        match self.clock.time_until(deadline) {
-            Some(timeout) => self.inbox.recv_timeout(timeout).ok(),
-            None => self.inbox.recv().ok(),
-        }
+    pub fn time_to_sleep(&mut self) -> Option<Duration> {
+        self.clock.time_until(self.deadline)
+    }
+
+    /// [`Self::finish`] then says why.
+    pub fn has_lost_its_tables(&self) -> bool {
+        self.progress.has_ended()
+    }
+
+    /// Whether a turn for this alone is unlikely to wait for anything but a quick sync, which
+    /// nobody else would have shared.
+    pub fn is_quick_for(&self, event: &Event) -> bool {
+        let Event::Commands(id, commands, _) = event else {
+            return false;
+        };
+        let is_routine = |command: &Command| match command {
+            Command::Send { .. } => self.lone_sender == Some((*id, true)),
+            Command::Settle { confirm, .. } => !confirm,
+            Command::Credit { .. } | Command::Written { .. } => true,
+            _ => false,
+        };
+        commands.iter().all(is_routine)
+            && self.pause.is_none()
+            && self.syncer.is_idle_and_quicker_than(QUICK_SYNC)
+            && self.broker.shortage().is_none()
+            && !self.is_distant
+            && !self.deadline.has_come(self.clock.now())
+    }
+
+    /// `is_quiet` says, once the turn is over, whether there is little to do but wait for its sync.
+    pub fn take_turn(&mut self, events: Vec<Event>, is_quiet: impl FnOnce() -> bool) -> Result<()> {
+        self.syncer.check()?;
+        let (turn, answers) = self.carry_out(events)?;
+        let next = turn.next;
+        self.pause = turn.commit.pause;
+        let release = self.send_out(turn, answers);
+        self.deadline = next.or_sooner(Deadline {
+            wall: None,
+            steady: self.gate.deadline(),
+        });
+        release.map_or(Ok(()), |release| {
+            let may_wait = is_quiet() && !self.deadline.has_come(self.clock.now());
+            self.syncer.submit(release, may_wait)
+        })
+    }
+
+    /// Comes before a turn, and waits if the tables are too far behind.
+    pub fn pause(&mut self) -> Result<()> {
+        (self.pause.take()).map_or(Ok(()), |(layer, longest)| {
+            self.wait_for_tables(layer, longest)
+        })
     }
 
     fn wait_for_tables(&mut self, layer: u64, longest: Duration) -> Result<()> {
@@ -165,7 +155,12 @@ impl Driver {
         Ok(())
     }
 
-    fn hand_over_everything(&mut self) -> Result<()> {
+    /// Carries out what was postponed, and hands all edits over to the tables.
+    pub fn stop(&mut self) -> Result<()> {
+        while self.broker.is_behind() && !self.has_lost_its_tables() {
+            self.pause()?;
+            self.take_turn(Vec::new(), || false)?;
+        }
         let layer = self.broker.journal().hurry();
         self.wait_for_tables(layer.saturating_sub(1), Duration::MAX)?;
         let mut commit = self.gate.take_unsent();
@@ -175,7 +170,7 @@ impl Driver {
     }
 
     /// Also gives the answers to calls.
-    fn take_turn(&mut self, events: Vec<Event>) -> Result<(Turn, Vec<Answer>)> {
+    fn carry_out(&mut self, events: Vec<Event>) -> Result<(Turn, Vec<Answer>)> {
         let began = Instant::now();
         self.broker.begin_turn(self.clock.now())?;
         let batches = events.iter().filter_map(|event| match event {
@@ -184,6 +179,7 @@ impl Driver {
         });
         self.broker.prefetch(batches.flatten())?;
         let (mut permits, mut answers) = (Vec::new(), Vec::new());
+        self.note_senders(&events);
         for event in events {
             match event {
                 Event::Connected(id, peer, sender) => {
@@ -222,6 +218,18 @@ impl Driver {
             }));
         }
         Ok((turn, answers))
+    }
+
+    fn note_senders(&mut self, events: &[Event]) {
+        let is_send = |command: &Command| matches!(command, Command::Send { .. });
+        let mut senders = events.iter().filter_map(|event| match event {
+            Event::Commands(id, commands, _) if commands.iter().any(is_send) => Some(*id),
+            _ => None,
+        });
+        if let Some(first) = senders.next() {
+            let is_again = self.lone_sender.is_some_and(|(id, _)| id == first);
+            self.lone_sender = senders.all(|id| id == first).then_some((first, is_again));
+        }
     }
 
     /// Passes on what need not wait, and gives the rest.

@@ -7,6 +7,7 @@ mod driver;
 pub(crate) mod gate;
 mod syncer;
 mod terms;
+mod turns;
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -41,6 +42,7 @@ enum Event {
 #[derive(Clone)]
 pub struct Handle {
     events: mpsc::Sender<Event>,
+    turns: Arc<turns::Turns>,
     connections: Arc<AtomicU64>,
     standing: Arc<Mutex<Standing>>,
     is_stopping: Arc<AtomicBool>,
@@ -67,7 +69,8 @@ impl Handle {
         commands: Vec<Command>,
         permit: Option<OwnedSemaphorePermit>,
     ) {
-        self.send(Event::Commands(connection, commands, permit));
+        let left = (self.turns).try_here(Event::Commands(connection, commands, permit));
+        left.into_iter().for_each(|event| self.send(event));
     }
 
     /// What keeps the log or the tables from being written, if anything does.
@@ -81,6 +84,7 @@ impl Handle {
     }
 
     fn send(&self, event: Event) {
+        self.turns.note_sent();
         // A stopped engine is reported by `Engine::failed`.
         let _ = self.events.send(event);
     }
@@ -99,6 +103,7 @@ impl Engine {
         let stalls = Stalls::default();
         let handle = Handle {
             events,
+            turns: Arc::default(),
             connections: Arc::default(),
             standing: Standing::new(config),
             is_stopping: Arc::default(),

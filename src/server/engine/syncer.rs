@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, TryRecvError};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use super::call::Answer;
 use super::gate::{self, Backlog};
@@ -27,17 +28,25 @@ struct Shared {
     unfinished: AtomicUsize,
     released: AtomicU64,
     has_failed: AtomicBool,
+    /// A moving average of how long a release takes, in microseconds.
+    usual_micros: AtomicU64,
 }
 
 impl Shared {
     fn release(&self, releases: Vec<Release>) -> Result<()> {
-        let count = releases.len();
+        let (count, began) = (releases.len(), Instant::now());
+        let writes = releases.iter().any(|release| !release.commit.is_empty());
         let mut log = self.log.lock().unwrap_or_else(PoisonError::into_inner);
         // If the applier has failed, the engine hears that from it.
         let hand_over = |layer| drop(self.layers.send(layer));
         for (mark, answers) in gate::write(&mut **log, releases, hand_over)? {
             answers.into_iter().for_each(|answer| answer());
             self.released.fetch_max(mark.0, Ordering::Release);
+        }
+        if writes {
+            let usual = self.usual_micros.load(Ordering::Relaxed);
+            let usual = (7 * usual + began.elapsed().as_micros() as u64) / 8;
+            self.usual_micros.store(usual, Ordering::Relaxed);
         }
         self.unfinished.fetch_sub(count, Ordering::Release);
         Ok(())
@@ -65,6 +74,7 @@ impl Syncer {
             unfinished: AtomicUsize::new(0),
             released: AtomicU64::new(0),
             has_failed: AtomicBool::new(false),
+            usual_micros: AtomicU64::new(1000),
         });
         let (releases, waiting) = mpsc::sync_channel(MAX_WAITING);
         let own = shared.clone();
@@ -92,6 +102,11 @@ impl Syncer {
             is_empty: self.shared.unfinished.load(Ordering::Acquire) == 0,
             released: Mark(self.shared.released.load(Ordering::Acquire)),
         }
+    }
+
+    pub fn is_idle_and_quicker_than(&self, limit: Duration) -> bool {
+        let usual = Duration::from_micros(self.shared.usual_micros.load(Ordering::Relaxed));
+        self.backlog().is_empty && usual < limit
     }
 
     /// With `may_wait`, the caller has nothing better to do than to wait for a promised sync.

@@ -1,7 +1,6 @@
 //! A broker serves for a term. On SQLite there is one, for the life of the process. On PostgreSQL a
 //! term lasts as long as the lease, the node stands by between two, and each begins with a recovery.
 
-use std::rc::Rc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -105,7 +104,7 @@ impl Handle {
 
 pub(super) struct Terms {
     handle: Handle,
-    inbox: Rc<Receiver<Event>>,
+    inbox: Receiver<Event>,
     node: Node,
     candidate: Option<Candidate>,
     /// Why it stands by, as it was last logged.
@@ -121,7 +120,7 @@ impl Terms {
             candidate: servers
                 .map(|servers| Candidate::new(servers, settings.path, node.clone(), lease)),
             handle,
-            inbox: Rc::new(inbox),
+            inbox,
             node,
             cause: None,
         }
@@ -132,14 +131,15 @@ impl Terms {
         let mut callers = FxHashMap::default();
         loop {
             if let Some(driver) = term {
-                match driver.run() {
+                match self.handle.turns.run(Box::new(driver), &self.inbox) {
                     Err(error) if !self.handle.is_stopping.load(SeqCst) => self.stand_by(error)?,
                     outcome => return outcome,
                 }
             }
             let until = Instant::now() + POLL;
             while let Some(left) = until.checked_duration_since(Instant::now())
-                && let Ok(event) = self.inbox.recv_timeout(left)
+                && let Some(event) =
+                    (self.handle.turns).note_received(self.inbox.recv_timeout(left).ok())
             {
                 match event {
                     Event::Connected(id, _, outputs) => drop(callers.insert(id, outputs)),
@@ -182,8 +182,7 @@ impl Terms {
             }
         };
         handle.standing().progress = progress.clone();
-        let inbox = self.inbox.clone();
-        let driver = Driver::new(config.clone(), backend, progress, handle, inbox)?;
+        let driver = Driver::new(config.clone(), backend, progress, handle)?;
         if tenure.is_some() {
             tracing::info!("this node is active");
         }
