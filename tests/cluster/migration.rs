@@ -35,14 +35,15 @@ fn a_load_carries_on_from_a_killed_broker_whose_journal_is_moved() {
     let node = Node::start(&file.path, LONG);
     let load = Load::start(&Plan::new(1));
     load.point(0, &[node.amqp]);
-    // Enough that some are merged, with their ids in the log.
+    // Enough that some are merged, which files their ids.
     load.set_scheduled_backlog(1400);
     wait_for(|| (load.has_scheduled_backlog() && load.totals().accepted > 2500).then_some(()));
     load.point(0, &[]);
     drop(node);
 
     assert!(file.migrate(&database.url()).output().starts_with("Moved"));
-    assert_ne!(database.sql("SELECT count(*) FROM duemq.schedule_ids"), "0");
+    let ids = "SELECT count(*) + (SELECT count(*) FROM duemq.id_changes) FROM duemq.schedule_ids";
+    assert_ne!(database.sql(ids), "0");
     refused(&file.path).fails_with("has been moved to PostgreSQL");
     let node = Node::start(&database.url(), LONG);
     load.point(0, &[node.amqp]);
