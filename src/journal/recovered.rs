@@ -39,9 +39,11 @@ pub(super) fn addresses(db: &mut dyn Reader) -> Result<Vec<(AddressRow, Totals)>
 
 pub(super) fn recover(db: &mut dyn Reader) -> Result<(Recovered, Owned)> {
     let controls = all::<ControlRow>(db)?.into_iter();
+    let sequence_base = values(db, &NUMBERING.select(""), ())?.pop().unwrap_or(0);
     let recovered = Recovered {
-        next_id: only::<IdCounter>(db)?.reserved_below,
-        sequence_base: values(db, &NUMBERING.select(""), ())?.pop().unwrap_or(0),
+        // A restored log is applied after the jump ahead, and can set the counter back.
+        next_id: only::<IdCounter>(db)?.reserved_below.max(sequence_base),
+        sequence_base,
         addresses: addresses(db)?,
         subscriptions: all(db)?,
         unmerged_blocks: select(db, "WHERE merged = 0 ORDER BY block", ())?,

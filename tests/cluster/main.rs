@@ -3,6 +3,7 @@
 mod database;
 mod durability;
 mod failover;
+mod lanes;
 mod lease;
 mod login;
 mod migration;

@@ -5,9 +5,9 @@ use crate::node::{LONG, Node};
 use crate::support::process::wait_for;
 
 /// Below any time in microseconds.
-const JUMP: u64 = 10_u64.pow(15);
+pub const JUMP: u64 = 10_u64.pow(15);
 
-fn next_id(node: &Node) -> u64 {
+pub fn next_id(node: &Node) -> u64 {
     let sent: serde_json::Value = node.client("send jobs x --json").parse().unwrap();
     sent["id"].as_u64().unwrap()
 }
