@@ -110,6 +110,19 @@ pub enum Command {
 }
 
 impl Command {
+    /// Whether it can need a read that is not fetched ahead.
+    pub(super) fn may_read(&self) -> bool {
+        match self {
+            Self::AttachProducer { target, .. } => target.producer_name.is_some(),
+            Self::AttachConsumer { source, .. } => source.start.is_some(),
+            Self::Send {
+                content: Ok((_, request)),
+                ..
+            } => request.cancel.is_some() || request.schedule_id.is_some(),
+            _ => false,
+        }
+    }
+
     /// The others take little work, and need not wait for a turn that has budget left.
     pub(super) fn can_be_costly(&self) -> bool {
         matches!(

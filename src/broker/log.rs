@@ -8,7 +8,9 @@ use super::outbox::Mark;
 use super::place_set::{PlaceSet, bits_below, places_in};
 use super::store::{Draft, ReadyBlock, Store};
 use super::time::earliest;
-use crate::journal::{AddressId, Block, BlockId, LANES, Place, ReadyRow, Result, SpanKind, Totals};
+use crate::journal::{
+    AddressId, Block, BlockId, LANES, Need, Place, ReadyRow, Result, SpanKind, Totals,
+};
 use crate::message::{Millis, Record};
 
 const LANE_SHIFT: u32 = 56;
@@ -147,19 +149,29 @@ impl Log {
         Ok(place)
     }
 
+    /// As [`Store::puts_off`], for work that reads the message at `place`.
+    #[inline]
+    pub fn puts_off(&self, store: &mut Store, place: Place) -> bool {
+        store.has_waited_enough()
+            && self.unwritten(place).is_none()
+            && store.puts_off(Need::Ready(self.address, place))
+    }
+
+    #[inline]
+    fn unwritten(&self, place: Place) -> Option<&Record> {
+        let lane = lane_of(place);
+        let from_end = self.lane_end(lane).saturating_sub(place + 1) as usize;
+        let tail = self.tails.get(&lane)?;
+        tail.draft.records.iter().nth_back(from_end)
+    }
+
     pub fn get<'a>(&'a self, store: &'a mut Store, place: Place) -> Result<&'a Record> {
         self.locate(store, place).map(|(record, _)| record)
     }
 
     /// Also says how far the journal must be synced before the message is given to anyone.
     pub fn locate<'a>(&'a self, store: &'a mut Store, place: Place) -> Result<(&'a Record, Mark)> {
-        let lane = lane_of(place);
-        let from_end = self.lane_end(lane).saturating_sub(place + 1) as usize;
-        match self
-            .tails
-            .get(&lane)
-            .and_then(|tail| tail.draft.records.iter().nth_back(from_end))
-        {
+        match self.unwritten(place) {
             Some(record) => Ok((record, Mark::THIS_TURN)),
             None => {
                 let block = store.ready(self.address, place)?;
@@ -273,9 +285,9 @@ impl Log {
             };
             budget.spend(0);
             while let Some(first) = places_in(word, bits).next() {
-                if budget.is_spent() {
+                if budget.is_spent() || self.puts_off(store, first) {
                     self.unwanted.update_word(word, |_| bits);
-                    break;
+                    return Ok(());
                 }
                 let block = store.ready(self.address, first)?.clone();
                 block.get(first)?;

@@ -1,14 +1,16 @@
 //! The broker's side of the journal: ids, and a bounded cache of blocks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
 
 use super::damage::Damage;
 use super::pinned::PinnedBlocks;
 use super::place_set::PlaceSet;
 use crate::journal::{
-    AddressId, Block, BlockId, Commit, IdCounter, Journal, JournalError, Place, ReadyRow, Result,
-    ScheduledBlock, SpanKind, SpanRow,
+    AddressId, Block, BlockId, Commit, IdCounter, Journal, JournalError, Need, Place, ReadyRow,
+    Result, ScheduledBlock, SpanKind, SpanRow,
 };
 use crate::message::{Millis, Record};
 use crate::threshold::Threshold;
@@ -17,7 +19,10 @@ const CACHE_BYTES: Threshold = Threshold::new(20 << 20, 2000);
 const BLOCK_RECORDS: Threshold = Threshold::new(Block::MAX_RECORDS, 4);
 /// Ids are reserved in bulk, so that a commit seldom has to record the counter.
 const ID_RESERVE: Threshold = Threshold::new(1 << 16, 8);
-const TRIPS_PER_TURN: usize = 4;
+/// How often each stage of a turn reads over a network, before it leaves the rest for later.
+const TRIPS_PER_STAGE: usize = 2;
+/// How many needs are fetched together.
+pub const NEEDS_PER_FETCH: usize = 64;
 /// Above every place, so that scheduled blocks share the cache's keys with ready ones.
 const SCHEDULED: u64 = 1 << 63;
 
@@ -71,6 +76,9 @@ pub struct Store {
     cached_bytes: usize,
     /// Most reads are of the block that was read last.
     current: Option<(AddressId, ReadyBlock)>,
+    trips_before_stage: usize,
+    /// What work has been put off for, oldest first, and the same as a set.
+    awaited: (VecDeque<Need>, FxHashSet<Need>),
 }
 
 impl Store {
@@ -87,6 +95,8 @@ impl Store {
             uses: 0,
             cached_bytes: 0,
             current: None,
+            trips_before_stage: 0,
+            awaited: Default::default(),
         }
     }
 
@@ -118,9 +128,46 @@ impl Store {
         }
     }
 
-    /// Whether this turn has read so often over a network that it should leave the rest to the next.
+    /// Each stage of a turn may make trips of its own, so that none starves those after it.
+    pub fn begin_stage(&mut self) {
+        self.trips_before_stage = self.journal.trips();
+    }
+
+    /// Whether this stage has read so often over a network that it should leave the rest for later.
+    #[inline]
     pub fn has_waited_enough(&self) -> bool {
-        self.journal.trips() >= TRIPS_PER_TURN
+        self.journal.trips() >= self.trips_before_stage + TRIPS_PER_STAGE
+    }
+
+    /// Whether to put off work that has this need. If so, a later turn fetches it along with others.
+    #[inline]
+    pub fn puts_off(&mut self, need: Need) -> bool {
+        let is_put_off = self.has_waited_enough() && self.lacks(need);
+        if is_put_off && self.awaited.1.insert(need) {
+            self.awaited.0.push_back(need);
+        }
+        is_put_off
+    }
+
+    /// Whether meeting the need takes a trip over a network.
+    pub fn lacks(&self, need: Need) -> bool {
+        !matches!(need, Need::Ready(address, place) if self.key_of(address, place).is_some())
+            && self.journal.lacks(need)
+    }
+
+    pub fn has_scheduled(&self, address: AddressId, id: BlockId) -> bool {
+        self.cached.contains_key(&(address, SCHEDULED | id.0))
+            || !self.journal.lacks(Need::Block(id))
+    }
+
+    /// Fetches the needs that have waited longest.
+    pub fn fetch_awaited(&mut self) -> Result<()> {
+        let (line, set) = &mut self.awaited;
+        if line.is_empty() {
+            return Ok(());
+        }
+        let oldest = line.drain(..line.len().min(NEEDS_PER_FETCH));
+        (self.journal).fetch(oldest.inspect(|need| _ = set.remove(need)))
     }
 
     /// `now` is on the steady clock.
@@ -146,15 +193,15 @@ impl Store {
         Ok(&self.current.insert((address, block)).1)
     }
 
+    /// Where the cache has the block that holds `place`.
+    fn key_of(&self, address: AddressId, place: Place) -> Option<Key> {
+        let mut before = self.cached.range((address, 0)..=(address, place));
+        let (key, (block, _)) = before.next_back()?;
+        block.holds(place).then_some(*key)
+    }
+
     fn find_ready(&mut self, address: AddressId, place: Place) -> Result<ReadyBlock> {
-        let nearest = self
-            .cached
-            .range((address, 0)..=(address, place))
-            .next_back();
-        let key = nearest
-            .filter(|(_, (block, _))| block.holds(place))
-            .map(|(key, _)| *key);
-        if let Some(block) = key.and_then(|key| self.touch(key)) {
+        if let Some(block) = self.key_of(address, place).and_then(|key| self.touch(key)) {
             return Ok(block);
         }
         let (first, id) = self.journal.ready_block(address, place)?;

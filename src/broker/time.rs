@@ -90,6 +90,10 @@ impl<Id: Copy + Ord> Timers<Id> {
         self.round.len()
     }
 
+    pub fn rest_of_round(&self) -> &[Id] {
+        &self.round[self.visited..]
+    }
+
     pub fn next_in_round(&mut self) -> Option<Id> {
         let id = *self.round.get(self.visited)?;
         self.visited += 1;

@@ -99,6 +99,8 @@ impl Broker {
         // Firing copies, so it waits for consumers to free some disk space.
         let may_fire = !router.disk.is_short(Severity::Exhausted);
         let takers = router.directory.timers.start_round(now);
+        prefetch::prefetch_due(cx, router)?;
+        cx.store.begin_stage();
         // One message can be far more than an address's share, so the totals are limited too.
         let (mut fired, mut expired) = (0, 0);
         while fired < FIRING.0
@@ -114,6 +116,7 @@ impl Broker {
             }
         }
         cx.work = 0;
+        cx.store.begin_stage();
         Ok(())
     }
 
@@ -122,12 +125,15 @@ impl Broker {
         &mut self,
         commands: impl Iterator<Item = (ConnectionId, &'a Command)>,
     ) -> Result<()> {
-        prefetch::prefetch(&mut self.cx, &self.router, &self.connections, commands)
+        prefetch::prefetch(&mut self.cx, &self.router, &self.connections, commands)?;
+        self.cx.store.begin_stage();
+        Ok(())
     }
 
     /// Carries the command out in this turn, or else in a later one that comes at once.
     pub fn handle(&mut self, connection: ConnectionId, command: Command) -> Result<()> {
-        let is_too_much = self.cx.work >= MAX_WORK && command.can_be_costly();
+        let is_too_much = self.cx.work >= MAX_WORK && command.can_be_costly()
+            || self.cx.store.has_waited_enough() && command.may_read();
         if !is_too_much && !self.postponed.has(connection) {
             return self.carry_out(connection, command);
         }
@@ -150,7 +156,9 @@ impl Broker {
     /// What was postponed goes after the new commands, which are most likely other clients'.
     fn resume(&mut self) -> Result<()> {
         self.cx.work = self.cx.work.min(MAX_WORK / 2);
+        self.cx.store.begin_stage();
         while self.cx.work < MAX_WORK
+            && !self.cx.store.has_waited_enough()
             && let Some((connection, command)) = self.postponed.pop(&mut self.cx.outbox)
         {
             self.cx.work += 1;
@@ -316,6 +324,8 @@ impl Broker {
         for waiter in cx.outbox.share_memory(pinned, cx.now.steady) {
             router.directory.wake(waiter);
         }
+        cx.store.fetch_awaited()?;
+        cx.store.begin_stage();
         for_each_busy(router, SERVING, |router, id, budget| {
             intake::unblock(cx, router, connections, id, budget)?;
             let Some(address) = router.directory.touch(id) else {
@@ -326,12 +336,14 @@ impl Broker {
         })?;
         self.peers.attach_backlogs(cx, router, connections)?;
         router.move_dead_letters(cx)?;
+        cx.store.begin_stage();
         for_each_busy(router, RELEASING, |router, id, budget| {
             match router.save(cx, id, budget)? {
                 true => connections.delete_address(cx, router, id),
                 false => Ok(()),
             }
         })?;
+        cx.store.begin_stage();
         router.merge(cx)?;
         router.directory.rest();
 

@@ -1,5 +1,6 @@
 //! The broker's end of the journal. It takes edits, answers reads, and gives a commit for each turn.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -7,15 +8,14 @@ use rustc_hash::FxHashMap;
 
 use super::block::{BlockEdit, NewBlock, StoredBlock};
 use super::cadence::Cadence;
-use super::layer::{Change, Point};
-use super::overlay::Overlay;
+use super::layer::Change;
+use super::overlay::{EARLIEST, Overlay, needs};
 use super::recovered::{Owned, recover};
 use super::schedule_ids::ScheduleIds;
 use super::tables::{self, Edit, Reader, Stored};
 use super::*;
 use crate::message::Record;
 
-const EARLIEST: Point = (Millis::MIN, 0, 0);
 /// How much is read ahead from distant tables.
 const ROWS_AHEAD: u64 = 128;
 const BYTES_AHEAD: u64 = 512 << 10;
@@ -208,9 +208,27 @@ impl Journal {
         self.disk.as_ref().map(|disk| disk.available())
     }
 
+    pub fn is_distant(&self) -> bool {
+        self.overlay.is_distant()
+    }
+
     /// How many reads have gone over a network in this turn.
+    #[inline]
     pub fn trips(&self) -> usize {
         self.overlay.trips
+    }
+
+    /// Whether meeting the need takes a trip over a network.
+    pub fn lacks(&self, need: Need) -> bool {
+        self.overlay.is_distant() && needs::lacks(&self.overlay, need)
+    }
+
+    /// Has distant tables give all of these in a few trips. Leaving this out costs only time.
+    pub fn fetch(&mut self, wanted: impl Iterator<Item = Need>) -> Result<()> {
+        match self.overlay.is_distant() {
+            true => needs::fetch(&mut self.overlay, wanted),
+            false => Ok(()),
+        }
     }
 
     /// Hears what this turn is likely to ask, which distant tables can then give in one trip.
@@ -218,11 +236,12 @@ impl Journal {
         if !self.overlay.is_distant() {
             return Ok(());
         }
-        let (mut names, mut seen) = (Vec::new(), Vec::new());
+        let (mut names, mut seen, mut producers) = (Vec::new(), Vec::new(), BTreeSet::new());
         for lookup in lookups {
             match lookup {
                 Lookup::ScheduleId(address, name) => names.push((address, NameHash::of(name))),
                 Lookup::Seen(address, id) => seen.push((address, NameHash::of(id))),
+                Lookup::Producer(address, name) => _ = producers.insert((address, name)),
             }
         }
         self.overlay.fetch::<SeenRow>(seen)?;
@@ -230,6 +249,8 @@ impl Journal {
             .iter()
             .copied()
             .filter(|key| self.ids.needs_table(*key));
+        let producers = producers.iter().map(|(at, name)| (*at, NameHash::of(name)));
+        self.overlay.fetch::<ProducerRow>(producers.collect())?;
         (self.overlay).fetch::<ScheduleIdRow>(unbuffered.collect())?;
         let mut blocks = Vec::new();
         for key in names {
@@ -260,8 +281,7 @@ impl Journal {
     }
 
     fn places_from<T: Stored>(&mut self, from: T::Key, limit: u64) -> Result<Vec<T>> {
-        let clauses = "WHERE subscription = ?1 AND place >= ?2 ORDER BY place LIMIT ?3 + 0";
-        tables::select(self.overlay.tables(), clauses, (from, limit))
+        tables::select(self.overlay.tables(), needs::PLACES_FROM, (from, limit))
     }
 
     /// A message that fails its checksum is no error: its record is `damaged`.
@@ -272,30 +292,25 @@ impl Journal {
     /// The first place of the ready block that holds `place`, and its id.
     pub fn ready_block(&mut self, address: AddressId, place: Place) -> Result<(Place, BlockId)> {
         let overlay = &mut self.overlay;
+        if let Some(found) = overlay.ready_at_hand(address, place) {
+            return Ok(found);
+        }
         let least = place.saturating_sub(Block::MAX_RECORDS as u64 - 1);
-        let near = (overlay.layers())
-            .flat_map(|layer| (layer.of::<ReadyRow>()).range((address, least)..=(address, place)));
-        let standing = near.filter_map(|row| overlay.latest(&(address, row.first))?.row());
-        let mut nearest = (standing.map(|row: &ReadyRow| (row.first, row.block))).max();
-        let holds = |(first, id): (Place, BlockId)| {
-            let block = overlay.block_at_hand(id);
-            block.is_some_and(|block| place - first < block.records().len() as u64)
-        };
-        let mut upper = (!nearest.is_some_and(holds)).then_some(place);
+        let (mut nearest, mut upper) = (overlay.nearest_ready(address, place), Some(place));
         while let Some(at) = upper.take() {
-            let clauses = "WHERE address = ?1 AND first_place <= ?2
-                           ORDER BY first_place DESC LIMIT 1";
+            let clauses = needs::READY_AT_OR_BEFORE;
             let found = tables::select::<ReadyRow>(overlay.tables(), clauses, (address, at))?;
-            for row in found.into_iter().filter(|row| row.first >= least) {
+            let above = nearest.map_or(least, |(first, _)| first + 1);
+            for row in found.into_iter().filter(|row| row.first >= above) {
                 match overlay.latest::<ReadyRow>(&(address, row.first)) {
                     Some(_) => upper = row.first.checked_sub(1),
-                    None => nearest = nearest.max(Some((row.first, row.block))),
+                    None => nearest = Some((row.first, row.block)),
                 }
             }
         }
         let lost = || JournalError::Damaged(format!("no block holds the message at {place}"));
         let (first, id) = nearest.ok_or_else(lost)?;
-        if overlay.is_distant() && overlay.block_at_hand(id).is_none() {
+        if overlay.is_distant() && !overlay.has_block(id) {
             self.read_ahead(address, first)?;
         }
         Ok((first, id))
@@ -407,9 +422,10 @@ impl Journal {
     }
 }
 
-/// The arguments of [`Journal::schedule_id`] or [`Journal::seen`].
+/// A name that a send has the broker look up.
 #[derive(Debug, Clone, Copy)]
 pub enum Lookup<'a> {
     ScheduleId(AddressId, &'a str),
     Seen(AddressId, &'a [u8]),
+    Producer(AddressId, &'a str),
 }

@@ -3,6 +3,8 @@
 //! The tables take the frozen layer at a moment that no read can know. That does no harm, since a
 //! layer hides every row that it changes, and stays until they have it.
 
+pub mod needs;
+
 use std::any::Any;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -10,11 +12,16 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::layer::{Change, Layer, Point};
-use super::tables::{self, Columns, Edit, Reader, Stored, Timed, blocks, list, names, plain_list};
-use super::{Block, BlockId, Result};
+use super::tables::{
+    self, Columns, Edit, Reader, Row, Stored, Timed, blocks, list, names, plain_list,
+};
+use super::{AddressId, Block, BlockId, Place, ReadyRow, Result};
+use crate::message::Millis;
 use crate::threshold::Threshold;
 
+pub const EARLIEST: Point = (Millis::MIN, 0, 0);
 const ROWS_PER_PAGE: Threshold = Threshold::new(64, 2);
+const MAX_ROWS_PER_PAGE: usize = 4096;
 /// Past these, what has been read ahead is forgotten.
 const MAX_PAGES: usize = 256;
 const MAX_KNOWN_WEIGHT: usize = 8 << 20;
@@ -48,6 +55,30 @@ pub struct Overlay {
 
 fn point_of(row: &impl Stored) -> Point {
     row.point().map(|(_, point)| point).unwrap_or_default()
+}
+
+fn page_query<T: Timed>() -> String {
+    let order = plain_list(T::ORDER);
+    let given = list(T::ORDER, ", ", |_, n| format!("?{}", n + 2));
+    // A bare `LIMIT ?` would have SQLite plan the statement again for each binding.
+    T::TABLE.select(&format!(
+        "WHERE {} AND ({order}) >= ({given}) ORDER BY {order} LIMIT ?2 + 0",
+        T::CONDITION
+    ))
+}
+
+/// Asks for one more than `count`, which says where the rows go on.
+fn page_parameters<T: Timed>(owner: u64, from: Point, count: usize) -> Row {
+    let mut parameters = (owner, count as u64 + 1, from).to_row();
+    parameters.truncate(2 + names(T::ORDER).count());
+    parameters
+}
+
+impl<T> Page<T> {
+    fn unread(from: Point) -> Box<Self> {
+        let (rows, next) = (VecDeque::new(), Some(from));
+        Box::new(Self { from, rows, next })
+    }
 }
 
 impl Overlay {
@@ -171,11 +202,10 @@ impl Overlay {
     ) -> Result<Vec<T>> {
         let kept = self.pages.remove(&(T::TABLE.name, owner));
         let kept = kept.and_then(|page| page.downcast::<Page<T>>().ok());
-        let mut page = kept.filter(|page| page.from <= from).unwrap_or_else(|| {
-            let (rows, next) = (VecDeque::new(), Some(from));
-            Box::new(Page { from, rows, next })
-        });
+        let kept = kept.filter(|page| page.from <= from);
+        let mut page = kept.unwrap_or_else(|| Page::unread(from));
         page.from = from;
+        let mut count = ROWS_PER_PAGE.get().max(limit);
         loop {
             let active = self.active.of::<T>();
             let stands = |row: &T| point_of(row) >= from && active.get(&row.key()).is_none();
@@ -183,7 +213,13 @@ impl Overlay {
             let Some(next) = page.next.filter(|_| page.rows.len() < limit) else {
                 break;
             };
-            self.extend(&mut page, owner, next.max(from), limit)?;
+            let next = next.max(from);
+            let parameters = page_parameters::<T>(owner, next, count);
+            let stored = self.tables().rows(&page_query::<T>(), &parameters)?;
+            let rows = stored.iter().map(tables::decode).collect::<Result<_>>()?;
+            self.extend(&mut page, (owner, next, count), rows);
+            // The layers can hide very many rows.
+            count = MAX_ROWS_PER_PAGE.min(2 * count).max(limit);
         }
         let newer = self.active.of::<T>().timed(owner, from).take(limit);
         let mut rows = Vec::from_iter(page.rows.iter().take(limit).chain(newer).cloned());
@@ -193,28 +229,46 @@ impl Overlay {
         Ok(rows)
     }
 
+    fn lacks_page<T: Timed>(&self, owner: u64) -> bool {
+        !self.pages.contains_key(&(T::TABLE.name, owner))
+    }
+
+    /// Reads, in one trip, the first page of each owner that has none.
+    fn fetch_pages<T: Timed + Send + 'static>(&mut self, mut owners: Vec<u64>) -> Result<()> {
+        owners.sort_unstable();
+        owners.dedup();
+        owners.retain(|owner| self.lacks_page::<T>(*owner));
+        if owners.is_empty() {
+            return Ok(());
+        }
+        let count = ROWS_PER_PAGE.get();
+        let parameters = |owner: &u64| page_parameters::<T>(*owner, EARLIEST, count);
+        let each = Vec::from_iter(owners.iter().map(parameters));
+        let mut found: FxHashMap<Option<u64>, Vec<T>> = FxHashMap::default();
+        for row in self.tables().rows_for_each(&page_query::<T>(), &each)? {
+            let row: T = tables::decode(&row)?;
+            let owner = row.point().map(|(owner, _)| owner);
+            found.entry(owner).or_default().push(row);
+        }
+        for owner in owners {
+            let (mut page, rows) = (Page::unread(EARLIEST), found.remove(&Some(owner)));
+            self.extend(
+                &mut page,
+                (owner, EARLIEST, count),
+                rows.unwrap_or_default(),
+            );
+            self.pages.insert((T::TABLE.name, owner), page);
+        }
+        Ok(())
+    }
+
+    /// Adds the `rows` that the tables gave for these [`page_parameters`].
     fn extend<T: Timed>(
         &mut self,
         page: &mut Page<T>,
-        owner: u64,
-        from: Point,
-        least: usize,
-    ) -> Result<()> {
-        let count = ROWS_PER_PAGE.get().max(least);
-        let (order, given) = (
-            plain_list(T::ORDER),
-            list(T::ORDER, ", ", |_, n| format!("?{}", n + 2)),
-        );
-        // A bare `LIMIT ?` would have SQLite plan the statement again for each binding.
-        let sql = T::TABLE.select(&format!(
-            "WHERE {} AND ({order}) >= ({given}) ORDER BY {order} LIMIT ?2 + 0",
-            T::CONDITION
-        ));
-        let mut parameters = (owner, count as u64 + 1, from).to_row();
-        parameters.truncate(2 + names(T::ORDER).count());
-        let stored = self.tables().rows(&sql, &parameters)?;
-        let mut rows: Vec<T> = stored.iter().map(tables::decode).collect::<Result<_>>()?;
-
+        (owner, from, count): (u64, Point, usize),
+        mut rows: Vec<T>,
+    ) {
         page.next = rows.get(count).map(point_of);
         if let Some(frozen) = self.frozen().map(Layer::of::<T>) {
             let newer = Vec::from_iter(frozen.timed(owner, from).take(count + 1));
@@ -227,11 +281,30 @@ impl Overlay {
         rows.retain(|row| page.next.is_none_or(|next| point_of(row) < next));
         rows.iter().for_each(|row| self.learn(row.clone()));
         page.rows.extend(rows);
-        Ok(())
+    }
+
+    /// Of the ready blocks that the layers know, the last that could hold `place`, after its
+    /// first place.
+    pub fn nearest_ready(&self, address: AddressId, place: Place) -> Option<(Place, BlockId)> {
+        let least = place.saturating_sub(Block::MAX_RECORDS as u64 - 1);
+        let near = (self.layers())
+            .flat_map(|layer| (layer.of::<ReadyRow>()).range((address, least)..=(address, place)));
+        let standing = near.filter_map(|row| self.latest(&(address, row.first))?.row());
+        standing.map(|row: &ReadyRow| (row.first, row.block)).max()
+    }
+
+    /// The same, if it does hold `place` and can be had without a read.
+    pub fn ready_at_hand(&self, address: AddressId, place: Place) -> Option<(Place, BlockId)> {
+        let (first, id) = self.nearest_ready(address, place)?;
+        (place - first < self.block_at_hand(id)?.records().len() as u64).then_some((first, id))
+    }
+
+    pub fn has_block(&self, id: BlockId) -> bool {
+        self.block_at_hand(id).is_some()
     }
 
     /// A block that can be had without a read.
-    pub fn block_at_hand(&self, id: BlockId) -> Option<Arc<Block>> {
+    fn block_at_hand(&self, id: BlockId) -> Option<Arc<Block>> {
         let written = self.layers().find_map(|layer| layer.block(id));
         written.or_else(|| self.prefetched.get(&id).cloned())
     }
@@ -246,16 +319,25 @@ impl Overlay {
 
     /// Reads blocks from distant tables in one trip, and keeps them until they are asked for.
     pub fn prefetch_blocks(&mut self, mut ids: Vec<BlockId>) -> Result<()> {
+        self.make_room_for_blocks();
+        ids.retain(|id| self.is_distant && !self.has_block(*id));
+        if !ids.is_empty() {
+            let found = blocks::read_each(self.tables(), &ids)?;
+            self.keep_blocks(found);
+        }
+        Ok(())
+    }
+
+    fn make_room_for_blocks(&mut self) {
         if self.prefetched_bytes > MAX_PREFETCHED_BYTES {
             (self.prefetched, self.prefetched_bytes) = Default::default();
         }
-        ids.retain(|id| self.is_distant && self.block_at_hand(*id).is_none());
-        if !ids.is_empty() {
-            for (id, block) in blocks::read_each(self.tables(), &ids)? {
-                self.prefetched_bytes += block.weight();
-                self.prefetched.insert(id, Arc::new(block));
-            }
+    }
+
+    fn keep_blocks(&mut self, blocks: Vec<(BlockId, Block)>) {
+        for (id, block) in blocks {
+            self.prefetched_bytes += block.weight();
+            self.prefetched.insert(id, Arc::new(block));
         }
-        Ok(())
     }
 }

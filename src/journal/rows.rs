@@ -277,3 +277,17 @@ pub struct ControlRow {
 /// A deleted address or subscription whose rows are still being cleared away.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Orphan(pub u64);
+
+/// Something that the broker is about to read, and that distant tables can give ahead of time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Need {
+    /// The block that holds a ready message.
+    Ready(AddressId, Place),
+    Block(BlockId),
+    History(SubscriptionId, Place),
+    Annotations(SubscriptionId, Place),
+    /// The earliest retries.
+    Retries(SubscriptionId),
+    /// What expires next, with its block if that is due by this time.
+    Expiry(AddressId, Millis),
+}

@@ -46,6 +46,9 @@ impl Compaction {
             let held = self.due.word(word) & !log.released.word(word);
             let mut rest = 0;
             if let Some(place) = places_in(word, held).next() {
+                if log.puts_off(&mut cx.store, place) {
+                    break;
+                }
                 let end = log.compact(&mut cx.store, place, &mut budget)?;
                 rest = held & !bits_below(word, end);
             }

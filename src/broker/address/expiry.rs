@@ -30,7 +30,8 @@ impl Address {
         loop {
             let next = cx.store.journal.next_expiry(address)?;
             self.log.next_expiry = next.as_ref().and_then(|row| row.next_expiry);
-            let may_go_on = cost < budget.0 && !cx.store.has_waited_enough();
+            // Its first block never waits, or firing could starve it.
+            let may_go_on = cost < budget.0 && (cost == 0 || !cx.store.has_waited_enough());
             let Some(row) = next.filter(|row| row.next_expiry <= Some(now) && may_go_on) else {
                 return Ok(cost);
             };

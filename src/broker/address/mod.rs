@@ -62,6 +62,8 @@ pub struct Address {
     /// Messages from here on are retained for replay.
     keep_from: Place,
     retention_due: Option<Millis>,
+    /// Its search has been put off, for a turn that can afford the reads.
+    retention_is_behind: bool,
     /// Whether there is news for the subscriptions that listen.
     appended: bool,
     was_overdue: bool,
@@ -99,6 +101,7 @@ impl Address {
             declared: false,
             paused: false,
             retention_due: None,
+            retention_is_behind: false,
             appended: false,
             excess: u64::MAX,
             was_overdue: false,
@@ -325,6 +328,7 @@ impl Address {
     pub fn has_work(&self) -> bool {
         self.appended
             || self.excess > 0
+            || self.retention_is_behind
             || !self.log.unwanted.is_empty()
             || self.subscriptions.has_work()
             || self.compaction.has_work()

@@ -19,10 +19,15 @@ impl Address {
     /// Lets go of what has been retained for long enough, and gives the first place that has not.
     pub(super) fn apply_retention(&mut self, cx: &mut Context) -> Result<Place> {
         let end = self.log.length();
+        self.retention_is_behind = false;
         let keep_from = match self.rules.retain {
             Retain::Nothing => return Ok(Place::MAX),
             Retain::Count(count) => end.saturating_sub(count).max(self.keep_from),
             Retain::Duration(_) if self.retention_due.is_some_and(|due| due > cx.now.wall) => {
+                self.keep_from
+            }
+            Retain::Duration(_) if self.keep_from < end && cx.store.has_waited_enough() => {
+                self.retention_is_behind = true;
                 self.keep_from
             }
             Retain::Duration(duration) => {

@@ -22,7 +22,7 @@ pub struct Sender {
     /// The kind and name of that address, by which another can take its place.
     pub(super) target: Option<(Kind, String)>,
     pub(super) serial: u64,
-    pub(super) name: Option<Arc<str>>,
+    pub name: Option<Arc<str>>,
     pub(super) is_from_peer: bool,
     pub(super) claims: Vec<(AddressId, Arc<str>)>,
     /// One of its messages could not be read, and so may have had a sequence id.

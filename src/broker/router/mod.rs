@@ -8,7 +8,9 @@ mod quotas;
 use std::collections::BTreeSet;
 
 use super::address::Address;
-use super::context::{Attempt, Budget, Context, MAX_WORK, Refusable, answer_to, refuse};
+use super::context::{
+    Attempt, Budget, Context, DeadLetterMove, MAX_WORK, Refusable, answer_to, refuse,
+};
 use super::directory::Directory;
 use super::disk_space::{DiskSpace, footprint};
 use super::log::ready_time;
@@ -16,8 +18,9 @@ use super::routes::{backlog_name, backlog_of};
 use super::schedule::fan_out::{next_listener, with_next_listener};
 use super::schedule::succession::note_end;
 use super::schedule::ticks::{self, Fired};
+use super::store::NEEDS_PER_FETCH;
 use super::subscription::Subscription;
-use crate::journal::{AddressId, Result, Severity, SubscriptionId, SubscriptionRow};
+use crate::journal::{AddressId, Need, Result, Severity, SubscriptionId, SubscriptionRow};
 use crate::message::{Condition, Kind, Record, Refusal};
 use crate::threshold::Threshold;
 
@@ -262,6 +265,7 @@ impl Router {
         // Only messages that have got as far with the listeners make a batch.
         let (mut copies, mut progress) = (Vec::new(), None);
         while cost < budget.0
+            && !cx.store.has_waited_enough()
             && let Some(address) = self.directory.touch(id)
             && let fits = (|it: &Record| progress.is_none_or(|at| at == next_listener(it)))
             && let Some((mut record, name)) =
@@ -304,7 +308,15 @@ impl Router {
     }
 
     pub fn move_dead_letters(&mut self, cx: &mut Context) -> Result<()> {
-        for letter in std::mem::take(&mut cx.dead_letters) {
+        let mut letters = std::mem::take(&mut cx.dead_letters).into_iter();
+        let need = |letter: &DeadLetterMove| Need::Ready(letter.address, letter.place);
+        while let Some(letter) = letters.next() {
+            if cx.store.journal.is_distant() && cx.store.lacks(need(&letter)) {
+                let coming = std::iter::once(&letter).chain(letters.as_slice()).map(need);
+                let lacking = coming.filter(|need| cx.store.lacks(*need));
+                let needs = Vec::from_iter(lacking.take(NEEDS_PER_FETCH));
+                cx.store.journal.fetch(needs.into_iter())?;
+            }
             let Some(address) = self.directory.get(letter.address) else {
                 continue;
             };

@@ -71,7 +71,10 @@ impl Schedule {
 
     fn start_merge(&mut self, store: &mut Store) -> Result<()> {
         self.seal(store);
-        if let Some(id) = self.merge.remnant.take() {
+        // Merging must keep up with the senders, so it would rather leave a small block than wait.
+        if let Some(id) = self.merge.remnant.take()
+            && (!store.has_waited_enough() || store.has_scheduled(self.address, id))
+        {
             self.row(store, id)?;
             self.pin(id, self.block(store, id)?);
         }

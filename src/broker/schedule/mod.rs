@@ -150,6 +150,13 @@ impl Schedule {
         earliest(heads.map(|head| head.due).min(), gathered)
     }
 
+    /// The blocks that firing is about to read, in order.
+    pub fn blocks_to_read(&self, now: Millis) -> impl Iterator<Item = BlockId> {
+        let due = self.heads.iter().take_while(move |head| head.due <= now);
+        let near = due.take(2 * HEADS_PER_READ.get()).map(|head| head.block);
+        near.filter(|id| !self.pinned.contains(id))
+    }
+
     pub fn is_pending(&self, store: &mut Store, name: &str) -> Result<bool> {
         Ok(self.new_names.contains_key(name) || self.merged_slot(store, name)?.is_some())
     }

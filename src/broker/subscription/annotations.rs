@@ -3,7 +3,7 @@
 
 use crate::broker::place_set::PlaceSet;
 use crate::broker::store::Store;
-use crate::journal::{AnnotationsRow, Place, Result, SubscriptionId};
+use crate::journal::{AnnotationsRow, Need, Place, Result, SubscriptionId};
 use crate::message::{AddedAnnotations, Record};
 
 pub struct Annotations {
@@ -38,6 +38,10 @@ impl Annotations {
             .journal
             .get::<AnnotationsRow>((self.subscription, place))?;
         Ok(stored.and_then(|row| AddedAnnotations::from_stored(row.added)))
+    }
+
+    pub fn puts_off(&self, store: &mut Store, place: Place) -> bool {
+        self.places.contains(place) && store.puts_off(Need::Annotations(self.subscription, place))
     }
 
     /// Makes a record of the log what the subscription's consumers are to see.

@@ -14,9 +14,10 @@ use crate::broker::context::{Budget, Context};
 use crate::broker::log::Log;
 use crate::broker::outbox::Mark;
 use crate::broker::output_memory::Waiter;
+use crate::broker::store::Store;
 use crate::broker::time::earliest;
 use crate::config::{Consumers, ProcessingMode};
-use crate::journal::{Block, History, Place, Result};
+use crate::journal::{Block, History, Need, Place, Result};
 use crate::message::{DeadLetterReason, Message, Record};
 
 impl Subscription {
@@ -81,6 +82,12 @@ impl Subscription {
                 PeekMut::pop(first);
                 continue;
             };
+            if cx.store.has_waited_enough() && self.puts_off(&mut cx.store, log, place) {
+                if let Some(consumer) = self.consumers.get_mut(&id) {
+                    consumer.revisit.insert(place);
+                }
+                return Ok(false);
+            }
             let (record, stored) = log.locate(&mut cx.store, place)?;
             let record = record.clone();
             budget.spend(record.message.size());
@@ -92,6 +99,14 @@ impl Subscription {
                 _ => drop(PeekMut::pop(first)),
             }
         }
+    }
+
+    /// Names all that a delivery lacks, so that it comes in one fetch.
+    fn puts_off(&self, store: &mut Store, log: &Log, place: Place) -> bool {
+        let history = Need::History(self.row.id, place);
+        log.puts_off(store, place)
+            | (self.with_history.contains(place) && store.puts_off(history))
+            | self.annotations.puts_off(store, place)
     }
 
     fn has_message_for_anyone(&self, log: &Log) -> bool {

@@ -229,7 +229,7 @@ impl Subscription {
             && place < log.length()
             && !self.defers_filtering()
         {
-            if budget.is_spent() {
+            if budget.is_spent() || log.puts_off(store, place) {
                 return Ok(false);
             }
             let record = log.get(store, place)?;
@@ -260,7 +260,7 @@ impl Subscription {
             let is_filtered = self.filter(&mut cx.store, log, filtering)?;
             let more_due = overdue || self.has_overdue_retries(cx);
             self.dispatch(cx, log, dispatching, more_due)?;
-            self.awake |= !is_filtered;
+            self.awake |= !is_filtered || self.has_overdue_retries(cx);
         }
         Ok(budgets.iter().map(|left| share.0 - left.0).sum())
     }

@@ -6,7 +6,7 @@ use super::settle::counted;
 use crate::broker::context::{Budget, Context};
 use crate::broker::store::Store;
 use crate::broker::time::earliest;
-use crate::journal::{History, HistoryRow, Place, ReadyRow, Result};
+use crate::journal::{History, HistoryRow, Need, Place, ReadyRow, Result};
 use crate::threshold::Threshold;
 
 const RETRIES_PER_READ: Threshold = Threshold::new(32, 2);
@@ -54,7 +54,15 @@ impl Subscription {
     pub(super) fn end_waits(&mut self, cx: &mut Context, budget: &mut Budget) -> Result<()> {
         let now = cx.now.wall;
         self.awake |= self.delayed_until.take_if(|at| *at <= now).is_some();
+        let mut has_begun = false;
         while self.next_retry.is_some_and(|at| at <= now) && !budget.is_spent() {
+            // Once it has begun, its page may run out, which no fetch makes up for.
+            if has_begun && cx.store.has_waited_enough()
+                || cx.store.puts_off(Need::Retries(self.row.id))
+            {
+                break;
+            }
+            has_begun = true;
             self.next_retry = None;
             for row in (cx.store.journal).retries(self.row.id, RETRIES_PER_READ.get())? {
                 let place = row.place;

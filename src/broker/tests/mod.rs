@@ -25,6 +25,7 @@ mod storage;
 mod temporary;
 mod topics;
 mod transactions;
+mod trips;
 
 use fe2o3_amqp_types::messaging::{AmqpValue, Body};
 use serde_amqp::Value;

@@ -10,7 +10,7 @@ use super::statements::{Statements, query};
 use super::writer::Connection;
 use crate::journal::log::{Replay, unreadable};
 use crate::journal::tables::{Cell, Columns, Edit, Reader, Row, Table, Writer, values};
-use crate::journal::{Backend, Layer, Log, Result, Snapshot, format1};
+use crate::journal::{Backend, JournalError, Layer, Log, Result, Snapshot, format1};
 
 const LOG: Table = Table::new("log", "number", "number *edits");
 
@@ -27,6 +27,10 @@ pub(super) fn open([log, tables]: [Connection; 2]) -> Result<Backend> {
         && !frames.is_empty()
     {
         for (number, edits) in frames {
+            if last_frame > 0 && number != last_frame + 1 {
+                let gap = format!("frame {} is missing from the log", last_frame + 1);
+                return Err(JournalError::Damaged(gap));
+            }
             replay.absorb(checked(&edits)?, writer.reader())?;
             last_frame = number;
         }
@@ -80,6 +84,10 @@ impl Log for RowLog {
 impl Reader for Connection {
     fn rows(&mut self, sql: &str, parameters: &[Cell]) -> Result<Vec<Row>> {
         Ok(self.read(vec![query(sql, parameters)])?)
+    }
+
+    fn rows_for_each(&mut self, sql: &str, each: &[Row]) -> Result<Vec<Row>> {
+        Ok(self.read(each.iter().map(|it| query(sql, it)).collect())?)
     }
 
     fn get(&mut self, table: &'static Table, keys: &[Row]) -> Result<Vec<Row>> {

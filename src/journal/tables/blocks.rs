@@ -40,19 +40,32 @@ pub fn put_damaged(sink: &mut dyn Sink, id: BlockId, block: &Block) -> Result<()
     sink.put(&DAMAGED_BLOCKS, &row(id, block, block.data().clone())?)
 }
 
+fn decode(row: Row) -> Option<(BlockId, Block)> {
+    // Damage can change a value's type, and the checksums then judge what is left.
+    let bytes = |column: usize| row.get(column).and_then(Cell::bytes).cloned();
+    let id = |column: usize| BlockId::read(&mut row.get(column..)?.iter());
+    let [entries, data] = [2, 3].map(|column| bytes(column).unwrap_or_default());
+    let mut block = Block::decode(&bytes(1)?, &entries, data);
+    block.body = id(4);
+    Some((id(0)?, block))
+}
+
 /// Those of the blocks that are there.
 pub fn read_each(db: &mut dyn Reader, ids: &[BlockId]) -> Result<Vec<(BlockId, Block)>> {
     let keys = Vec::from_iter(ids.iter().map(BlockId::to_row));
-    let decode = |row: Row| {
-        // Damage can change a value's type, and the checksums then judge what is left.
-        let bytes = |column: usize| row.get(column).and_then(Cell::bytes).cloned();
-        let id = |column: usize| BlockId::read(&mut row.get(column..)?.iter());
-        let [entries, data] = [2, 3].map(|column| bytes(column).unwrap_or_default());
-        let mut block = Block::decode(&bytes(1)?, &entries, data);
-        block.body = id(4);
-        Some((id(0)?, block))
-    };
     let rows = db.get(&WHOLE_BLOCKS, &keys)?;
+    Ok(rows.into_iter().filter_map(decode).collect())
+}
+
+/// Those that are there, and small enough for many to be in memory at once.
+pub fn read_unless_huge(
+    db: &mut dyn Reader,
+    ids: impl IntoIterator<Item = BlockId>,
+) -> Result<Vec<(BlockId, Block)>> {
+    let sql = WHOLE_BLOCKS.select("WHERE id = ?1 AND length(data) <= ?2");
+    let most = 2 * Block::MAX_BYTES as u64;
+    let each = Vec::from_iter(ids.into_iter().map(|id| (id, most).to_row()));
+    let rows = db.rows_for_each(&sql, &each)?;
     Ok(rows.into_iter().filter_map(decode).collect())
 }
 

@@ -170,6 +170,15 @@ pub fn all<T: Stored>(db: &mut dyn Reader) -> Result<Vec<T>> {
 pub trait Reader: Send {
     fn rows(&mut self, sql: &str, parameters: &[Cell]) -> Result<Vec<Row>>;
 
+    /// The rows of one query, run with each of these lists of parameters.
+    fn rows_for_each(&mut self, sql: &str, each: &[Row]) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        for parameters in each {
+            rows.extend(self.rows(sql, parameters)?);
+        }
+        Ok(rows)
+    }
+
     /// The rows that have these keys.
     fn get(&mut self, table: &'static Table, keys: &[Row]) -> Result<Vec<Row>>;
 
