@@ -75,7 +75,7 @@ pub struct Oracle {
     pub items: BTreeMap<Item, Progress>,
     pub order: order::Orders,
     names: BTreeMap<(Stream, u8), Label>,
-    /// The last turn in which a commit set or cancelled each schedule id.
+    /// For each schedule id, the turn that was given the last commit to set or cancel it.
     pub committed_in: BTreeMap<(Stream, u8), u64>,
     seen_ids: BTreeSet<(Stream, u8)>,
     pub sequences: BTreeMap<Stream, u64>,
@@ -175,10 +175,9 @@ impl Run {
         }
         oracle.seen_ids.extend(id);
         let name = spec.name.map(|name| (target, name));
-        if spec.transaction.is_some() {
-            oracle
-                .committed_in
-                .extend(name.map(|name| (name, oracle.turn)));
+        if let Some(transaction) = spec.transaction {
+            let turn = self.staged[&transaction].discharged_in;
+            oracle.committed_in.extend(name.map(|name| (name, turn)));
         }
         let earlier = name.and_then(|name| oracle.names.remove(&name));
         if spec.is_cancel {

@@ -28,6 +28,8 @@ pub struct Staged {
     /// All that the client has given.
     pub outcomes: Vec<(Handed, Outcome)>,
     commits: bool,
+    /// The turn that is given its discharge, which a later one may carry out.
+    pub discharged_in: u64,
 }
 
 impl Run {
@@ -171,7 +173,8 @@ impl Run {
         if commit {
             self.ledger.sent_commit(transaction.0);
         }
-        self.staged.entry(transaction).or_default().commits = commit;
+        let staged = self.staged.entry(transaction).or_default();
+        (staged.commits, staged.discharged_in) = (commit, self.oracle.turn + 1);
         self.on_wire(connection, |wire| wire.discharge(transaction, commit));
     }
 
