@@ -323,7 +323,9 @@ fn a_turn_copies_little_however_many_addresses_are_due() {
 
     sim.now.wall += 1001;
     sim.turn(Vec::new());
-    assert_eq!(ready(&mut sim), 15);
+    // Over a network, a turn stops sooner, for the trips that reading them takes.
+    let (left, most_left) = (ready(&mut sim), sim.journal_file().map_or(23, |_| 15));
+    assert!((15..=most_left).contains(&left), "{left}");
     sim.run(Vec::new());
     assert_eq!(ready(&mut sim), 0);
 }
@@ -359,6 +361,9 @@ fn a_few_messages_each_for_many_addresses_gather_in_blocks_and_survive_crashes_o
         let transfers = (0..100).map(transfer).collect();
         let syncs = sim.syncs;
         sim.turn(transfers);
+        while sim.broker().is_behind() {
+            sim.turn(Vec::new());
+        }
         let answers = std::mem::take(&mut sim.inbox(relay).answers);
         assert!(
             answers.values().map(Result::is_ok).eq(expected) && sim.syncs > syncs,
