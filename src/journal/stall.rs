@@ -74,7 +74,9 @@ impl Stalls {
             true => "the update of the tables",
             false => "all work",
         };
-        while let Some(cause) = attempt()? {
+        // Whoever waits for this stall to end must not outwait a failure.
+        let end = |_: &JournalError| _ = self.current.send_replace(None);
+        while let Some(cause) = attempt().inspect_err(end)? {
             let waited = began.elapsed();
             if waited >= NOTICEABLE {
                 if self.must_stop.load(Relaxed) {
@@ -97,5 +99,21 @@ impl Stalls {
             tracing::info!("{work} goes on after {} s", began.elapsed().as_secs());
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_ends_a_stall() {
+        let stalls = Stalls::default();
+        let outcome = stalls.wait_out(|| match stalls.cause() {
+            None => Ok(Some("locked")),
+            Some(_) => Err(JournalError::Damaged("a page".into())),
+        });
+        assert!(matches!(outcome, Err(JournalError::Damaged(_))));
+        assert_eq!(stalls.cause(), None);
     }
 }

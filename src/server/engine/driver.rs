@@ -77,6 +77,13 @@ impl Driver {
         });
         drop((self.broker, self.connections));
         let outcome = served.and(logged);
+        if outcome
+            .as_ref()
+            .is_err_and(|error| !matches!(error, JournalError::Postgres(_)))
+        {
+            // The applier may be waiting for space or a lock that never comes.
+            self.handle.stalls.interrupt();
+        }
         let closed = self.applier.finish().and_then(|applier| match outcome {
             // A disk that has just failed is best left alone.
             Err(JournalError::Sync(_) | JournalError::Log(_)) => Ok(()),
