@@ -10,7 +10,7 @@ use super::Database;
 use super::backup::{BackupError, upgraded_copy};
 use super::open::{cannot_open, needs_upgrade, read_only};
 use super::released::Released;
-use super::tail::{Tail, with_tail};
+use super::tail::with_tail;
 use crate::journal::tables::{ALL, Reader, all, blocks, select, values};
 use crate::journal::*;
 use crate::message::Record;
@@ -116,8 +116,11 @@ impl Checker<'_> {
         if !needs_upgrade(&db.db)? {
             drop(db);
             let (mut db, tail) = with_tail(journal)?;
-            self.report.missing_log = Tail::required(tail).err();
-            return self.tables(&mut db);
+            let tail = tail.required().unwrap_or_else(|missing| {
+                self.report.missing_log = Some(missing);
+                Layer::default()
+            });
+            return self.tables(&mut db, &tail);
         }
         // It keeps its format until a broker opens it.
         let folder = tempfile::tempdir().map_err(|cause| cannot_open(journal, cause))?;
@@ -125,10 +128,10 @@ impl Checker<'_> {
             BackupError::Journal(error) => error,
             other => cannot_open(journal, other),
         })?;
-        self.tables(&mut read_only(copy.path())?)
+        self.tables(&mut read_only(copy.path())?, &Layer::default())
     }
 
-    fn tables(&mut self, db: &mut Database) -> Step {
+    fn tables(&mut self, db: &mut Database, tail: &Layer) -> Step {
         self.row_checksums(db)?;
         self.all_blocks = count(
             db,
@@ -149,15 +152,31 @@ impl Checker<'_> {
             };
             (row.id, address)
         }));
-        self.report.addresses = addresses.len() as u64;
         for (id, address) in &mut addresses {
             self.ready_blocks(db, *id, address)?;
         }
         self.scheduled_blocks(db, &mut addresses)?;
+        self.sum_up(&addresses, tail);
         for address in addresses.values() {
             self.counts(address)?;
         }
         self.references(db)
+    }
+
+    /// Counts what a broker would recover: what the tables hold, as the rest of the log changes it.
+    fn sum_up(&mut self, addresses: &BTreeMap<AddressId, Address>, tail: &Layer) {
+        let found = |it: &Address| (it.ready.messages, it.scheduled.messages);
+        let mut held = BTreeMap::from_iter(addresses.iter().map(|(id, it)| (*id, found(it))));
+        for TotalsRow { address, totals } in tail.of::<TotalsRow>().range(..) {
+            held.insert(*address, (totals.ready, totals.scheduled));
+        }
+        held.retain(|id, _| match tail.of::<AddressRow>().get(id) {
+            Some(change) => change.row().is_some(),
+            None => addresses.contains_key(id),
+        });
+        self.report.addresses = held.len() as u64;
+        self.report.ready = held.values().map(|(ready, _)| ready).sum();
+        self.report.scheduled = held.values().map(|(_, scheduled)| scheduled).sum();
     }
 
     fn row_checksums(&mut self, db: &mut Database) -> Step {
@@ -183,7 +202,12 @@ impl Checker<'_> {
     }
 
     fn integrity(&mut self, db: &mut Database) -> Step {
-        for text in values::<String>(db, "PRAGMA integrity_check(20)", ())? {
+        // Row by row, since the damage that it has begun to describe can end it with an error.
+        let statement = db.db.prepare("PRAGMA integrity_check(20)");
+        let mut statement = statement.map_err(JournalError::from)?;
+        let texts = statement.query_map([], |row| row.get::<_, String>(0));
+        for text in texts.map_err(JournalError::from)? {
+            let text = text.map_err(JournalError::from)?;
             let is_finding = |line: &&str| *line != "ok" && !line.starts_with("***");
             for line in text.lines().filter(is_finding) {
                 self.find(format!("SQLite finds: {line}"))?;
@@ -270,8 +294,6 @@ impl Checker<'_> {
 
     fn counts(&mut self, address: &Address) -> Step {
         let Address { title, totals, .. } = address;
-        self.report.ready += address.ready.messages;
-        self.report.scheduled += address.scheduled.messages;
         for (state, found, messages, bytes) in [
             ("ready", address.ready, totals.ready, totals.ready_bytes),
             (
