@@ -6,8 +6,8 @@ DUEMQ is the binary of the release, and FOLDER has its broker.toml. For each dat
 fills a journal, kills the broker in mid-traffic, and saves two files in FOLDER: the journal, and
 what that release's admin API shows once it has recovered a copy.
 
-Format 1 is that of commit 57d7c1e. On Rust 1.100, build the commit after it, which changes only a
-trait's visibility. The script needs python-qpid-proton, and PostgreSQL as tests/cluster does.
+It makes format 2. For an earlier format, use the script as it was in the commit that added that
+folder. It needs python-qpid-proton, and PostgreSQL as tests/cluster does.
 """
 
 import gzip
@@ -34,19 +34,18 @@ SCHEMA = "released_journal"
 YEAR_2099 = 4_070_908_800_000
 MINUTE = 60_000
 DAY = 86_400_000
-# Enough addresses in one turn for their scheduled messages to share the inbox.
-CROWD = 48
+# A message of this size has its body in a row of its own.
+LARGE = 20_000
 # The kinds of row that the journal must hold when its broker is killed.
 REQUIRED_ROWS = [
-    "redo",
-    "inbox",
+    "bodies",
     "ready_blocks",
     "spans",
     "scheduled_blocks WHERE CAST(merged AS integer) = 1",
     "scheduled_blocks WHERE CAST(merged AS integer) = 0",
     "schedule_ids",
     "histories WHERE retry_at IS NOT NULL",
-    "cursors WHERE jms_key IS NOT NULL",
+    "stored_subscriptions WHERE jms_key IS NOT NULL",
     "producers",
     "seen_ids",
     "controls",
@@ -269,11 +268,11 @@ class Traffic:
             self.cancel(address, f"f{n}", filler)
         self.cancel(address, "id-7", f"{address} 7")
 
-    def burst(self, name: str) -> None:
-        """Leaves rows that last for less than a second: first in `redo`, then in `inbox`."""
-        for n in range(CROWD):
-            self.begin_send(f"crowd.{n}", f"{name} {n}", {"delivery-time": YEAR_2099 + n})
-        self.begin_send("orders", f"order of the {name}", {})
+    def burst(self) -> None:
+        """Leaves changes that are only in the log, if the kill comes at once."""
+        for n in range(3):
+            self.begin_send("burst", f"burst {n}", {"delivery-time": YEAR_2099 + n})
+        self.begin_send("orders", "order of the burst", {})
         self.wait_for_answers()
 
     def run(self) -> None:
@@ -283,13 +282,12 @@ class Traffic:
         self.merged_schedule("swept")
         wait_for(lambda: self.journal.count("schedule_ids"))
         self.connection.create_receiver("orders", credit=0).receive()
-        for n in range(CROWD):
-            self.sender(f"crowd.{n}")
+        self.send("large", "large".ljust(LARGE, "-"))
         self.merged_schedule("logged")
         self.send("swept", "unmerged", {"delivery-time": YEAR_2099, "schedule-id": "unmerged"})
-        self.burst("first burst")
-        wait_for(lambda: self.journal.count("inbox"))
-        self.burst("second burst")
+        self.send("marker", "the last before the burst")
+        wait_for(lambda: self.journal.count("addresses WHERE name = 'marker' AND ready = 1"))
+        self.burst()
 
 
 def shown_by(broker: Broker) -> dict[str, Any]:
@@ -318,6 +316,8 @@ def make(binary: Path, folder: Path, journal: Journal, log: Path) -> None:
         traffic = Traffic(broker, journal)
         traffic.run()
     missing = [rows for rows in journal.required_rows if not journal.count(rows)]
+    if journal.count("addresses WHERE name = 'burst' AND scheduled > 0"):
+        missing.append("the log")
     if missing:
         sys.exit(f"The kill came too late for rows of {missing}. Try again.")
     journal.save(folder)
