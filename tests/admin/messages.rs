@@ -266,21 +266,22 @@ async fn messages_are_moved_and_purged_by_a_filter() {
 #[tokio::test]
 async fn a_job_can_be_stopped_and_its_count_is_exact() {
     let api = Api::of(TestBroker::on_sqlite(""));
-    let batch = json!({"messages": vec![json!({}); 1000]});
-    for _ in 0..20 {
+    let batch = json!({"messages": vec![json!({"text": "x".repeat(10_000)}); 100]});
+    for _ in 0..60 {
         api.ok("POST /api/messages/batch?address=q", batch.clone())
             .await;
     }
+    api.publish("moved", json!({})).await;
     api.broker.wait_for_views();
-    // The lock holds the first slice up until the stop has been asked for.
+    // The job is more than two layers, so the lock keeps it from ending before it is stopped.
     let outsider = rusqlite::Connection::open(api.broker.journal_path()).unwrap();
     outsider.execute_batch("BEGIN IMMEDIATE").unwrap();
     let (status, job) = api
-        .ask("POST /api/messages/purge?address=q", Value::Null)
+        .ask("POST /api/messages/move?address=q", json!({"to": "moved"}))
         .await;
     assert_eq!(
         (status, &job["state"], &job["total"]),
-        (202, &json!("running"), &json!(20_000))
+        (202, &json!("running"), &json!(6000))
     );
     let line = format!("DELETE /api/jobs/{}", job["id"]);
     let (job, ()) = tokio::join!(api.ok(&line, Value::Null), async {
@@ -292,6 +293,11 @@ async fn a_job_can_be_stopped_and_its_count_is_exact() {
         .unwrap();
     assert_eq!(
         (&job["state"], &job["affected"]),
-        (&json!("stopped"), &json!(20_000 - left))
+        (&json!("stopped"), &json!(6000 - left))
+    );
+    assert!(left > 0);
+    assert_eq!(
+        api.get("/api/address?address=moved").await["ready"],
+        1 + 6000 - left
     );
 }

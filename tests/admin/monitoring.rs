@@ -92,6 +92,8 @@ async fn health_is_red_while_another_program_holds_the_write_lock() {
     api.publish("q", json!({})).await;
     let outsider = rusqlite::Connection::open(api.broker.journal_path()).unwrap();
     outsider.execute_batch("BEGIN IMMEDIATE").unwrap();
+    api.publish("q", json!({})).await;
+    api.until("/healthz", "/healthy", json!(false)).await;
     api.refused("GET /healthz", Value::Null, 503, "write lock")
         .await;
     drop(outsider);

@@ -18,7 +18,10 @@ const ATTEMPTS: u64 = 40;
 /// In messages. This much sets off a merge.
 const SCHEDULED_BACKLOG: usize = 1200;
 const ORPHAN_BLOCKS: u64 = 160;
+const SWEPT_IDS: u64 = 10_000;
 
+/// Changes once a start has put the last broker's log in the tables.
+const EPOCH: &str = "SELECT abs(epoch / 2) FROM log_position";
 const ORPHANED: &str =
     "SELECT count(*) FROM ready_blocks WHERE address IN (SELECT owner FROM orphans)";
 const IDS_LOGGED: &str = "SELECT count(*) FROM id_changes";
@@ -35,7 +38,9 @@ pub struct Summary {
 pub fn run(seed: u64, cuts_power: bool) -> Summary {
     let mut rig = Rig::new(seed, cuts_power);
     rig.kill_while_creating();
-    rig.kill_under_load(12);
+    rig.kill_under_load(8);
+    rig.kill_in_log_and_applier();
+    rig.kill_in_recovery();
     rig.kill_in_orphan_sweep();
     let scheduled_backlog = rig.kill_in_merge();
     rig.kill_in_checkpoint(scheduled_backlog);
@@ -85,7 +90,7 @@ impl Rig {
             match self.random.u8(..6) {
                 // These fall in recovery.
                 0 => self.live(Life::until_operation(count, ANY_OPERATION, ""), after(0)),
-                1 => self.live(Life::until_operation(count, "S", "-wal"), after(500)),
+                1 => self.live(Life::until_operation(count, "WS", "-log0"), after(500)),
                 2 => self.live(Life::default(), |rig, broker| {
                     // No queue comes while the load waits for a lost message.
                     rig.load.queues_created() > queues || after(3000)(rig, broker)
@@ -93,6 +98,54 @@ impl Rig {
                 _ => self.live(Life::default(), after(millis)),
             };
         }
+    }
+
+    /// Counts operations only once the broker is listening, so that those of its start are left out.
+    fn kill_while_serving(
+        &mut self,
+        life: Life,
+        mut is_time: impl FnMut(&Self, &Alive) -> bool,
+    ) -> bool {
+        let armed = self.site.path("armed");
+        let was_hit = self.live(
+            life.with("SHIM_KILL_WHILE", armed.display()),
+            |rig, broker| {
+                fs::write(&armed, []).unwrap();
+                is_time(rig, broker)
+            },
+        );
+        fs::remove_file(armed).unwrap();
+        was_hit
+    }
+
+    /// Only the applier writes the WAL.
+    fn kill_in_log_and_applier(&mut self) {
+        for (kinds, ending, latest) in [
+            ("W", "-log0", 40),
+            ("S", "-log0", 40),
+            ("S", "-log1", 40),
+            ("W", "-wal", 150),
+            ("S", "-wal", 4),
+        ] {
+            self.insist(&format!("{kinds} of {ending}"), |rig, _| {
+                let life = Life::until_operation(rig.random.u64(1..latest), kinds, ending);
+                rig.kill_while_serving(life, after(3000))
+            });
+        }
+    }
+
+    /// Goes further into the start each time, until the log has been replayed.
+    fn kill_in_recovery(&mut self) {
+        let accepted = self.load.totals().accepted;
+        self.live(Life::default(), |rig, broker| {
+            rig.load.totals().accepted > accepted + 20 || after(3000)(rig, broker)
+        });
+        let (mut count, epoch) = (0, self.site.query(EPOCH));
+        self.insist("a recovery", |rig, _| {
+            count += count / 2 + rig.random.u64(1..8);
+            rig.live(Life::until_operation(count, "WS", "-wal").alone(), after(0));
+            rig.site.query(EPOCH) != epoch
+        });
     }
 
     /// A temporary queue is deleted by the next recovery, and its blocks are then swept up.
@@ -131,16 +184,14 @@ impl Rig {
         scheduled_backlog
     }
 
-    /// Only a checkpoint touches the database's own file. The one at the start does not count.
+    /// Only a checkpoint touches the database's own file.
     fn kill_in_checkpoint(&mut self, mut scheduled_backlog: usize) {
-        let (armed, count) = (self.site.path("armed"), self.random.u64(1..1500));
+        let count = self.random.u64(1..1500);
         let life = match self.random.u8(..4) {
             0 => Life::until_operation(1, "S", ".db"),
             _ => Life::until_operation(count, "W", ".db"),
         };
-        let life = life.with("SHIM_KILL_WHILE", armed.display());
-        let was_hit = self.live(life, |rig, _| {
-            fs::write(&armed, []).unwrap();
+        let was_hit = self.kill_while_serving(life, |rig, _| {
             if rig.load.has_scheduled_backlog() {
                 scheduled_backlog += SCHEDULED_BACKLOG / 12;
                 rig.load.set_scheduled_backlog(scheduled_backlog);
@@ -150,19 +201,29 @@ impl Rig {
         assert!(was_hit, "no kill fell inside a checkpoint");
     }
 
-    /// The broker leaves the id sweep and the vacuum until it has had a second's rest.
-    fn live_at_rest(&mut self, count: u64, kinds: &str, ending: &str) {
-        let life = Life::until_operation(count, kinds, ending).with("SHIM_KILL_AFTER_REST", 700);
-        self.live(life.alone(), after(5000));
-    }
-
+    /// A sweep must outlast a frame of the log for a kill to split it, which takes many more ids
+    /// than the load has. Cancelling them afterwards shows that the index has kept each.
     fn kill_in_id_sweep(&mut self) {
         self.live(Life::default(), |rig, _| rig.load.has_scheduled_backlog());
         self.load.pause(true);
         self.insist("the id sweep", |rig, attempt| {
-            let count = rig.random.u64(16..24) + 2 * attempt;
-            rig.live_at_rest(count, "W", "-wal");
-            rig.site.query(HALF_SWEPT) > 0
+            let bench = |rig: &mut Self, options: &str| {
+                let count = SWEPT_IDS * attempt;
+                rig.live(Life::default().alone(), |rig, Alive { address, .. }| {
+                    rig.site.run(&format!(
+                        "bench ids --url amqp://{address} --count {count} {options}"
+                    ));
+                    true
+                });
+            };
+            bench(rig, "--send-only --size 64 --after 1d --schedule-ids");
+            // A start goes on with the sweep, and the next one puts that in the tables.
+            let was_hit = (0..3).any(|_| {
+                rig.live(Life::until_operation(2, "W", "-log0").alone(), after(2000));
+                rig.site.query(HALF_SWEPT) > 0
+            });
+            bench(rig, "--cancel");
+            was_hit
         });
     }
 
@@ -172,18 +233,19 @@ impl Rig {
         let millis = self.random.u64(20..100);
         self.live(Life::default(), after(millis));
         self.live(Life::default(), |rig, _| rig.load.has_scheduled_backlog());
-        self.insist("a vacuum", |rig, _| {
-            let (pages, count) = (
-                rig.site.query("PRAGMA page_count"),
-                rig.random.u64(200..400),
+        // A start goes on with the vacuum, and syncs each slice.
+        self.insist("a vacuum", |rig, attempt| {
+            let pages = rig.site.query("PRAGMA page_count");
+            rig.live(
+                Life::until_operation(2 + attempt, "S", "-wal").alone(),
+                after(3000),
             );
-            rig.live_at_rest(count, "W", "-wal");
             rig.site.query("PRAGMA page_count") < pages
                 && rig.site.query("PRAGMA freelist_count") > 0
         });
         // The vacuum ends with a checkpoint that cuts both files short.
-        let count = self.random.u64(1..=2);
-        self.live_at_rest(count, "T", "");
+        let life = Life::until_operation(self.random.u64(1..=2), "T", "");
+        self.kill_while_serving(life.alone(), after(3000));
     }
 }
 

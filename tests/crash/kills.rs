@@ -71,11 +71,12 @@ fn folders_made_by_a_start_that_was_killed_survive_a_power_cut() {
     assert_eq!(faults, []);
 }
 
-fn after_a_failed_sync() -> Rig {
+/// A sync of the file with this ending fails under load, which ends `life`.
+fn after_a_failed_sync(ending: &str, life: Life) -> Rig {
     let mut rig = Rig::new(1, true);
     let broken = rig.site.path("broken");
-    let life = Life::default().with("SHIM_FAIL_SYNC", broken.display());
-    rig.kill(life, |rig, _| {
+    let life = life.with("SHIM_FAIL_SYNC", broken.display());
+    rig.kill(life.with("SHIM_FAIL_ONLY", ending), |rig, _| {
         if rig.load.totals().accepted > 50 {
             std::fs::write(&broken, []).unwrap();
         }
@@ -86,9 +87,23 @@ fn after_a_failed_sync() -> Rig {
 
 #[test]
 fn what_is_accepted_after_a_failed_sync_survives_a_power_cut() {
-    let rig = after_a_failed_sync();
-    let faults = faults_after_power_cut(rig, Life::default(), Duration::from_secs(30));
-    assert_eq!(faults, []);
+    for ending in ["-log0", "-wal"] {
+        let rig = after_a_failed_sync(ending, Life::default());
+        let faults = faults_after_power_cut(rig, Life::default(), Duration::from_secs(30));
+        assert_eq!(faults, [], "{ending}");
+    }
+}
+
+/// The broker has no time to tell its next start of the failure.
+#[test]
+fn a_kill_inside_a_failing_sync_and_a_later_power_cut_lose_nothing() {
+    for ending in ["-log0", "-log1", "-wal"] {
+        let rig = after_a_failed_sync(ending, Life::until_operation(1, "E", ending));
+        let lock = rig.site.journal_folder().join("journal.db-lock");
+        assert_eq!(lock.metadata().unwrap().len(), 0);
+        let faults = faults_after_power_cut(rig, Life::default(), Duration::from_secs(30));
+        assert_eq!(faults, [], "{ending}");
+    }
 }
 
 /// A sync is usually over before a kill can follow the answer that should have waited for it.
@@ -103,7 +118,7 @@ fn power_cut_just_after_an_answer_from_a_slow_disk_loses_nothing() {
 
 #[test]
 fn after_a_failed_sync_the_broker_does_not_start_beside_a_reader() {
-    let rig = after_a_failed_sync();
+    let rig = after_a_failed_sync("-wal", Life::default());
     let reader = rig.site.reader();
     let read = reader.execute_batch("BEGIN; SELECT count(*) FROM addresses");
     read.unwrap();
@@ -117,7 +132,7 @@ fn after_a_failed_sync_the_broker_does_not_start_beside_a_reader() {
 #[test]
 fn a_power_cut_in_the_start_after_a_failed_sync_loses_nothing() {
     // The start's checkpoint has then written the database, but the old WAL still counts.
-    let mut rig = after_a_failed_sync();
+    let mut rig = after_a_failed_sync("-wal", Life::default());
     assert!(rig.kill(Life::until_operation(1, "S", ".db"), |_, _| true));
     let wal = rig.site.journal_folder().join("journal.db-wal");
     let checkpointed = std::fs::read(&wal).unwrap();

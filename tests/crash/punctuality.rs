@@ -1,30 +1,15 @@
 //! A consumer sees that a message is early only if that outweighs the time it took to come.
 //! Under load that time can be long, so here the broker has nothing else to do.
 
-use bytes::BytesMut;
-use duemq::message::wire::encode;
-
 use crate::crash::site::{Site, listening};
 use crate::support::load::now;
 use crate::support::process::{Process, wait_for};
-use crate::support::raw::{Client, data};
+use crate::support::raw::{Client, data, due_at};
 
-const ANNOTATIONS: u8 = 0x72;
 const ROUNDS: u32 = 10;
 /// They fall due in as many milliseconds.
 const PER_ROUND: u32 = 50;
 const LEAD: u64 = 150;
-
-fn due_at(instant: u64) -> Vec<u8> {
-    let mut head = BytesMut::new();
-    encode::descriptor(&mut head, ANNOTATIONS);
-    encode::map(&mut head, |out| {
-        encode::symbol(out, "x-opt-delivery-time");
-        encode::long(out, instant.cast_signed());
-        1
-    });
-    [&head[..], &data(instant.to_be_bytes())].concat()
-}
 
 #[test]
 fn an_idle_broker_is_never_early() {
@@ -36,7 +21,7 @@ fn an_idle_broker_is_never_early() {
     consumer.consumer(0, "q", ROUNDS * PER_ROUND);
     for _ in 0..ROUNDS {
         for instant in (now() + LEAD..).take(PER_ROUND as usize) {
-            producer.send_message(0, &due_at(instant));
+            producer.send_message(0, &due_at(instant, &data(instant.to_be_bytes())));
         }
         for _ in 0..PER_ROUND {
             let (_, message) = consumer.delivery();

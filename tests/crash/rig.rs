@@ -119,7 +119,8 @@ impl Rig {
         let signal = broker.child.wait().unwrap().signal();
         let log = broker.wait().stderr;
         let is_clean = !log.contains("ERROR") && !log.contains("panicked");
-        let was_doomed = life.shim.iter().any(|(name, _)| *name == "SHIM_FAIL_SYNC");
+        let has = |setting| life.shim.iter().any(|(name, _)| *name == setting);
+        let was_doomed = has("SHIM_FAIL_SYNC") && !has("SHIM_KILL");
         assert!(
             was_doomed || signal == Some(SIGKILL) && is_clean,
             "{signal:?} {log}"

@@ -66,7 +66,12 @@ impl Site {
     pub fn close(&self, broker: Process) {
         kill_process(Pid::from_child(&broker.child), Signal::TERM).unwrap();
         broker.wait().output();
-        Process::spawn(&mut self.command("check")).wait().output();
+        self.run("check");
+    }
+
+    /// The command must succeed.
+    pub fn run(&self, arguments: &str) {
+        Process::spawn(&mut self.command(arguments)).wait().output();
     }
 
     fn command(&self, arguments: &str) -> Command {

@@ -49,7 +49,8 @@ fn restore_the_rescued(folder: &Path) {
 
 #[test]
 fn without_its_log_or_index_it_stops_and_the_database_has_everything() {
-    for name in ["journal.db-wal", "journal.db-shm"] {
+    for suffix in ["-log0", "-log1", "-wal", "-shm"] {
+        let name = format!("journal.db{suffix}");
         let (_root, folder, broker) = start();
         fs::remove_file(folder.join(name)).unwrap();
         assert_stops_at_the_next_send(broker);

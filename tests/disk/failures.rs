@@ -50,12 +50,12 @@ fn a_failed_sync_accepts_nothing_and_stops_the_broker() {
 
 #[test]
 fn a_failed_write_accepts_nothing_and_stops_the_broker() {
-    assert_eq!(accepted_despite("SHIM_FAIL_WRITE", &[], "disk is full"), 3);
+    let words = "cannot use the journal's log: No space left on device";
+    assert_eq!(accepted_despite("SHIM_FAIL_WRITE", &[], words), 3);
 }
 
 #[test]
 fn a_failed_sync_in_a_checkpoint_stops_the_broker() {
-    // A short WAL is checkpointed by the writer, and a long one by a thread.
     for size in ["1MiB", "1GiB"] {
         let settings = [
             ("SHIM_FAIL_ONLY", ".db"),
@@ -74,20 +74,21 @@ fn after_a_failed_sync_the_wal_is_left_for_the_next_start() {
     );
     let mut command = serve(folder.path());
     preload(&mut command, folder.path()).env("SHIM_FAIL_SYNC", &trigger);
-    let broker = Broker::spawn(&mut command);
+    let broker = Broker::spawn(command.env("SHIM_FAIL_ONLY", "-wal"));
     let mut client = broker.producer("q");
     client.publish(0, &data("kept"));
     let before = fs::read(&journal).unwrap();
     fs::write(&trigger, "").unwrap();
     client.send_message(0, &data("unsure"));
-    client.closure();
+    broker.wait_for_log("could not be synced");
     // Later syncs succeed, as they do on Linux once it has dropped what it could not write.
     fs::remove_file(&trigger).unwrap();
     drop(client);
     broker.process.wait().fails_with("could not be synced");
     assert!(fs::read(&journal).unwrap() == before);
-    let _broker = Broker::start(folder.path());
+    let broker = Broker::start(folder.path());
     assert!(fs::read(&journal).unwrap() != before);
+    assert_eq!(broker.client("receive q --count 1").output(), "kept\n");
 }
 
 fn with_three_payments(folder: &Path) {

@@ -15,6 +15,7 @@ use tempfile::tempdir;
 
 use crate::disk::broker::{Broker, assert_sound, numbered, send_until_refused, serve};
 use crate::expect;
+use crate::support::load::now;
 use crate::support::process::wait_for;
 use crate::support::raw::*;
 
@@ -69,12 +70,16 @@ fn a_low_disk_refuses_every_way_in_and_lets_messages_out() {
 
 /// Runs the calling test again in a mount namespace of its own, where it gets a small file system.
 fn on_small_disk(test: impl FnOnce(&Path)) {
+    on_disk_of(96, test);
+}
+
+fn on_disk_of(mebibytes: u32, test: impl FnOnce(&Path)) {
     const FOLDER: &str = "DUEMQ_TEST_SMALL_DISK";
     if let Some(folder) = env::var_os(FOLDER) {
         return test(&PathBuf::from(folder));
     }
     let folder = tempdir().unwrap();
-    let script = format!("mount -t tmpfs -o size=96m tmpfs \"${FOLDER}\" && exec \"$@\"");
+    let script = format!("mount -t tmpfs -o size={mebibytes}m tmpfs \"${FOLDER}\" && exec \"$@\"");
     let output = Command::new("unshare")
         .args(["--map-root-user", "--mount", "sh", "-c", &script, "sh"])
         .arg(env::current_exe().unwrap())
@@ -239,7 +244,8 @@ fn a_reader_cannot_fill_the_disk() {
 fn firing_that_waits_for_a_reader_goes_on_when_it_leaves() {
     on_small_disk(|folder| {
         let broker = Broker::start(folder);
-        let load = "bench due --send-only --count 160 --size 200000 --after 10s";
+        // Larger ones would not be copied when they fall due.
+        let load = "bench due --send-only --count 2200 --size 15000 --after 15s";
         broker.client(load).output();
         let reader = crate::disk::outsiders::open_reader(folder);
         let (accepted, _) = send_until_refused(&mut broker.producer("q"), 200_000);
@@ -249,7 +255,7 @@ fn firing_that_waits_for_a_reader_goes_on_when_it_leaves() {
         broker.wait_for_health(200);
         broker.drain("q", accepted);
         broker
-            .client("bench due --receive-only --count 160")
+            .client("bench due --receive-only --count 2200")
             .output();
         broker.stop();
         assert_sound(folder);
@@ -259,21 +265,36 @@ fn firing_that_waits_for_a_reader_goes_on_when_it_leaves() {
 #[test]
 #[ignore = "needs user namespaces, to mount a small file system"]
 fn large_messages_that_fall_due_together_at_many_queues_need_little_room() {
-    on_small_disk(|folder| {
+    const QUEUES: u32 = 150;
+    on_disk_of(320, |folder| {
         let broker = Broker::start(folder);
-        for queue in 0..44 {
-            let load = format!("bench q{queue} --send-only --count 1 --size 1000000 --after 15s");
-            broker.client(&load).output();
+        let (mut client, due) = (Client::connect(broker.amqp), now() + 30_000);
+        let body = |queue| numbered(queue as usize, 1_000_000);
+        for queue in 0..QUEUES {
+            client.producer(queue, &format!("q{queue}"));
+            client.publish(queue, &due_at(due, &body(queue)));
         }
+        drop(client);
+        assert_eq!(broker.metric("ready"), 0, "the sends took too long");
         broker.stop();
-        thread::sleep(Duration::from_secs(15));
+        let disk = rustix::fs::statvfs(folder).unwrap();
+        let excess = disk.f_bavail * disk.f_frsize - (90 << 20);
+        fs::write(folder.join("filler"), vec![1; excess as usize]).unwrap();
+        wait_for(|| (now() > due).then_some(()));
 
         let broker = Broker::start(folder);
-        for queue in 0..44 {
-            let load = format!("bench q{queue} --receive-only --count 1");
-            broker.client(&load).output();
+        wait_for(|| (broker.metric("ready") == u64::from(QUEUES)).then_some(()));
+        broker.client("send bystander 0").output();
+        broker.drain("bystander", 1);
+        for queue in 0..QUEUES {
+            let mut client = Client::connect(broker.amqp);
+            client.consumer(0, &format!("q{queue}"), 1);
+            let id = client.delivery_of(&body(queue));
+            client.perform(&settle(id, id, accepted()));
         }
-        assert!(!broker.stop().contains("all work is waiting"));
+        wait_for(|| (broker.metric("held_bytes") == 0).then_some(()));
+        let log = broker.stop();
+        assert!(!log.contains("is waiting"), "{log}");
         assert_sound(folder);
     });
 }

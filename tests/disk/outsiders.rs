@@ -5,6 +5,8 @@ use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use fe2o3_amqp_types::definitions::Error;
+use fe2o3_amqp_types::performatives::Performative;
 use rusqlite::{Connection, OpenFlags};
 use tempfile::tempdir;
 
@@ -12,6 +14,7 @@ use crate::disk::broker::{Broker, assert_sound, numbered, send_until_refused, se
 use crate::expect;
 use crate::support::process::{setting, wait_for};
 use crate::support::raw::*;
+use crate::support::shim::preload;
 
 const LOCKED: &str = "holds the journal's write lock";
 
@@ -71,6 +74,20 @@ fn a_reader_that_stays_bounds_the_wal_which_then_shrinks() {
     assert_sound(folder.path());
 }
 
+/// Gives how many were accepted, and the error that came in place of the next answer.
+fn send_until_closed(client: &mut Client) -> (usize, Error) {
+    // Two layers hold less than this.
+    for number in 0..1000 {
+        client.send_message(0, &numbered(number, 60_000));
+        match client.next_but_flows() {
+            Some(Performative::Disposition(it)) => assert_eq!(it.state, Some(accepted())),
+            Some(Performative::Close(close)) => return (number, close.error.unwrap()),
+            other => panic!("{other:?}"),
+        }
+    }
+    panic!("the broker runs ever further ahead of its tables");
+}
+
 #[test]
 fn a_write_lock_is_waited_out_and_explained() {
     let folder = tempdir().unwrap();
@@ -79,16 +96,17 @@ fn a_write_lock_is_waited_out_and_explained() {
     client.publish(0, &numbered(0, 10));
 
     let lock = take_write_lock(folder.path());
-    client.send_message(0, &numbered(1, 10));
-    broker.wait_for_log(LOCKED);
+    client.publish(0, &numbered(1, 10));
+    broker.wait_for_log("the update of the tables is waiting");
     assert!(broker.wait_for_health(503).contains(LOCKED));
+    client.publish(0, &numbered(2, 10));
+    broker.drain("q", 3);
     drop(lock);
-    assert_eq!(client.outcome(), accepted());
     broker.wait_for_health(200);
 
     let lock = take_write_lock(folder.path());
-    client.send_message(0, &numbered(2, 10));
-    let error = expect!(client, Close).error.unwrap();
+    let (count, error) = send_until_closed(&mut client);
+    assert!(count > 100, "{count}");
     assert!(error.description.unwrap().contains(LOCKED));
     let (status, body) = broker.request("GET /api/overview", "");
     assert!(status == 503 && body.contains(LOCKED), "{body}");
@@ -99,23 +117,49 @@ fn a_write_lock_is_waited_out_and_explained() {
     while_it_stays(|| assert!(broker.wait_for_health(503).contains(LOCKED)));
     drop((lock, client, newcomer));
     broker.wait_for_health(200);
-    broker.drain("q", 2);
+    broker.drain("q", count);
 }
 
 #[test]
 fn sigterm_ends_a_wait_for_the_write_lock() {
-    let folder = tempdir().unwrap();
-    let broker = Broker::start(folder.path());
-    let mut client = broker.producer("q");
-    client.publish(0, &numbered(0, 10));
-    let lock = take_write_lock(folder.path());
-    client.send_message(0, &numbered(1, 10));
-    broker.wait_for_log(LOCKED);
-    assert!(broker.stop().contains("gave up waiting"));
-    assert_eq!(client.closure(), "amqp:connection:forced");
+    for is_far_ahead in [false, true] {
+        let folder = tempdir().unwrap();
+        let broker = Broker::start(folder.path());
+        let mut client = broker.producer("q");
+        let lock = take_write_lock(folder.path());
+        let count = if is_far_ahead {
+            send_until_closed(&mut client).0
+        } else {
+            client.publish(0, &numbered(0, 10));
+            1
+        };
+        broker.wait_for_log(LOCKED);
+        assert!(broker.stop().contains("gave up waiting"));
+        assert!(is_far_ahead || client.closure() == "amqp:connection:forced");
 
+        drop(lock);
+        let broker = Broker::start(folder.path());
+        broker.wait_for_health(200);
+        assert_eq!(broker.metric("ready"), count as u64);
+        broker.drain("q", count);
+    }
+}
+
+#[test]
+fn a_failed_log_stops_a_broker_whose_tables_are_locked() {
+    let folder = tempdir().unwrap();
+    let (trigger, mut command) = (folder.path().join("trigger"), serve(folder.path()));
+    preload(&mut command, folder.path()).env("SHIM_FAIL_SYNC", &trigger);
+    let broker = Broker::spawn(&mut command);
+    let mut client = broker.producer("q");
+    let lock = take_write_lock(folder.path());
+    client.publish(0, &numbered(0, 10));
+    broker.wait_for_log(LOCKED);
+    fs::write(&trigger, "").unwrap();
+    client.send_message(0, &numbered(1, 10));
+    client.closure();
+    drop(client);
+    broker.process.wait().fails_with("could not be synced");
     drop(lock);
-    let broker = Broker::start(folder.path());
-    broker.wait_for_health(200);
-    assert_eq!(broker.metric("ready"), 1);
+    Broker::start(folder.path()).drain("q", 1);
 }

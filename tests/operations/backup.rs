@@ -5,7 +5,6 @@ use std::fs;
 use std::io::Write;
 use std::ops::ControlFlow;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use duemq::amqp::frame::FrameKind;
@@ -20,10 +19,6 @@ use crate::support::raw::{Client, data, encode, framed};
 
 /// More than one step of the copy.
 const BULK: &str = "bench bulk --send-only --count 200 --size 100000";
-
-fn log_of(journal: &Path) -> PathBuf {
-    journal.with_extension("db-wal")
-}
 
 #[test]
 fn a_backup_under_load_delivers_all_that_was_accepted_before_it() {
@@ -202,7 +197,7 @@ fn a_backup_never_replaces_a_part_of_a_journal() {
     let operator = Operator::on_sqlite("");
     operator.client("send jobs kept");
     let journal = operator.broker.journal_path();
-    for suffix in ["", "-wal", "-shm", "-lock"] {
+    for suffix in ["", "-log0", "-log1", "-wal", "-shm", "-lock"] {
         let exit = operator.run(&format!("backup `{}{suffix}` --yes", journal.display()));
         exit.fails_with("belongs to a broker's journal");
     }
@@ -224,19 +219,30 @@ fn a_restore_sets_the_old_journal_aside_with_its_log() {
     let mut operator = Operator::on_sqlite("");
     operator.client("send jobs before");
     operator.run("backup copy.db").output();
+    operator.broker.wait_for_views();
+    let journal = operator.broker.journal_path();
+    let lock = rusqlite::Connection::open(&journal).unwrap();
+    lock.execute_batch("BEGIN IMMEDIATE").unwrap();
     operator.client("send jobs after");
     let exit = operator.run("restore copy.db --yes");
     exit.fails_with("in use by another broker");
 
     // What a crash leaves: the latest commits are in the log alone. Another process copies
     // it, since closing the file in this one would drop the broker's locks.
-    let journal = operator.broker.journal_path();
+    let parts = ["db", "db-wal", "db-log0", "db-log1"].map(|it| journal.with_extension(it));
     let mut copy = Command::new("cp");
-    copy.args([&journal, &log_of(&journal), &operator.path("")]);
-    assert!(copy.status().unwrap().success());
+    assert!(
+        copy.args(&parts)
+            .arg(operator.path(""))
+            .status()
+            .unwrap()
+            .success()
+    );
+    drop(lock);
     operator.broker.stop();
-    fs::copy(operator.path("journal.db"), &journal).unwrap();
-    fs::copy(operator.path("journal.db-wal"), log_of(&journal)).unwrap();
+    for part in parts {
+        fs::copy(operator.path("").join(part.file_name().unwrap()), part).unwrap();
+    }
 
     operator.run("restore copy.db").fails_with("--yes");
     let restored = operator.json("restore copy.db --yes");

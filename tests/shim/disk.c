@@ -14,9 +14,8 @@
  *   SHIM_SKIP_SYNC=1      Syncs report success and do nothing.
  *   SHIM_TRACE=file       Changes and syncs are appended to it, each as a `struct record`.
  *   SHIM_KILL="n WT end"  The process gets SIGKILL just before its nth operation of those kinds on
- *                         a path with that ending.
- *   SHIM_KILL_AFTER_REST=ms  The count starts with the first that follows so long a pause.
- *   SHIM_KILL_WHILE=file     Operations count only while the file exists.
+ *                         a path with that ending. With E, it dies inside a sync that has failed.
+ *   SHIM_KILL_WHILE=file  Operations count only while the file exists.
  */
 #define _GNU_SOURCE
 #include <dirent.h>
@@ -58,7 +57,7 @@ static const char *folder, *fail_sync, *fail_only, *fail_write, *fail_growth, *k
 static long sync_micros;
 static bool skip_sync, watch_changes;
 static int trace = -1;
-static atomic_long until_kill, rest_millis, last_operation;
+static atomic_long until_kill;
 static char kill_kinds[8], kill_ending[64];
 /* Makes a change and its record one step, so that a sync covers just what is recorded before it. */
 static pthread_mutex_t changing = PTHREAD_MUTEX_INITIALIZER;
@@ -84,8 +83,6 @@ __attribute__((constructor)) static void configure(void) {
         long count = 0;
         if (sscanf(kill_plan, "%ld %7s %63s", &count, kill_kinds, kill_ending) < 2) abort();
         until_kill = count;
-        const char *rest = getenv("SHIM_KILL_AFTER_REST");
-        rest_millis = rest ? strtol(rest, nullptr, 10) : 0;
     }
 }
 
@@ -110,22 +107,13 @@ static int fail(int error) {
     return -1;
 }
 
-static bool has_rested(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    long now = time.tv_sec * 1000 + time.tv_nsec / 1000000;
-    long last = atomic_exchange(&last_operation, now);
-    if (last != 0 && now - last >= rest_millis) rest_millis = 0;
-    return rest_millis == 0;
-}
-
 static bool ends_with(const char *path, const char *ending) {
     size_t length = strlen(path), tail = strlen(ending);
     return length >= tail && strcmp(path + length - tail, ending) == 0;
 }
 
 static void die_if_due(enum kind kind, const char *path) {
-    if (!has_rested() || (kill_while && !is_triggered(kill_while))) return;
+    if (kill_while && !is_triggered(kill_while)) return;
     if (strchr(kill_kinds, (int)kind) && ends_with(path, kill_ending) &&
         atomic_fetch_sub(&until_kill, 1) == 1)
         raise(SIGKILL);
@@ -224,6 +212,7 @@ static int sync_with(long call, int fd) {
     if (!is_watched(fd, path)) return (int)syscall(call, fd);
     if (is_triggered(fail_sync) && (!fail_only || ends_with(path, fail_only))) {
         record(FAILED_SYNC, path, 0, nullptr, 0);
+        die_if_due(FAILED_SYNC, path);
         return fail(EIO);
     }
     if (skip_sync) return 0;

@@ -272,3 +272,17 @@ impl<T: Transport> Client<T> {
         condition(close.error)
     }
 }
+
+/// The message `bare`, scheduled for an instant.
+pub fn due_at(instant: u64, bare: &[u8]) -> Vec<u8> {
+    use duemq::message::wire::encode;
+    const ANNOTATIONS: u8 = 0x72;
+    let mut head = bytes::BytesMut::new();
+    encode::descriptor(&mut head, ANNOTATIONS);
+    encode::map(&mut head, |out| {
+        encode::symbol(out, "x-opt-delivery-time");
+        encode::long(out, instant.cast_signed());
+        1
+    });
+    [&head[..], bare].concat()
+}

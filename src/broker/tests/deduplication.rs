@@ -43,6 +43,25 @@ fn a_sequence_with_holes_is_deduplicated_across_a_crash() {
 }
 
 #[test]
+fn a_producer_name_is_forgotten_after_thirty_idle_days() {
+    let mut sim = Simulation::with_queue("");
+    let mut resume = |idle: Millis, next: Option<u64>| {
+        sim.restart_after(idle);
+        sim.wait(5000);
+        let sender = sim.try_sender(node("q"), Some("till")).unwrap();
+        let last = sim.attachment(sender).last_sequence_id;
+        next.into_iter()
+            .for_each(|id| _ = sim.send(sender, [sequenced(id)]));
+        last
+    };
+    assert_eq!(resume(0, Some(7)), None);
+    assert_eq!(resume(29 * DAY, Some(8)), Some(7));
+    assert_eq!(resume(30 * DAY - 60_000, None), Some(8));
+    assert_eq!(resume(60_000, Some(1)), None);
+    assert_eq!(bodies(&sim.empty("q")), ["7", "8", "1"]);
+}
+
+#[test]
 fn a_rejected_sequenced_send_ends_its_link_so_that_its_resend_is_stored() {
     let mut sim = Simulation::with_queue("max_message_size = 200");
     let sender = sim.try_sender(node("q"), Some("till")).unwrap();
