@@ -6,6 +6,9 @@ use crate::NOW;
 use crate::frames::*;
 use crate::script::{self, Step};
 use duemq::amqp::frame::{AMQP_HEADER, FrameKind, SASL_HEADER};
+use duemq::journal::tables::{Edit, Stored};
+use duemq::journal::{BlockEdit, BlockId, Change, IdCounter, ScheduledBlock};
+use duemq::message::{Message, Record};
 use fastrand::Rng;
 use fe2o3_amqp_types::definitions::{
     AmqpError, Error, Fields, ReceiverSettleMode, SenderSettleMode,
@@ -33,6 +36,9 @@ const CONDITIONS: &str = "a = 'it''s'|b * 2 + 0x1F > -c / 1.5E3F % 07L|a NOT LIK
     a IN ('x', 'y')|b BETWEEN 1 AND c|c IS NOT NULL|NOT (TRUE)|JMSMessageID <> JMSCorrelationID|\
     \"m.x-opt-key\" = JMSType|JMSPriority <= JMSXDeliveryCount|JMSDeliveryMode = 'PERSISTENT'";
 
+/// Divides an input of the target `log` into frames.
+pub const FRAME_SEPARATOR: u8 = 0xfe;
+
 /// Adds a target's seeds to its corpus.
 pub fn write(wanted: &str) {
     let folder = format!("{}/corpus/{wanted}", env!("CARGO_MANIFEST_DIR"));
@@ -59,6 +65,7 @@ pub fn write(wanted: &str) {
             name(),
             &[condition.concat().as_bytes(), &[0], &message(random)].concat(),
         );
+        save("log", name(), &frames_of_edits(random));
         let bodies = conversation(random);
         save("connection", name(), &script_of(&bodies, random));
         for (index, body) in bodies.iter().enumerate().filter(|_| number < 10) {
@@ -75,6 +82,27 @@ pub fn write(wanted: &str) {
         "like".into(),
         "a%b_é%c_%d\0aabbxébbyéccd".as_bytes(),
     );
+}
+
+/// Edits of a few blocks, which refer to each other.
+fn frames_of_edits(random: &mut Rng) -> Vec<u8> {
+    let mut edit = || {
+        let [id, body] = [(); 2].map(|()| BlockId(random.u64(1..4)));
+        let stored = Message::from_stored(message(random).into(), 0);
+        let records = vec![Record::new(random.u64(1..9), NOW, stored)];
+        match random.u8(..6) {
+            0 => Edit::Block(BlockEdit::Add((id, None, records).into())),
+            1 => Edit::Block(BlockEdit::Add((id, Some(body), records).into())),
+            2 => Edit::Block(BlockEdit::Gather(id, records)),
+            3 => Edit::Block(BlockEdit::Delete(id)),
+            4 => ScheduledBlock::edit(Change::Delete(id)),
+            _ => IdCounter::edit(Change::Put(IdCounter {
+                reserved_below: id.0,
+            })),
+        }
+    };
+    let frames = [(); 3].map(|()| postcard::to_vec(&vec![edit(), edit()]).unwrap());
+    frames.join(&FRAME_SEPARATOR)
 }
 
 fn pick<'a>(choices: &'a str, random: &mut Rng) -> &'a str {

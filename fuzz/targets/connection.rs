@@ -158,7 +158,8 @@ impl Peer {
             match performative {
                 Performative::Close(_) => self.is_closed = true,
                 Performative::Disposition(it)
-                    if it.role == Role::Receiver && it.state.outcome == Some(WireOutcome::Accepted) =>
+                    if it.role == Role::Receiver
+                        && it.state.outcome == Some(WireOutcome::Accepted) =>
                 {
                     let count = u64::from(it.last.wrapping_sub(it.first)) + 1;
                     let left = self.may_hear_accepted.checked_sub(count);

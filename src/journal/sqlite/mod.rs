@@ -27,6 +27,7 @@ use rusqlite::{CachedStatement, Connection, ToSql, params_from_iter};
 use rustc_hash::FxHashMap;
 
 pub use open::{open, open_with};
+pub use tail::read_log;
 
 use super::tables::{Cell, Reader, Row, Table};
 use super::{Result, Snapshot};

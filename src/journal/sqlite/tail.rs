@@ -1,11 +1,13 @@
 //! Reads a journal's tables and the rest of its log, while its broker may be writing both.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use super::Database;
 use super::log::{Position, open_for_reading, read_frames};
 use super::open::{needs_upgrade, read_only, real_path};
 use crate::journal::log::Replay;
+use crate::journal::tables::Reader;
 use crate::journal::{JournalError, Layer, Result};
 
 /// What the tables lack.
@@ -48,13 +50,26 @@ pub(super) fn with_tail(path: &Path) -> Result<(Database, Tail)> {
 }
 
 fn read_tail(path: &Path, tables: &mut Database, position: Position) -> Result<Tail> {
-    let mut replay = Replay::default();
-    if position.epoch != 0 {
-        let files = match open_for_reading(&real_path(path)?) {
-            Err(JournalError::NoLog(log)) => return Ok(Tail::Missing(log)),
-            files => files?,
-        };
-        read_frames(&files, position, |frame| replay.absorb(frame, tables))?;
+    let Position { epoch, applied } = position;
+    if epoch == 0 {
+        return Ok(Tail::Found(Box::default()));
     }
-    Ok(Tail::Found(replay.layer.into()))
+    match open_for_reading(&real_path(path)?) {
+        Err(JournalError::NoLog(log)) => Ok(Tail::Missing(log)),
+        files => Ok(Tail::Found(
+            read_log(&files?, epoch, applied, tables)?.into(),
+        )),
+    }
+}
+
+/// What `tables` lack of the log in `files`. They have its frames up to `applied`.
+pub fn read_log(
+    files: &[File],
+    epoch: u64,
+    applied: u64,
+    tables: &mut dyn Reader,
+) -> Result<Layer> {
+    let (mut replay, position) = (Replay::default(), Position { epoch, applied });
+    read_frames(files, position, |frame| replay.absorb(frame, tables))?;
+    Ok(replay.layer)
 }

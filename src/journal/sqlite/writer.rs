@@ -12,8 +12,7 @@ use super::files::Files;
 use super::log::{self, POSITION, Position};
 use super::space::{NO_SPACE, Usage};
 use super::sync_failure::SyncFailure;
-use super::{Database, PAGE_SIZE, watch};
-use crate::journal::log::Replay;
+use super::{Database, PAGE_SIZE, read_log, watch};
 use crate::journal::tables::{Cell, Columns, Reader, Sink, Table, Upkeep, Writer, values};
 use crate::journal::{JournalError, Layer, Result, Stalls};
 
@@ -113,13 +112,12 @@ impl SqliteWriter {
 
     /// Puts in the tables what they lack of the log that is in `logs`, if they need one.
     pub fn replay(&mut self) -> Result<()> {
-        let position = Position::read(&mut self.database)?;
-        if position.epoch == 0 {
+        let Position { epoch, applied } = Position::read(&mut self.database)?;
+        if epoch == 0 {
             return Ok(());
         }
-        let (mut replay, db) = (Replay::default(), &mut self.database);
-        log::read_frames(&self.logs, position, |frame| replay.absorb(frame, db))?;
-        self.change_epoch(&replay.layer, 0)
+        let layer = read_log(&self.logs, epoch, applied, &mut self.database)?;
+        self.change_epoch(&layer, 0)
     }
 
     /// Commits `layer`, after which the tables go with an empty log of this epoch.
