@@ -18,7 +18,6 @@ const ATTEMPTS: u64 = 40;
 /// In messages. This much sets off a merge.
 const SCHEDULED_BACKLOG: usize = 1200;
 const ORPHAN_BLOCKS: u64 = 160;
-const SWEPT_IDS: u64 = 10_000;
 
 /// Changes once a start has put the last broker's log in the tables.
 const EPOCH: &str = "SELECT abs(epoch / 2) FROM log_position";
@@ -27,6 +26,9 @@ const ORPHANED: &str =
 const IDS_LOGGED: &str = "SELECT count(*) FROM id_changes";
 const HALF_MERGED: &str = "SELECT count(*) FROM scheduled_blocks AS old WHERE NOT merged AND
     greatest_id < (SELECT max(greatest_id) FROM scheduled_blocks WHERE merged AND address = old.address)";
+const MERGED_FOR_IDS: &str = "SELECT count(*) FROM scheduled_blocks
+    WHERE merged AND address IN (SELECT id FROM stored_addresses WHERE name = 'ids')";
+const SCHEDULED_AT_IDS: &str = "SELECT scheduled FROM addresses WHERE name = 'ids'";
 const HALF_SWEPT: &str = "SELECT count(address) FROM id_sweep";
 
 pub struct Summary {
@@ -207,22 +209,28 @@ impl Rig {
         self.live(Life::default(), |rig, _| rig.load.has_scheduled_backlog());
         self.load.pause(true);
         self.insist("the id sweep", |rig, attempt| {
-            let bench = |rig: &mut Self, options: &str| {
-                let count = SWEPT_IDS * attempt;
-                rig.live(Life::default().alone(), |rig, Alive { address, .. }| {
-                    rig.site.run(&format!(
-                        "bench ids --url amqp://{address} --count {count} {options}"
-                    ));
-                    true
-                });
+            let bench = |rig: &Self, broker: &Alive, options: &str| {
+                let url = format!("amqp://{}", broker.address);
+                rig.site.spawn(&format!("bench ids --url {url} {options}"))
             };
-            bench(rig, "--send-only --size 64 --after 1d --schedule-ids");
-            // A start goes on with the sweep, and the next one puts that in the tables.
-            let was_hit = (0..3).any(|_| {
-                rig.live(Life::until_operation(2, "W", "-log0").alone(), after(2000));
-                rig.site.query(HALF_SWEPT) > 0
+            // An id enters the index when its message is merged.
+            let send = "--send-only --count 1000000 --size 1000 --after 1d --schedule-ids";
+            let mut sender = None;
+            rig.live(Life::default().alone(), |rig, broker| {
+                sender.get_or_insert_with(|| bench(rig, broker, send));
+                rig.site.query(MERGED_FOR_IDS) > 150 * attempt
             });
-            bench(rig, "--cancel");
+            drop(sender);
+            // A start sweeps at once, and the next one puts its first frame in the tables.
+            let life = Life::until_operation(1, "S", "-log0").alone();
+            rig.kill(life.clone(), after(2000));
+            rig.live(life, after(2000));
+            let was_hit = rig.site.query(HALF_SWEPT) > 0;
+            let cancel = format!("--cancel --count {}", rig.site.query(SCHEDULED_AT_IDS));
+            rig.live(Life::default().alone(), |rig, broker| {
+                bench(rig, broker, &cancel).wait().output();
+                true
+            });
             was_hit
         });
     }

@@ -66,12 +66,11 @@ impl Site {
     pub fn close(&self, broker: Process) {
         kill_process(Pid::from_child(&broker.child), Signal::TERM).unwrap();
         broker.wait().output();
-        self.run("check");
+        self.spawn("check").wait().output();
     }
 
-    /// The command must succeed.
-    pub fn run(&self, arguments: &str) {
-        Process::spawn(&mut self.command(arguments)).wait().output();
+    pub fn spawn(&self, arguments: &str) -> Process {
+        Process::spawn(&mut self.command(arguments))
     }
 
     fn command(&self, arguments: &str) -> Command {
