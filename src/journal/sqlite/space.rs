@@ -170,7 +170,9 @@ impl State {
         let hold = |reserve: &Reserve, more: u64| -> io::Result<(u64, u64)> {
             let wal_end = usage.wal + in_tables;
             let wal = reserve.hold(Part::Wal, wal_end + more + unit, leave)?;
-            let mut least = wal.saturating_sub(wal_end + unit / 4);
+            // Unless a reader is in the way, a WAL that is short of space starts afresh.
+            let needed = if usage.is_pinned { wal_end } else { in_tables };
+            let mut least = wal.saturating_sub(needed + unit / 4);
             for file in 0..2 {
                 let log = reserve.hold(Part::Log(file), in_log + more + unit / 4, 0)?;
                 least = least.min(log.saturating_sub(in_log));
@@ -206,6 +208,10 @@ impl State {
         let grant = wanted.max(unit / 4);
         // A large message is in the log, the WAL and the database at once.
         if wanted < grant || room >= self.min_free + 3 * wanted {
+            // On a full disk, sends can reach the database's free pages only through the log.
+            for file in 0..2 {
+                (self.reserve).insist(Part::Log(file), (in_log + grant).min(unit / 2))?;
+            }
             self.credit = grant.min(hold(&self.reserve, grant)?.1);
         }
         Ok((self.credit < wanted).then(|| {
