@@ -50,8 +50,9 @@ fn a_producer_name_is_forgotten_after_thirty_idle_days() {
         sim.wait(5000);
         let sender = sim.try_sender(node("q"), Some("till")).unwrap();
         let last = sim.attachment(sender).last_sequence_id;
-        next.into_iter()
-            .for_each(|id| _ = sim.send(sender, [sequenced(id)]));
+        if let Some(id) = next {
+            sim.send(sender, [sequenced(id)]);
+        }
         last
     };
     assert_eq!(resume(0, Some(7)), None);
