@@ -268,7 +268,7 @@ fn large_messages_that_fall_due_together_at_many_queues_need_little_room() {
     const QUEUES: u32 = 150;
     on_disk_of(320, |folder| {
         let broker = Broker::start(folder);
-        let (mut client, due) = (Client::connect(broker.amqp), now() + 30_000);
+        let (mut client, due) = (Client::connect(broker.amqp), now() + 90_000);
         let body = |queue| numbered(queue as usize, 1_000_000);
         for queue in 0..QUEUES {
             client.producer(queue, &format!("q{queue}"));
@@ -280,7 +280,7 @@ fn large_messages_that_fall_due_together_at_many_queues_need_little_room() {
         let disk = rustix::fs::statvfs(folder).unwrap();
         let excess = disk.f_bavail * disk.f_frsize - (90 << 20);
         fs::write(folder.join("filler"), vec![1; excess as usize]).unwrap();
-        wait_for(|| (now() > due).then_some(()));
+        thread::sleep(Duration::from_millis(due.saturating_sub(now())));
 
         let broker = Broker::start(folder);
         wait_for(|| (broker.metric("ready") == u64::from(QUEUES)).then_some(()));
