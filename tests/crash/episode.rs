@@ -17,7 +17,7 @@ const ANY_OPERATION: &str = "WTUS";
 const ATTEMPTS: u64 = 40;
 /// In messages. This much sets off a merge.
 const SCHEDULED_BACKLOG: usize = 1200;
-const ORPHAN_BLOCKS: u64 = 160;
+const ORPHAN_BLOCKS: u64 = 320;
 
 /// Changes once a start has put the last broker's log in the tables.
 const EPOCH: &str = "SELECT abs(epoch / 2) FROM log_position";
@@ -157,11 +157,10 @@ impl Rig {
             owner = Some(fill_temporary_queue(broker.address));
             true
         });
-        let mut count = 0;
-        self.insist("an orphan sweep", |rig, _| {
-            count += count / 8 + rig.random.u64(4..12);
+        // Each slice is synced, so this goes about one slice further each time.
+        self.insist("an orphan sweep", |rig, attempt| {
             rig.live(
-                Life::until_operation(count, "W", "-wal").alone(),
+                Life::until_operation(attempt, "S", "-wal").alone(),
                 after(2000),
             );
             (1..ORPHAN_BLOCKS * 3 / 4).contains(&rig.site.query(ORPHANED))
