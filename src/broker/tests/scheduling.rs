@@ -128,6 +128,9 @@ fn of_100_000_cancels_that_race_their_due_time_each_wins_or_loses() {
             .map(|number| sim.transfer(sender, &cancel(&number.to_string()), None))
             .collect();
         sim.turn(cancels);
+        while sim.broker().is_behind() {
+            sim.turn(Vec::new());
+        }
     }
     sim.restart_after(1000);
 
