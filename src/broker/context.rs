@@ -87,6 +87,8 @@ impl Budget {
     const BYTES_PER_STEP: usize = 1024;
     /// Dearer steps make every budget small.
     const STEP: Threshold = Threshold::new(1, 128);
+    /// Dearer copies and returns have commands postponed, and fan-outs split.
+    const COPY_STEP: Threshold = Threshold::new(1, 2 * MAX_WORK);
 
     pub fn is_spent(self) -> bool {
         self.0 == 0
@@ -97,11 +99,12 @@ impl Budget {
     }
 
     pub fn cost(message_size: usize) -> usize {
-        Self::steps(message_size) * Self::STEP.get()
+        (1 + message_size / Self::BYTES_PER_STEP) * Self::STEP.get()
     }
 
+    /// What copying a message, or giving it back, adds to [`Context::work`].
     pub fn steps(message_size: usize) -> usize {
-        1 + message_size / Self::BYTES_PER_STEP
+        (1 + message_size / Self::BYTES_PER_STEP) * Self::COPY_STEP.get()
     }
 
     /// A fair part for one of `takers`, but enough to be worth a turn.

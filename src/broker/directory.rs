@@ -125,7 +125,6 @@ impl Directory {
     pub fn create(
         &mut self,
         cx: &mut Context,
-        config: &Config,
         kind: Kind,
         name: &str,
         owner: Option<ConnectionId>,
@@ -138,14 +137,13 @@ impl Directory {
             temporary: owner.is_some(),
         };
         cx.store.journal.add_address(row.clone());
-        let mut address = Address::load(cx, config, row, Totals::default(), &[])?;
+        let mut address = Address::load(cx, row, Totals::default(), &[])?;
         address.owner = owner;
         self.insert(address);
         if kind == Kind::Queue {
             let row = SubscriptionRow::named(SubscriptionId(cx.store.next_id()), id, name);
             self.add_subscription(
                 cx,
-                config,
                 SubscriptionRow {
                     durable: owner.is_none(),
                     ..row
@@ -180,16 +178,16 @@ impl Directory {
     }
 
     /// Its consumers must have been ended.
-    pub fn delete(&mut self, cx: &mut Context, id: AddressId) -> Result<()> {
+    pub fn delete(&mut self, cx: &mut Context, id: AddressId) {
         while let Some(last) = self
             .get(id)
             .and_then(|address| address.subscriptions().last())
         {
-            self.remove_subscription(cx, (id, last.row.id))?;
+            self.remove_subscription(cx, (id, last.row.id));
         }
         self.refile(id, Deadline::default(), 0);
         let Some(Entry { address, .. }) = self.entries.remove(&id).map(|entry| *entry) else {
-            return Ok(());
+            return;
         };
         self.names[address.row.kind as usize].remove(&address.row.name);
         if address.row.kind == Kind::Topic {
@@ -198,7 +196,6 @@ impl Directory {
         self.listen(id, &address.rules.listens_to, false);
         address.schedule.discard(&mut cx.store);
         cx.store.journal.delete_address(id);
-        Ok(())
     }
 
     /// Leaves every address undeclared, and busy if it must act on its new settings.
@@ -250,7 +247,6 @@ impl Directory {
     pub fn add_subscription(
         &mut self,
         cx: &mut Context,
-        config: &Config,
         row: SubscriptionRow,
         start: Option<Place>,
     ) -> Result<()> {
@@ -259,7 +255,7 @@ impl Directory {
         let Some(address) = self.touch(row.address) else {
             return Ok(());
         };
-        address.add_subscription(&mut cx.store, config, row, start)?;
+        address.add_subscription(cx, row, start)?;
         self.topic_subscriptions += usize::from(address.row.kind == Kind::Topic);
         Ok(())
     }
@@ -268,15 +264,14 @@ impl Directory {
         &mut self,
         cx: &mut Context,
         (address, id): (AddressId, SubscriptionId),
-    ) -> Result<()> {
+    ) {
         let Some(address) = self.touch(address) else {
-            return Ok(());
+            return;
         };
-        if let Some(row) = address.remove_subscription(&mut cx.store, id)? {
+        if let Some(row) = address.remove_subscription(&mut cx.store, id) {
             self.topic_subscriptions -= usize::from(address.row.kind == Kind::Topic);
             row.jms_key.and_then(|key| self.jms_keys.remove(&key));
         }
-        Ok(())
     }
 
     /// The memory that new scheduled messages occupy, and the address that has most of them.

@@ -60,7 +60,7 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn load(store: &mut Store, address: AddressId, totals: &Totals) -> Result<Self> {
+    pub fn load(store: &mut Store, address: AddressId, totals: &Totals) -> Self {
         let mut log = Self {
             address,
             lane_lengths: totals.lane_lengths,
@@ -80,7 +80,7 @@ impl Log {
             let used = bits_below(word, log.lane_end(lane_of(word * 64)));
             log.survivors.update_word(word, |_| used & !released);
         }
-        Ok(log)
+        log
     }
 
     pub fn length(&self) -> u64 {
@@ -128,7 +128,7 @@ impl Log {
         lane: usize,
         mut record: Record,
         expiry: Option<Millis>,
-    ) -> Result<Place> {
+    ) -> Place {
         let lane = lane.min(LANES - 1);
         if self
             .tails
@@ -146,7 +146,7 @@ impl Log {
         let tail = self.tails.entry(lane).or_default();
         tail.next_expiry = earliest(tail.next_expiry, expiry);
         tail.draft.push(record);
-        Ok(place)
+        place
     }
 
     /// As [`Store::puts_off`], for work that reads the message at `place`.

@@ -54,7 +54,7 @@ impl Postponed {
         }
     }
 
-    /// For the rest of a command that has been begun.
+    /// For a command whose turn has come, or for the rest of it.
     pub fn push_front(&mut self, connection: ConnectionId, command: Command) {
         let line = self.line_for(connection, &command);
         line.commands.push_front(command);

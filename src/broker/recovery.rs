@@ -10,7 +10,7 @@ use crate::journal::{AddressId, Recovered, Result};
 use crate::message::Kind;
 
 pub fn recover(cx: &mut Context, recovered: Recovered) -> Result<Router> {
-    let (mut router, config) = (Router::default(), cx.config.clone());
+    let mut router = Router::default();
     cx.store.sequence_base = recovered.sequence_base;
     let mut unmerged: FxHashMap<AddressId, Vec<_>> = FxHashMap::default();
     for block in recovered.unmerged_blocks {
@@ -22,19 +22,19 @@ pub fn recover(cx: &mut Context, recovered: Recovered) -> Result<Router> {
         let blocks = unmerged.remove(&row.id).unwrap_or_default();
         router
             .directory
-            .insert(Address::load(cx, &config, row, totals, &blocks)?);
+            .insert(Address::load(cx, row, totals, &blocks)?);
     }
     recover_routes(cx, &mut router);
     for row in recovered.subscriptions {
         if row.durable {
-            router.directory.add_subscription(cx, &config, row, None)?;
+            router.directory.add_subscription(cx, row, None)?;
         } else {
             cx.store.journal.delete_subscription(row.id);
         }
     }
-    temporary
-        .into_iter()
-        .try_for_each(|id| router.directory.delete(cx, id))?;
+    for id in temporary {
+        router.directory.delete(cx, id);
+    }
     Ok(router)
 }
 

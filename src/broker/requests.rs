@@ -26,9 +26,8 @@ impl Broker {
     }
 
     /// Has this turn commit and sync, even if it changes nothing.
-    pub fn probe_journal(&mut self) -> Result<()> {
+    pub fn probe_journal(&mut self) {
         self.cx.store.journal.promise();
-        Ok(())
     }
 
     /// Why sends are refused, if they are.

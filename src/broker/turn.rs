@@ -144,6 +144,9 @@ impl Broker {
         {
             subscription.grant_credit(&mut self.cx, id, 0, false);
         }
+        if let Command::Disconnect { .. } = command {
+            self.connections.note_leaving(connection);
+        }
         (self.postponed).push_back(&mut self.cx.outbox, connection, command);
         Ok(())
     }
@@ -172,6 +175,14 @@ impl Broker {
         let (connections, transactions) = (&mut self.connections, &mut self.transactions);
         let key = |link| LinkKey { connection, link };
         match command {
+            // A client that reconnects must not be kept out by its own lost connection.
+            Command::Open {
+                ref container_id,
+                sole,
+                ..
+            } if connections.is_about_to_be_free(container_id, sole) => {
+                self.postponed.push_front(connection, command)
+            }
             Command::Open {
                 container_id,
                 sole,

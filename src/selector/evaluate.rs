@@ -12,14 +12,19 @@ use crate::message::wire::Value;
 pub struct Evaluation<'a> {
     program: &'a Program,
     record: &'a Record,
-    sections: Sections<'a>,
+    sections: &'a Sections<'a>,
     delivery_count: u32,
     /// The fields read so far; empty if none is read twice.
     known: Vec<Option<Datum<'a>>>,
 }
 
 impl<'a> Evaluation<'a> {
-    pub fn new(program: &'a Program, record: &'a Record, delivery_count: u32) -> Self {
+    pub fn new(
+        program: &'a Program,
+        record: &'a Record,
+        sections: &'a Sections<'a>,
+        delivery_count: u32,
+    ) -> Self {
         let kept = if program.rereads_fields {
             program.fields.len()
         } else {
@@ -28,7 +33,7 @@ impl<'a> Evaluation<'a> {
         Self {
             program,
             record,
-            sections: record.message.sections(),
+            sections,
             delivery_count,
             known: vec![None; kept],
         }
@@ -92,7 +97,7 @@ impl<'a> Evaluation<'a> {
 
     fn field(&mut self, index: usize) -> Datum<'a> {
         let read =
-            || self.program.fields[index].read(self.record, &self.sections, self.delivery_count);
+            || self.program.fields[index].read(self.record, self.sections, self.delivery_count);
         match self.known.get_mut(index) {
             Some(slot) => slot.get_or_insert_with(read).clone(),
             None => read(),

@@ -33,23 +33,18 @@ impl Address {
     }
 
     /// Makes a message ready for one of a topic's subscriptions alone.
-    pub fn append_for(
-        &mut self,
-        store: &mut Store,
-        only: SubscriptionId,
-        record: Record,
-    ) -> Result<()> {
+    pub fn append_for(&mut self, store: &mut Store, only: SubscriptionId, record: Record) {
         let expiry = self
             .subscription(only)
             .and_then(|subscription| subscription.expiry_of(&record));
-        let place = self.log.append(store, 0, record, expiry)?;
+        let place = self.log.append(store, 0, record, expiry);
         self.appended = true;
-        let mut others = self
+        let others = self
             .subscriptions
             .touch_all()
             .iter_mut()
             .filter(|other| other.row.id != only);
-        others.try_for_each(|other| other.remove(store, place, None))
+        others.for_each(|other| other.remove(store, place, None))
     }
 
     /// Removes a message from one subscription or from all. Says whether any still had it.

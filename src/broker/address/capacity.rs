@@ -64,7 +64,7 @@ pub(super) fn trim(
     }
     if std::mem::take(&mut subscription.newly_overrun) {
         overrun.extend(subscription.links_intolerant_of_loss());
-        subscription.set_overrun(store, !subscription.has_consumers())?;
+        subscription.set_overrun(store, !subscription.has_consumers());
     }
     Ok(count)
 }

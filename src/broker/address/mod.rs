@@ -30,6 +30,7 @@ use crate::journal::{
     Totals, TotalsRow,
 };
 use crate::message::{Kind, Millis, Record};
+use crate::selector::Candidate;
 use crate::threshold::Threshold;
 
 /// A topic with more subscriptions than this leaves it to each to filter its messages.
@@ -78,15 +79,14 @@ pub struct Address {
 impl Address {
     pub fn load(
         cx: &mut Context,
-        config: &Config,
         row: AddressRow,
         totals: Totals,
         unmerged: &[ScheduledBlock],
     ) -> Result<Self> {
-        let log = Log::load(&mut cx.store, row.id, &totals)?;
+        let log = Log::load(&mut cx.store, row.id, &totals);
         let mut address = Self {
-            rules: rules::Rules::of(config, &row),
-            routes: Routes::new(config, &row),
+            rules: rules::Rules::of(&cx.config, &row),
+            routes: Routes::new(&cx.config, &row),
             schedule: Schedule::load(&mut cx.store, row.id, &totals, unmerged)?,
             keep_from: log.whole_from(),
             log,
@@ -158,15 +158,14 @@ impl Address {
     /// Creates a subscription at `start`, or with `None` loads it from the journal.
     pub fn add_subscription(
         &mut self,
-        store: &mut Store,
-        config: &Config,
+        cx: &mut Context,
         row: SubscriptionRow,
         start: Option<Place>,
     ) -> Result<()> {
-        let (name, settings) = rules::subscription_settings(config, &self.row, &row);
+        let (name, settings) = rules::subscription_settings(&cx.config, &self.row, &row);
         let mut subscription = match start {
-            Some(start) => Subscription::create(store, row, &name, settings, start)?,
-            None => Subscription::load(store, row, &name, settings)?,
+            Some(start) => Subscription::create(&mut cx.store, row, &name, settings, start)?,
+            None => Subscription::load(&mut cx.store, row, &name, settings)?,
         };
         subscription.unfiltered_below = self.log.length();
         subscription.pause_with_address(self.paused);
@@ -182,15 +181,15 @@ impl Address {
         &mut self,
         store: &mut Store,
         id: SubscriptionId,
-    ) -> Result<Option<SubscriptionRow>> {
+    ) -> Option<SubscriptionRow> {
         let Some(removed) = self.subscriptions.remove(id) else {
-            return Ok(None);
+            return None;
         };
         self.log.unwanted.insert_all(&removed.newly_settled);
         self.log.review(&removed.settled);
         self.review_subscriptions();
         store.journal.delete_subscription(id);
-        Ok(Some(removed.row))
+        Some(removed.row)
     }
 
     fn review_subscriptions(&mut self) {
@@ -238,10 +237,11 @@ impl Address {
     }
 
     /// Makes a message ready for every subscription that wants it.
-    pub fn append(&mut self, store: &mut Store, mut record: Record) -> Result<()> {
+    pub fn append(&mut self, store: &mut Store, mut record: Record) {
         let mut expiry = record.expires_at;
         let mut passing = Vec::new();
         if self.filters_on_arrival() {
+            let candidate = Candidate::new(&record);
             for (index, subscription) in self.subscriptions.touch_all().iter_mut().enumerate() {
                 // A limit needs an exact backlog, and bounds the memory by itself.
                 let is_limited =
@@ -250,7 +250,7 @@ impl Address {
                 if defers {
                     subscription.unfiltered_below = self.log.length() + 1;
                 }
-                if (defers || subscription.wants(&record))
+                if (defers || subscription.selects(&candidate))
                     && !capacity::discards_newest(subscription, &self.log)
                 {
                     expiry = earliest(expiry, subscription.expiry_of(&record));
@@ -260,7 +260,7 @@ impl Address {
             }
         }
         if passing.len() == self.subscriptions().len() && !self.retains() {
-            return Ok(());
+            return;
         }
         let lane = match self.row.kind {
             Kind::Queue => (LANES - 1).saturating_sub(record.priority.into()),
@@ -269,11 +269,11 @@ impl Address {
         if !self.retains() && !self.has_special_subscriptions() {
             record.origin = None;
         }
-        let place = self.log.append(store, lane, record, expiry)?;
+        let place = self.log.append(store, lane, record, expiry);
         self.appended = true;
         passing
             .into_iter()
-            .try_for_each(|index| self.subscriptions.touch_all()[index].remove(store, place, None))
+            .for_each(|index| self.subscriptions.touch_all()[index].remove(store, place, None))
     }
 
     /// Does what time and the turn's commands call for. Gives the links that have lost their position.
@@ -304,7 +304,7 @@ impl Address {
     /// Deletes messages that nobody needs any more, and writes all that has changed.
     pub fn save(&mut self, cx: &mut Context, budget: Budget) -> Result<()> {
         let is_limited = self.rules.capacity.is_some();
-        (self.subscriptions).save(cx, &mut self.log, self.row.kind, is_limited)?;
+        (self.subscriptions).save(cx, &mut self.log, self.row.kind, is_limited);
         let keep_from = self.apply_retention(cx)?;
         self.log
             .release(&mut cx.store, keep_from, budget, |word, bits, budget| {

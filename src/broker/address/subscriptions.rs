@@ -6,7 +6,7 @@ use crate::broker::context::{Budget, Context};
 use crate::broker::log::Log;
 use crate::broker::subscription::Subscription;
 use crate::broker::time::{Deadline, Now, Timers};
-use crate::journal::{Result, SubscriptionId};
+use crate::journal::SubscriptionId;
 use crate::message::Kind;
 
 /// How many subscriptions' bitmaps can be read in one step of a budget.
@@ -163,13 +163,7 @@ impl Subscriptions {
     }
 
     /// Writes what has changed. With `all_listen`, even those without consumers hear of each message.
-    pub fn save(
-        &mut self,
-        cx: &mut Context,
-        log: &mut Log,
-        kind: Kind,
-        all_listen: bool,
-    ) -> Result<()> {
+    pub fn save(&mut self, cx: &mut Context, log: &mut Log, kind: Kind, all_listen: bool) {
         if std::mem::take(&mut self.all_changed) {
             self.changed.extend(self.all.iter().map(|it| it.row.id));
         }
@@ -179,9 +173,9 @@ impl Subscriptions {
             };
             let subscription = &mut self.all[index];
             (log.unwanted).insert_all(&std::mem::take(&mut subscription.newly_settled));
-            subscription.save(&mut cx.store)?;
+            subscription.save(&mut cx.store);
             if kind == Kind::Topic {
-                subscription.save_backlog(cx, log)?;
+                subscription.save_backlog(cx, log);
             }
             let deadline = subscription.deadline();
             let filed = std::mem::replace(&mut subscription.filed, deadline);
@@ -192,7 +186,6 @@ impl Subscriptions {
                 false => self.listening.remove(&id),
             };
         }
-        Ok(())
     }
 
     /// Those of the places `bits` in `word` that every subscription has settled.

@@ -166,10 +166,11 @@ impl Controls {
             self.put(cx, router, &full, None)?;
         }
         connections.end_links(cx, router, links, &cause)?;
-        Ok(match target.subscription {
+        match target.subscription {
             Some(id) => (router.directory).remove_subscription(cx, (target.address, id)),
-            None => connections.delete_address(cx, router, target.address),
-        }?)
+            None => connections.delete_address(cx, router, target.address)?,
+        }
+        Ok(())
     }
 
     /// Gives its full name.

@@ -127,9 +127,10 @@ impl ReadyWork {
         router.disk.claim(cx, footprint(&record.message))?;
         let address = router.touch(to.address)?;
         match to.subscription {
-            Some(only) => Ok(address.append_for(&mut cx.store, only, record)?),
-            None => Ok(router.relay(cx, to.address, record)?),
+            Some(only) => address.append_for(&mut cx.store, only, record),
+            None => router.relay(cx, to.address, record),
         }
+        Ok(())
     }
 }
 

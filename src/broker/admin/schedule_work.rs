@@ -205,6 +205,7 @@ impl ScheduleWork {
         if name.is_some() {
             at.replicate_new_time(&mut moved)?;
         }
-        Ok(at.enqueue(moved, name)?)
+        at.enqueue(moved, name);
+        Ok(())
     }
 }

@@ -76,8 +76,7 @@ impl<'a> Attach<'a> {
         // The random part keeps a late reply from reaching a node of the same number on another broker.
         let (number, random) = (cx.store.next_id(), cx.random.u64(..));
         let name = format!("{TEMPORARY_PREFIX}{number}-{random:016x}");
-        let id =
-            (self.router.directory).create(cx, &cx.config.clone(), kind, &name, Some(owner))?;
+        let id = (self.router.directory).create(cx, kind, &name, Some(owner))?;
         if let Some(connection) = self.connections.open.get_mut(&owner) {
             connection.links.insert(self.link.link, Some(id));
         }
@@ -181,7 +180,7 @@ impl<'a> Attach<'a> {
         let mut effective = EffectiveSource::default();
         if let Some(found) = self.router.directory.subscription(subscription) {
             if found.row.overrun && source.node.is_some() {
-                found.set_overrun(&mut self.cx.store, false)?;
+                found.set_overrun(&mut self.cx.store, false);
                 if !source.loss_tolerant {
                     return Err(position_lost().into());
                 }
@@ -301,7 +300,7 @@ impl<'a> Attach<'a> {
             let topic = self.router.touch(topic)?;
             topic.start_place(&mut self.cx.store, source.start, source.loss_tolerant)?;
             self.end_replaced(replaced)?;
-            self.router.directory.remove_subscription(self.cx, old)?;
+            self.router.directory.remove_subscription(self.cx, old);
             new.overrun = false;
         }
         self.subscribe(source, |id| SubscriptionRow { id, ..new })
@@ -318,7 +317,7 @@ impl<'a> Attach<'a> {
         let row = row(id);
         let topic = self.router.touch(row.address)?;
         let start = topic.start_place(&mut cx.store, source.start, source.loss_tolerant)?;
-        (self.router.directory).add_subscription(cx, &cx.config.clone(), row, Some(start))?;
+        (self.router.directory).add_subscription(cx, row, Some(start))?;
         Ok(id)
     }
 }

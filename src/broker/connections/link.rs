@@ -123,7 +123,7 @@ impl Receiver {
                 .then(|| Refusal::new(Condition::ResourceLocked, cause)));
         }
         if is_topic && (unsubscribes || !subscription.row.durable) {
-            (router.directory).remove_subscription(cx, self.subscription)?;
+            (router.directory).remove_subscription(cx, self.subscription);
         }
         Ok(None)
     }

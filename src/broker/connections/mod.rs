@@ -5,7 +5,7 @@ pub mod connection;
 mod link;
 pub mod settlement;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -30,6 +30,22 @@ use crate::message::{Condition, PEER_PREFIX, Refusal, Request};
 const MAX_BLOCKED_BYTES: u64 = 256 << 20;
 const MAX_BLOCKED_BYTES_PER_CONNECTION: u64 = 64 << 20;
 
+/// The connections that have one container id.
+#[derive(Default)]
+struct Container {
+    count: usize,
+    /// Whether the last wants the id for itself.
+    is_sole: bool,
+    /// Those that have ended, and only have postponed commands left.
+    leaving: BTreeSet<ConnectionId>,
+}
+
+impl Container {
+    fn keeps_out(&self, sole: bool) -> bool {
+        self.count > 0 && (sole || self.is_sole)
+    }
+}
+
 #[derive(Default)]
 pub struct Connections {
     pub open: FxHashMap<ConnectionId, Connection>,
@@ -37,10 +53,12 @@ pub struct Connections {
     pub receivers: FxHashMap<LinkKey, Receiver>,
     /// Where each connection comes from.
     pub remotes: FxHashMap<ConnectionId, SocketAddr>,
-    /// How many connections have each container id, and whether the last wants it for itself.
-    containers: HashMap<String, (usize, bool)>,
+    containers: HashMap<String, Container>,
     blocked_bytes: Counts<ConnectionId>,
     links_attached: u64,
+    /// The tags whose outcomes have been taken up, and not merely postponed.
+    #[cfg(test)]
+    pub settled_tags: Vec<(super::api::LinkId, RangeInclusive<u64>)>,
 }
 
 impl Connections {
@@ -60,15 +78,30 @@ impl Connections {
         self.links_attached
     }
 
+    /// Hears that [`Self::close`] will follow, once the connection's earlier commands are done.
+    pub fn note_leaving(&mut self, id: ConnectionId) {
+        if let Some(connection) = self.open.get(&id)
+            && let Some(container) = self.containers.get_mut(&connection.container_id)
+        {
+            container.leaving.insert(id);
+        }
+    }
+
+    /// Whether only connections that have ended keep a new one from this container id.
+    pub fn is_about_to_be_free(&self, container_id: &str, sole: bool) -> bool {
+        let container = self.containers.get(container_id);
+        container.is_some_and(|it| it.keeps_out(sole) && it.leaving.len() == it.count)
+    }
+
     pub fn open(&mut self, cx: &mut Context, connection: Connection, sole: bool) {
         let (id, container_id) = (connection.id, &connection.container_id);
-        let (count, is_sole) = self.containers.entry(container_id.clone()).or_default();
-        if *count > 0 && (sole || *is_sole) {
+        let container = self.containers.entry(container_id.clone()).or_default();
+        if container.keeps_out(sole) {
             let refusal =
                 Refusal::invalid_field(format!("the container id {container_id:?} is in use"));
             return cx.outbox.push(id, Output::Opened(Err(refusal)));
         }
-        (*count, *is_sole) = (*count + 1, sole);
+        (container.count, container.is_sole) = (container.count + 1, sole);
         self.open.insert(id, connection);
         cx.outbox.push(id, Output::Opened(Ok(())));
     }
@@ -86,10 +119,11 @@ impl Connections {
         cx.outbox.forget(connection);
         self.remotes.remove(&connection);
         if let Some(Connection { container_id, .. }) = self.open.remove(&connection)
-            && let Some((count, _)) = self.containers.get_mut(&container_id)
+            && let Some(container) = self.containers.get_mut(&container_id)
         {
-            *count -= 1;
-            if *count == 0 {
+            container.count -= 1;
+            container.leaving.remove(&connection);
+            if container.count == 0 {
                 self.containers.remove(&container_id);
             }
         }
@@ -214,6 +248,7 @@ impl Connections {
         router: &mut Router,
         id: AddressId,
     ) -> Result<()> {
+        router.finish_copies(cx, id)?;
         let Some(address) = router.directory.get(id) else {
             return Ok(());
         };
@@ -223,7 +258,7 @@ impl Connections {
         let links = links.collect();
         self.end_links(cx, router, links, &cause)?;
         let line = router.touch(id).map(|it| std::mem::take(&mut it.blocked));
-        router.directory.delete(cx, id)?;
+        router.directory.delete(cx, id);
         let mut line = line.unwrap_or_default();
         while let Some(blocked) = line.pop_front() {
             self.count_blocked(&blocked, -1);
@@ -251,6 +286,8 @@ impl Connections {
         (tags, outcome): (RangeInclusive<u64>, Outcome),
         transacted: bool,
     ) -> Option<Settlement> {
+        #[cfg(test)]
+        self.settled_tags.push((key.link, tags.clone()));
         let Some((subscription, consumer)) = self.consumer(router, key) else {
             let connection = self.open.get_mut(&key.connection)?;
             return connection.suspended.take(key.link, tags, outcome);

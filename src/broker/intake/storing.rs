@@ -86,7 +86,7 @@ pub fn carry_out(
         );
         match peers {
             Some(peers) => Replicator::new(cx, router, at).store(record, name, &peers)?,
-            None => router.enqueue(cx, at, record, name)?,
+            None => router.enqueue(cx, at, record, name),
         }
     }
     Ok(published)
@@ -112,8 +112,8 @@ fn send_receipt(
         let record = Record::new(cx.store.next_id(), cx.now.wall, receipt);
         // A sender is waiting there, and a pattern's delay or lifetime was not written for it.
         match router.directory.get(to) {
-            Some(address) if address.row.temporary => router.enqueue(cx, to, record, None)?,
-            _ => router.relay(cx, to, record)?,
+            Some(address) if address.row.temporary => router.enqueue(cx, to, record, None),
+            _ => router.relay(cx, to, record),
         }
     }
     Ok(said)
@@ -138,7 +138,9 @@ fn redeclare(
     };
     at.recall(pending, name, None)?;
     at.unschedule(name)?;
-    owed.map_or(Ok(()), |owed| at.enqueue(owed, None))?;
+    if let Some(owed) = owed {
+        at.enqueue(owed, None);
+    }
     let due_at = new.as_ref().and_then(|new| new.due_at);
     new.map_or(Ok(()), |new| at.store(new, Some(name.into()), &peers))?;
     Ok((id, due_at))
@@ -161,5 +163,6 @@ fn replace_content(
     }
     let stored = (new.id, new.due_at);
     at.unschedule(name)?;
-    at.enqueue(new, Some(name.into())).map(|()| stored)
+    at.enqueue(new, Some(name.into()));
+    Ok(stored)
 }

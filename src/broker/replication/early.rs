@@ -36,7 +36,7 @@ impl EarlyChanges<'_> {
         }))
     }
 
-    pub fn note_cancel(&self, store: &mut Store) -> Result<()> {
+    pub fn note_cancel(&self, store: &mut Store) {
         self.write(store, "", 0, self.now)
     }
 
@@ -49,11 +49,12 @@ impl EarlyChanges<'_> {
         }
         let number = |time: Option<Millis>| time.unwrap_or(0).unsigned_abs();
         let due = moved.due_at.unwrap_or(0).max(self.now);
-        self.write(store, "", NEW_TIME | revision, due)?;
-        self.write(store, " due", number(moved.due_at), due)?;
-        self.write(store, " expiry", number(moved.expires_at), due)?;
-        self.write(store, " resumption", number(moved.detour().resumes_at), due)?;
-        self.write(store, " tick", moved.tick, due)
+        self.write(store, "", NEW_TIME | revision, due);
+        self.write(store, " due", number(moved.due_at), due);
+        self.write(store, " expiry", number(moved.expires_at), due);
+        self.write(store, " resumption", number(moved.detour().resumes_at), due);
+        self.write(store, " tick", moved.tick, due);
+        Ok(())
     }
 
     pub fn at_new_time(&self, store: &mut Store, record: &Record) -> Result<Record> {
@@ -78,9 +79,8 @@ impl EarlyChanges<'_> {
         store.journal.seen(self.topic, &self.key(field), self.now)
     }
 
-    fn write(&self, store: &mut Store, field: &str, number: u64, from: Millis) -> Result<()> {
+    fn write(&self, store: &mut Store, field: &str, number: u64, from: Millis) {
         let forget_at = from.saturating_add(MEMORY);
         (store.journal).note_seen(self.topic, &self.key(field), number, forget_at);
-        Ok(())
     }
 }

@@ -29,7 +29,8 @@ pub fn store(topic: &mut Replicator, send: CheckedSend, envelope: Envelope) -> R
         ..Detour::default()
     });
     let Some(replicas) = replicas else {
-        return take_replica(topic, record, None);
+        take_replica(topic, record, None);
+        return Ok(());
     };
     let name = request.cancel.or(request.schedule_id);
     let name = name.unwrap_or_else(|| replicas.id.clone());
@@ -70,7 +71,7 @@ fn schedule_replica(
             ours.holders.retain(|(peer, _)| is_meant(peer));
             follow_cancel(topic, pending, &ours, record.tick)?;
         }
-        (Action::Cancel, ..) => early.note_cancel(store)?,
+        (Action::Cancel, ..) => early.note_cancel(store),
         (Action::Reschedule, Some(pending), Some(ours)) => {
             follow_change(topic, name, (pending, ours), (record, revision))?;
         }
@@ -78,7 +79,7 @@ fn schedule_replica(
         (Action::Store, _, Some(ours)) if revision < ours.revision => {}
         (Action::Store, Some(_), Some(_)) => {
             topic.unschedule(&name)?;
-            take_replica(topic, record, Some(name))?;
+            take_replica(topic, record, Some(name));
         }
         (Action::Store, rival, _) => {
             match early.latest(store)? {
@@ -92,13 +93,13 @@ fn schedule_replica(
                         }),
                         ..early.at_new_time(store, &record)?
                     };
-                    record = take_over(topic, &record, moved)?;
+                    record = take_over(topic, &record, moved);
                 }
                 _ => {}
             }
             match rival {
                 Some(rival) => contest(topic, name, (record, id), rival)?,
-                None => take_replica(topic, record, Some(name))?,
+                None => take_replica(topic, record, Some(name)),
             }
         }
     }
@@ -124,17 +125,18 @@ fn follow_change(
     }
     ours.revision = ours.revision.max(revision);
     topic.unschedule(&name)?;
-    let mut record = take_over(topic, &pending, changed)?;
+    let mut record = take_over(topic, &pending, changed);
     // Of a change that overtook its message, a holder has kept only the time. What the first
     // broker sends comes behind the message.
     let is_first = (ours.holders.first()).is_some_and(|(name, _)| *name == topic.cx.config.name);
     let passed_on = (is_first && record.repeats).then_some(Action::Reschedule);
     topic.retime(&mut record, ours, passed_on)?;
-    topic.enqueue(record, Some(name))
+    topic.enqueue(record, Some(name));
+    Ok(())
 }
 
 /// Has `new` go on from `old`, so that each tick fires once here, whichever broker is ahead.
-fn take_over(topic: &mut Replicator, old: &Record, mut new: Record) -> Result<Record> {
+fn take_over(topic: &mut Replicator, old: &Record, mut new: Record) -> Record {
     if old.tick > new.tick {
         new = new.in_place_of(old);
     } else if old.tick < new.tick {
@@ -143,10 +145,10 @@ fn take_over(topic: &mut Replicator, old: &Record, mut new: Record) -> Result<Re
             first_id: old.accepted_id(),
             ..old.clone().ending_with(new.tick - 1)
         };
-        topic.enqueue(owed, None)?;
+        topic.enqueue(owed, None);
     }
     (new.id, new.first_id) = (old.id, old.first_id);
-    Ok(new)
+    new
 }
 
 /// Deals with what is left of a message that a peer cancelled ahead of `next_tick`.
@@ -159,7 +161,8 @@ fn follow_cancel(
     topic.cx.meters.counters.cancelled += 1;
     // The ticks that fired there are to fire here too.
     if cancelled.tick < next_tick {
-        return topic.enqueue(cancelled.ending_with(next_tick - 1), None);
+        topic.enqueue(cancelled.ending_with(next_tick - 1), None);
+        return Ok(());
     }
     for (peer, place) in holders {
         topic.take_back(peer, *place, &cancelled, id)?;
@@ -182,24 +185,28 @@ fn contest(
     let is_rival_over = is_over(&rival, Replicas::sent_at(id));
     if !is_rival_over && rival_id.as_str() > id {
         if is_over(&record, Replicas::sent_at(&rival_id).max(topic.cx.now.wall)) {
-            take_replica(topic, record, None)?;
+            take_replica(topic, record, None);
         }
         return Ok(());
     }
     topic.unschedule(&name)?;
     if is_rival_over {
-        topic.enqueue(unnamed(rival), None)?;
-        return take_replica(topic, record, Some(name));
+        topic.enqueue(unnamed(rival), None);
+        take_replica(topic, record, Some(name));
+        return Ok(());
     }
     if record.repeats
         && let Some(owed) = owed(&rival, topic.cx.now.wall.min(record.due_time() - 1))
     {
-        topic.enqueue(owed, None)?;
+        topic.enqueue(owed, None);
     }
-    after_twin(&rival, record).map_or(Ok(()), |it| take_replica(topic, it, Some(name)))
+    if let Some(record) = after_twin(&rival, record) {
+        take_replica(topic, record, Some(name));
+    }
+    Ok(())
 }
 
-fn take_replica(topic: &mut Replicator, record: Record, name: Option<String>) -> Result<()> {
+fn take_replica(topic: &mut Replicator, record: Record, name: Option<String>) {
     topic.cx.meters.counters.published += 1;
     topic.enqueue(record, name)
 }

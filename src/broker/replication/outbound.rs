@@ -28,7 +28,7 @@ impl<'a> Replicator<'a> {
     }
 
     /// Takes a message in on this broker alone.
-    pub fn enqueue(&mut self, record: Record, name: Option<String>) -> Result<()> {
+    pub fn enqueue(&mut self, record: Record, name: Option<String>) {
         self.router.enqueue(self.cx, self.address, record, name)
     }
 
@@ -63,7 +63,8 @@ impl<'a> Replicator<'a> {
         peers: &[String],
     ) -> Result<()> {
         if peers.is_empty() {
-            return self.enqueue(record, name);
+            self.enqueue(record, name);
+            return Ok(());
         }
         let is_named = name.is_some() || record.due_at.is_some();
         if is_named {
@@ -86,7 +87,8 @@ impl<'a> Replicator<'a> {
             ..self.wrap(&record, Action::Store)
         };
         (peers.iter()).try_for_each(|peer| self.append(peer, copy.clone()))?;
-        self.enqueue(record, name)
+        self.enqueue(record, name);
+        Ok(())
     }
 
     /// Cancels what is pending under a schedule id, if anything is, here and at its holders.
@@ -227,7 +229,7 @@ impl<'a> Replicator<'a> {
     fn append(&mut self, peer: &str, record: Record) -> Result<()> {
         let backlog = self.router.ensure_backlog(self.cx, self.address, peer)?;
         if let Some(backlog) = backlog.and_then(|id| self.router.directory.touch(id)) {
-            backlog.append(&mut self.cx.store, record)?;
+            backlog.append(&mut self.cx.store, record);
             self.router.quotas.measure(self.cx, backlog);
         }
         Ok(())

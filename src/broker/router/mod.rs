@@ -62,15 +62,16 @@ pub fn gone() -> Refusal {
 
 /// Makes a due message ready. Gives the copy for the address's listeners, if they are to have one.
 #[inline]
-fn publish(cx: &mut Context, address: &mut Address, record: Record) -> Result<Option<Record>> {
+fn publish(cx: &mut Context, address: &mut Address, record: Record) -> Option<Record> {
     if address.row.kind == Kind::Topic && address.discards_new_messages() {
-        return Ok(None);
+        return None;
     }
     let copy = (!address.listeners.is_empty()).then(|| Record {
         message: record.message.from_topic(&address.row.name),
         ..record.clone()
     });
-    address.append(&mut cx.store, record).map(|()| copy)
+    address.append(&mut cx.store, record);
+    copy
 }
 
 impl Router {
@@ -107,7 +108,7 @@ impl Router {
     pub fn ensure(&mut self, cx: &mut Context, kind: Kind, name: &str) -> Result<AddressId> {
         match self.directory.find(kind, name) {
             Some(id) => Ok(id),
-            None => (self.directory).create(cx, &cx.config.clone(), kind, name, None),
+            None => (self.directory).create(cx, kind, name, None),
         }
     }
 
@@ -124,7 +125,7 @@ impl Router {
             ..SubscriptionRow::named(SubscriptionId(cx.store.next_id()), topic, name)
         };
         let start = self.directory.get(topic).map(|topic| topic.log.length());
-        (self.directory).add_subscription(cx, &cx.config.clone(), row, start)
+        (self.directory).add_subscription(cx, row, start)
     }
 
     /// Every backlog, with its peer.
@@ -183,9 +184,9 @@ impl Router {
         id: AddressId,
         record: Record,
         name: Option<String>,
-    ) -> Result<()> {
+    ) {
         let Some(address) = self.directory.touch(id) else {
-            return Ok(());
+            return;
         };
         // Admitting it has weighed it against each listener.
         cx.work += address.filtering_cost() + address.listeners.len() / 2;
@@ -194,8 +195,8 @@ impl Router {
             self.newly_scheduled += Budget::cost(record.message.size());
             address.schedule.add(&mut cx.store, record, name)
         } else {
-            let Some(copy) = publish(cx, address, record)? else {
-                return Ok(());
+            let Some(copy) = publish(cx, address, record) else {
+                return;
             };
             self.fan_out(cx, id, &[copy], None)
         }
@@ -209,9 +210,9 @@ impl Router {
         topic: AddressId,
         copies: &[Record],
         fired_from: Option<AddressId>,
-    ) -> Result<()> {
+    ) {
         let Some(listeners) = self.directory.get(topic).map(|it| it.listeners.clone()) else {
-            return Ok(());
+            return;
         };
         let mut max_work = match fired_from {
             Some(_) => cx.work + MAX_WORK,
@@ -226,31 +227,44 @@ impl Router {
                 // A `max_size` can only refuse the next send if it has counted this one.
                 let is_limited =
                     |id: &AddressId| self.directory.get(*id).is_some_and(Address::is_limited);
-                if fired_from.is_none() && listeners.iter().any(is_limited) {
+                if fired_from.is_none() && listeners.iter().chain([&topic]).any(is_limited) {
                     max_work = usize::MAX;
                 } else if let Some(topic) = self.directory.touch(topic) {
-                    let mut rest = copies
+                    let rest = copies
                         .iter()
                         .map(|it| with_next_listener(it, Some(listener)));
-                    return rest.try_for_each(|it| topic.schedule.add(&mut cx.store, it, None));
+                    return rest.for_each(|it| topic.schedule.add(&mut cx.store, it, None));
                 }
             }
             cx.work += cost + ADDRESS_COST * usize::from(!self.directory.is_busy(listener));
             for copy in copies {
-                self.relay(cx, listener, with_next_listener(copy, None))?;
+                self.relay(cx, listener, with_next_listener(copy, None));
+            }
+        }
+    }
+
+    /// Gives the listeners of a topic that is about to be deleted all that is due.
+    pub fn finish_copies(&mut self, cx: &mut Context, id: AddressId) -> Result<()> {
+        let is_owing = |topic: &Address, now| {
+            !topic.listeners.is_empty() && topic.schedule.next_due().is_some_and(|due| due <= now)
+        };
+        while (self.directory.get(id)).is_some_and(|topic| is_owing(topic, cx.now.wall)) {
+            cx.store.begin_stage();
+            if self.fire(cx, id, Budget(MAX_WORK))? == 0 {
+                break;
             }
         }
         Ok(())
     }
 
     /// Takes in a message that the broker itself sends, under the address's own delay and lifetime.
-    pub fn relay(&mut self, cx: &mut Context, id: AddressId, mut record: Record) -> Result<()> {
+    pub fn relay(&mut self, cx: &mut Context, id: AddressId, mut record: Record) {
         let Some(address) = self
             .directory
             .get(id)
             .filter(|it| !it.discards_new_messages())
         else {
-            return Ok(());
+            return;
         };
         let (delay, lifetime) = (address.rules.delay, address.rules.time_to_live);
         record.due_at = record.due_at.or_else(|| cx.now.after(delay?));
@@ -284,8 +298,8 @@ impl Router {
             if record.repeats {
                 let Fired { tick, next } = ticks::fire(cx, &address.row.name, record);
                 match (next, name, &tick) {
-                    (Some(next), name, _) => self.enqueue(cx, id, next, name)?,
-                    (None, Some(name), Some(last)) => note_end(cx, id, &name, last)?,
+                    (Some(next), name, _) => self.enqueue(cx, id, next, name),
+                    (None, Some(name), Some(last)) => note_end(cx, id, &name, last),
                     (None, ..) => {}
                 }
                 let Some(tick) = tick else { continue };
@@ -298,11 +312,11 @@ impl Router {
             cx.meters.counters.fired += 1;
             cx.fired.push(ready_time(&record));
             if let Some(address) = self.directory.touch(id) {
-                copies.extend(publish(cx, address, record)?);
+                copies.extend(publish(cx, address, record));
             }
         }
         if !copies.is_empty() {
-            self.fan_out(cx, id, &copies, progress.flatten().or(Some(AddressId(0))))?;
+            self.fan_out(cx, id, &copies, progress.flatten().or(Some(AddressId(0))));
         }
         Ok(cost.max(cx.work - work_before))
     }
@@ -342,7 +356,7 @@ impl Router {
                 ..old.clone()
             };
             let destination = self.ensure(cx, Kind::Queue, &letter.destination)?;
-            self.relay(cx, destination, record)?;
+            self.relay(cx, destination, record);
         }
         Ok(())
     }

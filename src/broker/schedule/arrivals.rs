@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Schedule, order};
 use crate::broker::store::{Draft, Store};
-use crate::journal::{AddressId, Block, BlockId, Result, ScheduledBlock};
+use crate::journal::{AddressId, Block, BlockId, ScheduledBlock};
 use crate::message::{Millis, Record};
 
 pub(super) struct Arrivals {
@@ -44,12 +44,7 @@ impl Arrivals {
 
 impl Schedule {
     /// `name` must not be pending.
-    pub fn add(
-        &mut self,
-        store: &mut Store,
-        mut record: Record,
-        name: Option<String>,
-    ) -> Result<()> {
+    pub fn add(&mut self, store: &mut Store, mut record: Record, name: Option<String>) {
         let layer = store.journal.layer();
         let is_closed = |it: &Arrivals| it.layer != layer || !it.draft.has_room_for(&record);
         if self.arrivals.as_ref().is_some_and(is_closed) {
@@ -73,7 +68,6 @@ impl Schedule {
         self.bytes += record.message.size() as u64;
         arrivals.draft.push(record);
         store.journal.promise();
-        Ok(())
     }
 
     pub fn is_gathering(&self) -> bool {

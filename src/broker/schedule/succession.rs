@@ -34,12 +34,11 @@ impl Succession {
 
 /// Remembers for a while that the last tick of a repeat has fired. Its schedule id is free from
 /// now on, and a declaration that was on its way would otherwise fire that tick again.
-pub fn note_end(cx: &mut Context, address: AddressId, name: &str, last: &Record) -> Result<()> {
+pub fn note_end(cx: &mut Context, address: AddressId, name: &str, last: &Record) {
     if let Some(key) = ending_key(name, &last.message) {
         let forget_at = cx.now.wall.saturating_add(MAX_LATENESS);
         (cx.store.journal).note_seen(address, key.as_bytes(), last.id, forget_at);
     }
-    Ok(())
 }
 
 /// The id of the last tick, if this send declares a repeat that has only just ended.

@@ -223,10 +223,11 @@ impl Subscription {
     ) -> Result<bool> {
         if record.damaged {
             let key = record.order_key.or_else(|| self.key_headed_by(place));
-            return self.remove(&mut cx.store, place, key).map(|()| true);
+            self.remove(&mut cx.store, place, key);
+            return Ok(true);
         }
         if self.turns_down(place, &record) {
-            self.remove(&mut cx.store, place, record.order_key)?;
+            self.remove(&mut cx.store, place, record.order_key);
             return Ok(true);
         }
         let expires_at = self.expiry_of(&record);

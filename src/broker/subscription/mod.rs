@@ -32,7 +32,7 @@ use super::time::{Deadline, earliest};
 use crate::config::{Consumers, QueueSettings};
 use crate::journal::{BacklogRow, JournalError, Place, Result, SpanKind, SubscriptionRow};
 use crate::message::{Condition, Millis, Record};
-use crate::selector::Selector;
+use crate::selector::{Candidate, Selector};
 use crate::threshold::Threshold;
 
 const MAX_FILTERED_SPANS: Threshold = Threshold::new(2048, 0);
@@ -235,7 +235,7 @@ impl Subscription {
             let record = log.get(store, place)?;
             budget.spend(record.message.size());
             if !record.damaged && !self.wants(record) {
-                self.remove(store, place, None)?;
+                self.remove(store, place, None);
             }
             self.filters_from = Some(place + 1);
         }
@@ -277,13 +277,12 @@ impl Subscription {
     }
 
     pub fn wants(&self, record: &Record) -> bool {
-        self.row
-            .no_local
-            .is_none_or(|origin| record.origin != Some(origin))
-            && self
-                .selector
-                .as_ref()
-                .is_none_or(|selector| selector.matches(record, 0))
+        self.selects(&Candidate::new(record))
+    }
+
+    pub fn selects(&self, candidate: &Candidate) -> bool {
+        (self.row.no_local).is_none_or(|origin| candidate.record.origin != Some(origin))
+            && (self.selector.as_ref()).is_none_or(|selector| selector.selects(candidate, 0))
     }
 
     /// When the subscription's own `delay` lets a message go, if that applies.
@@ -387,16 +386,15 @@ impl Subscription {
         self.has_consumers() || self.backlog_due.is_none()
     }
 
-    pub fn set_overrun(&mut self, store: &mut Store, overrun: bool) -> Result<()> {
+    pub fn set_overrun(&mut self, store: &mut Store, overrun: bool) {
         if std::mem::replace(&mut self.row.overrun, overrun) == overrun {
-            return Ok(());
+            return;
         }
         store.journal.put(self.row.clone());
-        Ok(())
     }
 
     /// Backlogs are only for show, and a topic can have very many, so they are written seldom.
-    pub fn save_backlog(&mut self, cx: &mut Context, log: &Log) -> Result<()> {
+    pub fn save_backlog(&mut self, cx: &mut Context, log: &Log) {
         let (current, now) = ((log.length(), self.backlog(log)), cx.now.steady);
         if self.backlog_due.take_if(|due| *due <= now).is_some() {
             let old = self.saved_backlog.replace(current);
@@ -410,15 +408,13 @@ impl Subscription {
         } else if self.saved_backlog != Some(current) {
             self.backlog_due.get_or_insert(now + BACKLOG_INTERVAL);
         }
-        Ok(())
     }
 
-    pub fn save(&mut self, store: &mut Store) -> Result<()> {
+    pub fn save(&mut self, store: &mut Store) {
         if self.keys.capacity() > 4 * self.keys.len() + (1 << 15) {
             self.keys.shrink_to_fit();
         }
         store.save_set(self.row.id.0, SpanKind::Settled, &mut self.settled);
         store.save_set(self.row.id.0, SpanKind::Delivered, &mut self.delivered);
-        Ok(())
     }
 }

@@ -20,19 +20,13 @@ impl Subscription {
         }
     }
 
-    pub(super) fn write_history(
-        &mut self,
-        store: &mut Store,
-        place: Place,
-        history: History,
-    ) -> Result<()> {
+    pub(super) fn write_history(&mut self, store: &mut Store, place: Place, history: History) {
         self.with_history.insert(place);
         store.journal.put(HistoryRow {
             subscription: self.row.id,
             place,
             history,
         });
-        Ok(())
     }
 
     /// Files a taken message that no consumer has: as waiting, parked with its key, or available.
@@ -82,7 +76,7 @@ impl Subscription {
             retry_at: None,
             ..self.history(store, place)?
         };
-        self.write_history(store, place, history)?;
+        self.write_history(store, place, history);
         self.waiting.remove(place);
         self.awake = true;
         match history.order_key {
@@ -117,7 +111,7 @@ impl Subscription {
             if from == place {
                 self.delivered.remove(place);
                 let history = counted(self.history(store, place)?, false);
-                self.write_history(store, place, history)?;
+                self.write_history(store, place, history);
                 self.watch_expiry(store, place)?;
             }
         }

@@ -85,7 +85,10 @@ impl Subscription {
                 Ok(())
             }
             _ if delivery.browsed => Ok(()),
-            Outcome::Accepted => self.accept(cx, delivery),
+            Outcome::Accepted => {
+                self.accept(cx, delivery);
+                Ok(())
+            }
             _ if delivery.lapsed => Ok(()),
             Outcome::Unsent => self.put_back(cx, delivery, delivery.history),
             Outcome::Released => self.release(cx, delivery, delivery.history, None),
@@ -100,7 +103,7 @@ impl Subscription {
                     && !self.settled.contains(delivery.place)
                 {
                     if !self.with_history.contains(delivery.place) {
-                        self.write_history(&mut cx.store, delivery.place, delivery.history)?;
+                        self.write_history(&mut cx.store, delivery.place, delivery.history);
                     }
                     self.annotations.add(&mut cx.store, delivery.place, added)?;
                 }
@@ -116,14 +119,13 @@ impl Subscription {
         }
     }
 
-    fn accept(&mut self, cx: &mut Context, delivery: &UnsettledDelivery) -> Result<()> {
+    fn accept(&mut self, cx: &mut Context, delivery: &UnsettledDelivery) {
         cx.meters.counters.accepted += 1;
         if delivery.lapsed {
             return self.remove(&mut cx.store, delivery.place, delivery.history.order_key);
         }
-        self.mark_settled(&mut cx.store, delivery.place)?;
+        self.mark_settled(&mut cx.store, delivery.place);
         self.end_delivery(delivery);
-        Ok(())
     }
 
     fn reject(
@@ -208,7 +210,7 @@ impl Subscription {
         if !self.settled.contains(delivery.place) {
             history.retry_at.take_if(|at| *at <= cx.now.wall);
             if history != delivery.history {
-                self.write_history(&mut cx.store, delivery.place, history)?;
+                self.write_history(&mut cx.store, delivery.place, history);
             }
             self.delivered.remove(delivery.place);
             self.hold(delivery.place, history);
@@ -277,7 +279,8 @@ impl Subscription {
 
     pub fn discard(&mut self, store: &mut Store, log: &Log, place: Place) -> Result<()> {
         let key = log.get(store, place)?.order_key;
-        self.remove(store, place, key)
+        self.remove(store, place, key);
+        Ok(())
     }
 
     /// Notes a discard by the topic's limit. It is no loss if a consumer has the message and keeps it.
@@ -339,12 +342,13 @@ impl Subscription {
                 expires_at,
             });
         }
-        self.remove(&mut cx.store, place, key)
+        self.remove(&mut cx.store, place, key);
+        Ok(())
     }
 
     /// Settles a message in any state. A delivery of it goes on until its consumer ends it.
-    pub fn remove(&mut self, store: &mut Store, place: Place, key: Option<u64>) -> Result<()> {
-        self.mark_settled(store, place)?;
+    pub fn remove(&mut self, store: &mut Store, place: Place, key: Option<u64>) {
+        self.mark_settled(store, place);
         self.delivered.insert(place);
         self.taken.insert(place);
         let was_waiting = self.waiting.remove(place);
@@ -356,10 +360,9 @@ impl Subscription {
             key.waiting -= u32::from(was_waiting);
             self.offer_next_of(hash);
         }
-        Ok(())
     }
 
-    fn mark_settled(&mut self, store: &mut Store, place: Place) -> Result<()> {
+    fn mark_settled(&mut self, store: &mut Store, place: Place) {
         self.settled.insert(place);
         self.newly_settled.insert(place);
         self.expired.remove(place);
@@ -367,7 +370,6 @@ impl Subscription {
             store.journal.delete::<HistoryRow>((self.row.id, place));
             self.annotations.remove(store, place);
         }
-        Ok(())
     }
 }
 

@@ -495,3 +495,40 @@ fn a_wide_fan_out_still_honours_a_listeners_max_size() {
     sim.run(transfers);
     assert_eq!(copies(&mut sim), 2000);
 }
+
+#[test]
+fn a_wide_fan_out_still_honours_its_topics_max_size() {
+    let mut sim = with_listeners(1000, "");
+    let limit = Some([("max_size".into(), 2.into())].into());
+    let subscriber = sim.receiver("t::own");
+    sim.detach(subscriber, Ending::Suspended);
+    sim.call(|it| it.configure("topic://t", limit)).unwrap();
+    let transfers = sim.transfers("topic://t", numbered(5));
+    sim.run(transfers);
+    assert_eq!((sim.counts("t"), copies(&mut sim)), ((0, 2), 2000));
+}
+
+#[test]
+fn a_client_that_reconnects_waits_for_what_its_lost_connection_left_to_do() {
+    let (mut sim, link) = holding("", 6000);
+    let mut commands = settling(link, 6000, Outcome::Rejected(None));
+    commands.push((link.0, Command::Disconnect { lost: true }));
+    sim.turn(commands);
+    assert!(sim.broker().is_behind());
+    sim.connect("client").unwrap();
+    assert_eq!((sim.counts("q").1, sim.counts("q.dlq").1), (0, 6000));
+    assert!(sim.connect("client").is_err());
+}
+
+#[test]
+fn deleting_a_topic_in_the_middle_of_a_fan_out_loses_no_copy() {
+    let mut sim = with_listeners(1000, "");
+    let transfers = sim.transfers("topic://t", numbered(40));
+    sim.turn(transfers);
+    while sim.broker().is_behind() {
+        sim.turn(Vec::new());
+    }
+    assert!(copies(&mut sim) < 40_000);
+    let removal = sim.call(|broker| broker.remove_address("topic://t"));
+    assert_eq!((removal, copies(&mut sim)), (Ok(()), 40_000));
+}

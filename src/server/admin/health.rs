@@ -38,7 +38,7 @@ impl Probe {
         let trial = latest.get_or_insert_with(|| {
             let ((report, outcome), engine) = (watch::channel(None), engine.clone());
             let probe = |broker: &mut Broker| {
-                broker.probe_journal()?;
+                broker.probe_journal();
                 Ok(broker.shortage().cloned())
             };
             tokio::spawn(async move { report.send(Some(engine.call(probe).await)) });

@@ -57,8 +57,13 @@ impl Run {
 
     pub fn reconnect(&mut self, client: usize) {
         // The broker drops the answers that it has for a connection that ends, and the oracle needs them.
-        if !self.turn() {
-            return;
+        loop {
+            if !self.turn() {
+                return;
+            }
+            if !self.sim.broker().is_behind() {
+                break;
+            }
         }
         let (connection, is_lost) = (self.clients.connections[client], self.random.bool());
         self.on_wire(connection, |wire| wire.close(is_lost));

@@ -30,6 +30,14 @@ pub struct Detached {
     with_error: bool,
 }
 
+/// An outcome that is in no transaction.
+pub struct GivenOutcome {
+    pub link: LinkId,
+    pub tag: u64,
+    pub handed: Handed,
+    pub outcome: Outcome,
+}
+
 impl Run {
     pub fn attach_some(&mut self) {
         if self.clients.links.len() >= MAX_CONSUMERS {
@@ -224,7 +232,7 @@ impl Run {
     }
 
     /// The outcomes that these commands give at once.
-    pub fn outcomes_in(&self, commands: &[(ConnectionId, Command)]) -> Vec<(Handed, Outcome)> {
+    pub fn outcomes_in(&self, commands: &[(ConnectionId, Command)]) -> Vec<GivenOutcome> {
         let mut outcomes = Vec::new();
         for (_, command) in commands {
             if let Command::Settle {
@@ -237,8 +245,12 @@ impl Run {
                 && *outcome != Outcome::Unsent
                 && !self.consumers[link].browses
             {
-                let heard = |tag| (self.clients.heard[&(*link, tag)].0, outcome.clone());
-                outcomes.extend(tags.clone().map(heard));
+                outcomes.extend(tags.clone().map(|tag| GivenOutcome {
+                    link: *link,
+                    tag,
+                    handed: self.clients.heard[&(*link, tag)].0,
+                    outcome: outcome.clone(),
+                }));
             }
         }
         outcomes

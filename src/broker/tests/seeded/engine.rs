@@ -21,6 +21,8 @@ fn is_promised(release: &Release) -> bool {
 #[derive(Default)]
 pub struct Engine {
     pub commands: Vec<(ConnectionId, Command)>,
+    /// The outcomes that the broker has been given, and has yet to carry out.
+    outcomes: Vec<consumers::GivenOutcome>,
     waiting: Vec<Release>,
     released: Mark,
     gate: Gate,
@@ -42,6 +44,7 @@ impl Run {
         let commands = std::mem::take(&mut self.engine.commands);
         self.trace(format_args!("turn at {:?}", self.sim.now));
         let outcomes = self.outcomes_in(&commands);
+        self.engine.outcomes.extend(outcomes);
         let mut action = None;
         let turn = self.drive(commands, &mut action);
         let turn = match turn {
@@ -55,9 +58,10 @@ impl Run {
         action
             .into_iter()
             .for_each(|action| self.enter_action(action));
-        for (handed, outcome) in outcomes {
-            self.enter_outcome(handed, &outcome);
+        for given in self.take_outcomes_carried_out() {
+            self.enter_outcome(given.handed, &given.outcome);
         }
+        self.note_work_put_off();
         self.enter_mail(&turn.mail);
         self.sim.next = turn.next;
         let must_apply = turn.commit.pause.is_some();
@@ -66,6 +70,30 @@ impl Run {
         match self.work_on_tables(must_apply) {
             Ok(()) => true,
             Err(error) => self.stop_for(error),
+        }
+    }
+
+    fn take_outcomes_carried_out(&mut self) -> Vec<consumers::GivenOutcome> {
+        let settled = std::mem::take(&mut self.sim.broker().connections.settled_tags);
+        let is_done = |given: &mut consumers::GivenOutcome| {
+            (settled.iter()).any(|(link, tags)| *link == given.link && tags.contains(&given.tag))
+        };
+        self.engine.outcomes.extract_if(.., is_done).collect()
+    }
+
+    fn note_work_put_off(&mut self) {
+        let broker = self.sim.broker();
+        let filters_late = broker.router.directory.addresses().any(|address| {
+            let subscriptions = address.subscriptions();
+            let has_filters =
+                subscriptions.len() > 1 && subscriptions.iter().any(|it| it.filters());
+            has_filters && address.filtering_cost() == 0 && address.log.held() > 0
+        });
+        if broker.is_behind() {
+            self.note("postponed command");
+        }
+        if filters_late {
+            self.note("late filtering");
         }
     }
 

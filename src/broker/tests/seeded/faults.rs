@@ -1,8 +1,11 @@
 //! A real journal behind a layer that fails on request, and that holds the planted bugs.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::coverage::Coverage;
+use crate::broker::log::lane_of;
+use crate::broker::schedule::fan_out::next_listener;
 use crate::journal::tables::{Cell, Edit, Reader, Row, Table, Writer};
 use crate::journal::*;
 
@@ -49,11 +52,26 @@ pub struct Disk {
     pub seems_distant: bool,
     pub bug: Option<Bug>,
     pub coverage: Coverage,
+    /// Where the last block of each lane begins, of those that were written since the start.
+    lane_ends: BTreeMap<(AddressId, usize), Place>,
 }
 
 impl Disk {
     fn note(&mut self, edit: &Edit) {
         self.coverage.note(match edit {
+            Edit::Block(BlockEdit::Gather(_, records))
+                if records.iter().any(|it| next_listener(it).is_some()) =>
+            {
+                "split fan-out"
+            }
+            Edit::Ready(Change::Add(row)) => {
+                let lane = (row.address, lane_of(row.first));
+                let last = self.lane_ends.entry(lane).or_default();
+                if row.first >= *last {
+                    return *last = row.first;
+                }
+                "compacted block"
+            }
             Edit::Block(BlockEdit::Gather(..)) => "gathered block",
             Edit::Block(BlockEdit::Add(added)) if added.shared_body().is_some() => "shared body",
             Edit::Scheduled(Change::Add(row)) if row.merged => "merged block",
@@ -84,6 +102,7 @@ impl SharedDisk {
     }
 
     pub fn wrap(&self, real: Backend) -> Backend {
+        self.get().lane_ends.clear();
         Backend {
             reader: Box::new(Failing(real.reader, self.clone())),
             disk: Some(Arc::new(self.clone())),
