@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::overlay::Overlay;
 use super::tables::Edit;
-use super::{Boundary, Change, Commit, Durability, Progress};
+use super::{Boundary, Change, Commit, Durability, Pressure, Progress};
 use crate::message::Millis;
 use crate::threshold::Threshold;
 
@@ -24,7 +24,6 @@ const POLL: Millis = 10;
 const REST: Millis = 2000;
 /// Past its limit, a layer grows no faster than this, so that nobody waits long at the next limit.
 const SLOW_BYTES_PER_MILLISECOND: u64 = 100 << 10;
-const LONGEST_SLOWDOWN: Duration = Duration::from_millis(10);
 
 pub struct Cadence {
     progress: Progress,
@@ -105,13 +104,18 @@ impl Cadence {
             .max(self.logged / most.min(MAX_LOGGED));
         let is_due =
             self.is_hurried || fullness > 0 || self.began.is_some_and(|at| now >= at + LAG);
+        let slowdown = Duration::from_micros(written * 1000 / SLOW_BYTES_PER_MILLISECOND);
+        if is_flowing {
+            // Next to nothing at first, since some of a layer is always on its way to consumers.
+            let share = (overlay.active.weight() as f64 / max_weight as f64).min(1.0);
+            commit.pressure = Pressure::Consumers(slowdown.mul_f64(share.powi(4)));
+        }
         if overlay.frozen().is_some() {
-            let slowdown = Duration::from_micros(written * 1000 / SLOW_BYTES_PER_MILLISECOND);
-            commit.pause = match fullness {
-                0 => None,
-                1 => Some((self.layer - 1, slowdown.min(LONGEST_SLOWDOWN))),
-                _ => Some((self.layer - 1, Duration::MAX)),
-            };
+            match fullness {
+                0 => {}
+                1 => commit.pressure = Pressure::Tables(self.layer - 1, slowdown),
+                _ => commit.pressure = Pressure::Full(self.layer - 1),
+            }
         } else if is_due {
             commit.boundary = Some(Boundary::Layer(self.layer, overlay.freeze()));
             (self.layer, self.began, self.logged) = (self.layer + 1, None, 0);

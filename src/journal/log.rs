@@ -26,14 +26,26 @@ pub enum Boundary {
     Rest,
 }
 
+/// How the broker has to slow down, so that its layers stay small.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Pressure {
+    #[default]
+    None,
+    /// Consumers are nearly keeping up. This turn's senders should wait this long for them.
+    Consumers(Duration),
+    /// The tables have yet to take this layer. Whoever made this turn's edits should wait this long.
+    Tables(u64, Duration),
+    /// No turn may begin until the tables have this layer.
+    Full(u64),
+}
+
 /// What one or more turns have changed.
 #[derive(Default)]
 pub struct Commit {
     pub edits: Vec<Edit>,
     pub durability: Durability,
     pub boundary: Option<Boundary>,
-    /// The tables are behind: the next turn should wait for this layer, for up to this long.
-    pub pause: Option<(u64, Duration)>,
+    pub pressure: Pressure,
 }
 
 impl Commit {

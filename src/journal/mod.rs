@@ -36,7 +36,7 @@ pub use apply::{Applier, Progress};
 pub use block::{Block, BlockEdit};
 pub use front::{Journal, Lookup};
 pub use layer::{Change, Keyed, Layer};
-pub use log::{Boundary, Commit, Durability, Log, Logged, append_all};
+pub use log::{Boundary, Commit, Durability, Log, Logged, Pressure, append_all};
 pub use recovered::Recovered;
 pub use rows::*;
 pub use snapshot::{Extent, Snapshot};

@@ -4,6 +4,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::applier::ApplierThread;
@@ -11,14 +12,18 @@ use super::call::Answer;
 use super::clock::{Clock, since_epoch};
 use super::gate::{Gate, Release};
 use super::syncer::{self, Syncer};
+use super::throttle::Throttle;
 use super::{Event, Handle};
 use crate::broker::api::{Command, ConnectionId, Output};
 use crate::broker::{Broker, Deadline, Mail, Mark, Turn};
 use crate::config::Config;
-use crate::journal::{Backend, Durability, JournalError, Progress, Result};
+use crate::journal::{Backend, Durability, JournalError, Pressure, Progress, Result};
 
 /// A connection's thread can spare this long for a sync.
 const QUICK_SYNC: Duration = Duration::from_micros(500);
+/// A shorter wait is not worth a timer, and a longer one would hold up other clients.
+const SHORTEST_WAIT: Duration = Duration::from_micros(100);
+const LONGEST_WAIT: Duration = Duration::from_millis(10);
 /// How often a broker that waits for the tables looks for the reason.
 const LOOK: Duration = Duration::from_millis(50);
 
@@ -31,7 +36,8 @@ pub struct Driver {
     clock: Clock,
     is_distant: bool,
     deadline: Deadline,
-    /// As [`crate::journal::Commit::pause`].
+    throttle: Throttle,
+    /// The layer that the next turn waits for, and for how long at most.
     pause: Option<(u64, Duration)>,
     /// The connection that made all the sends of the last turn that had any, and whether it did so
     /// in the one before too.
@@ -61,6 +67,7 @@ impl Driver {
             clock,
             is_distant,
             deadline: Deadline::default(),
+            throttle: Throttle::default(),
             pause: None,
             lone_sender: None,
             handle: handle.clone(),
@@ -102,7 +109,8 @@ impl Driver {
     }
 
     pub fn time_to_sleep(&mut self) -> Option<Duration> {
-        self.clock.time_until(self.deadline)
+        let times = self.throttle.release(Instant::now()).into_iter();
+        times.chain(self.clock.time_until(self.deadline)).min()
     }
 
     /// [`Self::finish`] then says why.
@@ -124,6 +132,7 @@ impl Driver {
         };
         commands.iter().all(is_routine)
             && self.pause.is_none()
+            && !self.is_throttling()
             && self.syncer.is_idle_and_quicker_than(QUICK_SYNC)
             && self.broker.shortage().is_none()
             && !self.is_distant
@@ -133,9 +142,10 @@ impl Driver {
     /// `is_quiet` says, once the turn is over, whether there is little to do but wait for its sync.
     pub fn take_turn(&mut self, events: Vec<Event>, is_quiet: impl FnOnce() -> bool) -> Result<()> {
         self.syncer.check()?;
-        let (turn, answers) = self.carry_out(events)?;
+        let mut permits = Vec::new();
+        let (turn, answers) = self.carry_out(events, &mut permits)?;
         let next = turn.next;
-        self.pause = turn.commit.pause;
+        self.slow_down(turn.commit.pressure, permits);
         let release = self.send_out(turn, answers);
         self.deadline = next.or_sooner(Deadline {
             wall: None,
@@ -145,6 +155,26 @@ impl Driver {
             let may_wait = is_quiet() && !self.deadline.has_come(self.clock.now());
             self.syncer.submit(release, may_wait)
         })
+    }
+
+    fn slow_down(&mut self, pressure: Pressure, permits: Vec<OwnedSemaphorePermit>) {
+        let now = Instant::now();
+        self.throttle.release(now);
+        match pressure {
+            Pressure::Consumers(time) | Pressure::Tables(_, time) if !permits.is_empty() => {
+                if time >= SHORTEST_WAIT {
+                    self.throttle.keep(permits, time.min(LONGEST_WAIT), now);
+                }
+            }
+            // What the broker writes of its own accord can be slowed only with the broker.
+            Pressure::Tables(layer, time) => self.pause = Some((layer, time.min(LONGEST_WAIT))),
+            Pressure::Full(layer) => self.pause = Some((layer, Duration::MAX)),
+            Pressure::None | Pressure::Consumers(_) => {}
+        }
+    }
+
+    pub fn is_throttling(&self) -> bool {
+        !self.throttle.is_empty()
     }
 
     /// Comes before a turn, and waits if the tables are too far behind.
@@ -177,7 +207,11 @@ impl Driver {
     }
 
     /// Also gives the answers to calls.
-    fn carry_out(&mut self, events: Vec<Event>) -> Result<(Turn, Vec<Answer>)> {
+    fn carry_out(
+        &mut self,
+        events: Vec<Event>,
+        permits: &mut Vec<OwnedSemaphorePermit>,
+    ) -> Result<(Turn, Vec<Answer>)> {
         let began = Instant::now();
         self.broker.begin_turn(self.clock.now())?;
         let batches = events.iter().filter_map(|event| match event {
@@ -185,7 +219,7 @@ impl Driver {
             _ => None,
         });
         self.broker.prefetch(batches.flatten())?;
-        let (mut permits, mut answers) = (Vec::new(), Vec::new());
+        let mut answers = Vec::new();
         self.note_senders(&events);
         for event in events {
             match event {

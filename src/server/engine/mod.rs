@@ -7,6 +7,7 @@ mod driver;
 pub(crate) mod gate;
 mod syncer;
 mod terms;
+mod throttle;
 mod turns;
 
 use std::net::SocketAddr;

@@ -80,7 +80,8 @@ impl Turns {
         };
         idle.failure = idle.driver.take_turn(vec![event], || true).err();
         let alarm = idle.alarm.or_sooner(idle.driver.deadline());
-        (idle.failure.is_some() || alarm != idle.alarm).then_some(Event::Wake)
+        (idle.failure.is_some() || alarm != idle.alarm || idle.driver.is_throttling())
+            .then_some(Event::Wake)
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Idle>> {

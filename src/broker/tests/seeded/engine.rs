@@ -5,7 +5,7 @@ use super::faults::Operation;
 use super::*;
 use crate::broker::time::earliest;
 use crate::broker::{Mail, Mark};
-use crate::journal::{Commit, Durability, JournalError, Result};
+use crate::journal::{Commit, Durability, JournalError, Pressure, Result};
 use crate::server::engine::gate::{self, Backlog, Gate};
 
 /// How many turns may run ahead of a sync.
@@ -64,7 +64,10 @@ impl Run {
         self.note_work_put_off();
         self.enter_mail(&turn.mail);
         self.sim.next = turn.next;
-        let must_apply = turn.commit.pause.is_some();
+        let must_apply = matches!(
+            turn.commit.pressure,
+            Pressure::Tables(..) | Pressure::Full(_)
+        );
         self.post(turn);
         self.sim.next.steady = earliest(self.sim.next.steady, self.engine.gate.deadline());
         match self.work_on_tables(must_apply) {
