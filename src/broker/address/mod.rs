@@ -182,9 +182,7 @@ impl Address {
         store: &mut Store,
         id: SubscriptionId,
     ) -> Option<SubscriptionRow> {
-        let Some(removed) = self.subscriptions.remove(id) else {
-            return None;
-        };
+        let removed = self.subscriptions.remove(id)?;
         self.log.unwanted.insert_all(&removed.newly_settled);
         self.log.review(&removed.settled);
         self.review_subscriptions();
