@@ -5,13 +5,17 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::OwnedSemaphorePermit;
 
+/// Senders must not go on paying for long for what the broker wrote of its own accord.
+const LONGEST_LINE: Duration = Duration::from_millis(20);
+
 #[derive(Default)]
 pub struct Throttle(VecDeque<(Instant, Vec<OwnedSemaphorePermit>)>);
 
 impl Throttle {
     /// Keeps them for `time` after those that it has already.
     pub fn keep(&mut self, permits: Vec<OwnedSemaphorePermit>, time: Duration, now: Instant) {
-        let from = self.0.back().map_or(now, |(until, _)| now.max(*until));
+        let from = self.0.back().map_or(now, |(until, _)| *until);
+        let from = from.clamp(now, now + LONGEST_LINE);
         self.0.push_back((from + time, permits));
     }
 
