@@ -14,7 +14,8 @@ const LAG: Millis = 200;
 /// to twice as much while the one before it is applied.
 const MAX_WEIGHT: Threshold = Threshold::new(6 << 20, 20_000);
 const MAX_LOGGED: u64 = 128 << 20;
-/// While consumers keep up, it may hold this many times more, since that is on its way out.
+/// While consumers keep up, it may hold this many times more, since that is on its way out. If it
+/// does hold much, it also lasts this many times as long, so that less is written for nothing.
 const FLOWING: u64 = 4;
 /// What the log rounds a write up to.
 const PADDING: u64 = 4096;
@@ -102,8 +103,10 @@ impl Cadence {
         let max_weight = MAX_WEIGHT.get() as u64 * if is_flowing { FLOWING } else { 1 };
         let fullness = (overlay.active.weight() as u64 / most.min(max_weight))
             .max(self.logged / most.min(MAX_LOGGED));
+        let is_heavy = is_flowing && overlay.active.weight() > MAX_WEIGHT.get() / 4;
+        let lag = LAG * if is_heavy { FLOWING.cast_signed() } else { 1 };
         let is_due =
-            self.is_hurried || fullness > 0 || self.began.is_some_and(|at| now >= at + LAG);
+            self.is_hurried || fullness > 0 || self.began.is_some_and(|at| now >= at + lag);
         let slowdown = Duration::from_micros(written * 1000 / SLOW_BYTES_PER_MILLISECOND);
         if is_flowing {
             // Next to nothing at first, since some of a layer is always on its way to consumers.
@@ -125,7 +128,7 @@ impl Cadence {
         }
         self.deadline = match overlay.frozen() {
             Some(_) => Some(now + POLL),
-            None => self.began.map(|at| at + LAG).or(self.rest_at),
+            None => self.began.map(|at| at + lag).or(self.rest_at),
         };
     }
 }
