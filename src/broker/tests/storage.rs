@@ -182,3 +182,19 @@ fn the_queues_that_subscribe_to_a_large_message_share_it() {
     }
     assert_eq!(sim.query(STORED), ["0|0"]);
 }
+
+#[test]
+fn the_file_shrinks_though_the_broker_is_never_quiet() {
+    let mut sim = Simulation::on_sqlite("");
+    sim.put("q", std::iter::repeat_n(text(&"x".repeat(100_000)), 200));
+    sim.restart_after(0);
+    sim.restart_after(0);
+    let size = |sim: &Simulation| sim.path().metadata().unwrap().len();
+    assert!(size(&sim) > 20_000_000);
+    assert_eq!(sim.empty("q").len(), 200);
+    for _ in 0..40 {
+        sim.put("other", [text("")]);
+        sim.wait(100);
+    }
+    assert!(size(&sim) < 2_000_000, "{} bytes", size(&sim));
+}

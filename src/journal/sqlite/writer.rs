@@ -249,6 +249,7 @@ impl Writer for SqliteWriter {
         let least = if is_quiet { size / 4 } else { size - size / 16 };
         let is_worth_it = (self.is_shrinking || free > least.max(SPARE_BYTES)) && may_give_back;
         let is_overdrawn = space.is_some_and(|space| space.is_overdrawn());
+        let was_shrinking = self.is_shrinking;
         self.is_shrinking = free > 0 && (is_worth_it || is_overdrawn) && !self.is_pinned;
         if self.is_shrinking {
             let vacuum = format!("PRAGMA incremental_vacuum({PAGES_PER_SLICE})");
@@ -261,7 +262,8 @@ impl Writer for SqliteWriter {
             return Ok(Upkeep::More);
         }
         let truncate = is_quiet && self.needs_truncation && may_give_back;
-        if truncate || self.is_pinned {
+        // Only a checkpoint cuts the file to its new size.
+        if truncate || was_shrinking || self.is_pinned {
             self.checkpoint(truncate)?;
         }
         Ok(match self.is_pinned || self.needs_truncation {
