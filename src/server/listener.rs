@@ -2,9 +2,10 @@
 
 use std::future::pending;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Shutdown, SocketAddr};
 use std::time::Duration;
 
+use socket2::SockRef;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::sleep;
 
@@ -34,6 +35,14 @@ impl Listener {
     }
 }
 
+/// A child that this process has just forked has the socket too, and would keep the port busy.
+impl Drop for Listener {
+    fn drop(&mut self) {
+        // Some systems refuse this of a socket that listens.
+        let _ = SockRef::from(&self.socket).shutdown(Shutdown::Both);
+    }
+}
+
 /// Waits out errors, such as having no descriptors left. Without a listener, it waits for ever.
 pub async fn accept(listener: Option<&Listener>) -> (TcpStream, SocketAddr) {
     let Some(listener) = listener else {
@@ -52,4 +61,14 @@ pub async fn accept(listener: Option<&Listener>) -> (TcpStream, SocketAddr) {
         }
         sleep(ACCEPT_PAUSE).await;
     }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+#[tokio::test]
+async fn a_port_is_free_though_a_copy_of_its_socket_is_open() {
+    let listener = Listener::bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let _inherited = SockRef::from(&listener.socket).try_clone().unwrap();
+    let address = listener.address;
+    drop(listener);
+    Listener::bind(address).unwrap();
 }
