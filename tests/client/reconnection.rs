@@ -143,10 +143,10 @@ async fn a_named_producer_outlives_a_broker_that_is_killed() {
 
 #[tokio::test]
 async fn heartbeats_keep_an_idle_connection() {
-    let (broker, _) = start("limits.idle_timeout = '1s'").await;
+    let (broker, _) = start("limits.idle_timeout = '4s'").await;
     let cable = Cable::to(broker.address()).await;
     let producer = producer(&cable.client().await, "jobs").await;
-    tokio::time::sleep(millis(1500)).await;
+    tokio::time::sleep(millis(5000)).await;
     soon(producer.send("still here")).await.unwrap();
     assert_eq!(cable.attempts(), 1);
 }

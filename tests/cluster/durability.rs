@@ -1,6 +1,6 @@
 //! What is accepted is in PostgreSQL, once, and on its synchronous standby.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::database::{Database, url_of};
 use crate::node::{LONG, Node, refused};
@@ -71,16 +71,23 @@ fn a_commit_can_take_longer_than_a_statement_may() {
     let node = Node::start(&database.url(), LONG);
     let mut client = node.connect();
     client.producer(0, "jobs");
+    // The broker also makes commits of its own, and the send must not wait behind a slow one.
     database.sql(
         "CREATE FUNCTION public.dawdle() RETURNS trigger LANGUAGE plpgsql
-             AS 'BEGIN PERFORM pg_sleep(16); RETURN NULL; END';
-         CREATE TRIGGER early AFTER INSERT ON duemq.log EXECUTE FUNCTION public.dawdle();
+             AS $$ BEGIN
+                 IF position('slowly' IN NEW.edits) > 0 THEN PERFORM pg_sleep(16); END IF;
+                 RETURN NULL;
+             END $$;
+         CREATE TRIGGER early AFTER INSERT ON duemq.log
+             FOR EACH ROW EXECUTE FUNCTION public.dawdle();
          CREATE CONSTRAINT TRIGGER late AFTER INSERT ON duemq.log INITIALLY DEFERRED
              FOR EACH ROW EXECUTE FUNCTION public.dawdle()",
     );
     let patience = Some(Duration::from_secs(55));
     client.transport.set_read_timeout(patience).unwrap();
-    client.publish(0, &data("x"));
+    let began = Instant::now();
+    client.publish(0, &data("slowly"));
+    assert!(began.elapsed() >= Duration::from_secs(32));
     assert!(!node.log().contains("reconnecting"));
 }
 

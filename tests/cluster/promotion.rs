@@ -52,6 +52,8 @@ fn nodes_leave_a_primary_that_is_replaced_while_it_runs() {
     let url = url_of(&[old.port(), new.port()]);
     let nodes = [(); 2].map(|()| Node::start(&url, SHORT));
     nodes[active(&nodes)].client("send jobs before");
+    let bodies = "SELECT string_agg(DISTINCT body, ' ') FROM duemq.messages";
+    wait_for(|| (old.sql(bodies) == "before").then_some(()));
     let epoch_before = epoch(&old);
     old.stop_waiting_for_standbys();
     new.run("promote", &[]);
@@ -66,7 +68,6 @@ fn nodes_leave_a_primary_that_is_replaced_while_it_runs() {
         let sent = duemq(&format!("send jobs after --url amqp://{amqp}"));
         (sent.code == Some(0)).then_some(())
     });
-    let bodies = "SELECT string_agg(DISTINCT body, ' ') FROM duemq.messages";
     wait_for(|| (new.sql(bodies) == "after before").then_some(()));
     assert_eq!(old.sql(bodies), "before");
     assert_eq!(epoch(&old), epoch_before);

@@ -1,7 +1,7 @@
 //! Someone deletes or moves the files of a broker that is running.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use fe2o3_amqp_types::performatives::Performative;
 use rustix::process::{Pid, Signal, kill_process};
@@ -21,8 +21,10 @@ fn start() -> (TempDir, PathBuf, Broker) {
     (root, folder, broker)
 }
 
-fn assert_stops_at_the_next_send(broker: Broker) {
+/// The client connects first, since a write of the broker's own can stop it before the send does.
+fn assert_accepts_nothing_after(broker: Broker, mishap: impl FnOnce() -> io::Result<()>) {
     let mut producer = broker.producer("jobs");
+    mishap().unwrap();
     producer.send_message(0, &data("refused"));
     let answer = producer.next_but_flows();
     let is_closed = matches!(answer, Some(Performative::Close(_)));
@@ -52,8 +54,7 @@ fn without_its_log_or_index_it_stops_and_the_database_has_everything() {
     for suffix in ["-log0", "-log1", "-wal", "-shm"] {
         let name = format!("journal.db{suffix}");
         let (_root, folder, broker) = start();
-        fs::remove_file(folder.join(name)).unwrap();
-        assert_stops_at_the_next_send(broker);
+        assert_accepts_nothing_after(broker, || fs::remove_file(folder.join(name)));
         assert_holds_the_message(&folder);
     }
 }
@@ -61,8 +62,7 @@ fn without_its_log_or_index_it_stops_and_the_database_has_everything() {
 #[test]
 fn without_its_database_it_stops_and_saves_a_copy() {
     let (_root, folder, broker) = start();
-    fs::remove_file(folder.join("journal.db")).unwrap();
-    assert_stops_at_the_next_send(broker);
+    assert_accepts_nothing_after(broker, || fs::remove_file(folder.join("journal.db")));
     restore_the_rescued(&folder);
     assert_holds_the_message(&folder);
 }
@@ -70,8 +70,12 @@ fn without_its_database_it_stops_and_saves_a_copy() {
 #[test]
 fn a_stop_after_the_whole_folder_was_deleted_saves_a_copy() {
     let (_root, folder, broker) = start();
+    let send = |signal| kill_process(Pid::from_child(&broker.process.child), signal).unwrap();
+    // Or it could notice halfway, and have its copy deleted too.
+    send(Signal::STOP);
     fs::remove_dir_all(&folder).unwrap();
-    kill_process(Pid::from_child(&broker.process.child), Signal::TERM).unwrap();
+    send(Signal::TERM);
+    send(Signal::CONT);
     let log = broker.process.wait().stderr;
     assert!(log.contains("all that was accepted is saved in"), "{log}");
     restore_the_rescued(&folder);
@@ -81,8 +85,9 @@ fn a_stop_after_the_whole_folder_was_deleted_saves_a_copy() {
 #[test]
 fn a_database_that_was_moved_away_from_its_log_is_left_whole() {
     let (root, folder, broker) = start();
-    fs::rename(folder.join("journal.db"), root.path().join("journal.db")).unwrap();
-    assert_stops_at_the_next_send(broker);
+    assert_accepts_nothing_after(broker, || {
+        fs::rename(folder.join("journal.db"), root.path().join("journal.db"))
+    });
     assert_holds_the_message(root.path());
 }
 
@@ -96,8 +101,7 @@ fn assert_no_journal_is_begun(folder: &Path) {
 fn a_restart_begins_no_journal_where_the_folder_was_moved_away() {
     let (root, folder, broker) = start();
     let moved = root.path().join("moved");
-    fs::rename(&folder, &moved).unwrap();
-    assert_stops_at_the_next_send(broker);
+    assert_accepts_nothing_after(broker, || fs::rename(&folder, &moved));
     assert_no_journal_is_begun(&folder);
     assert_holds_the_message(&moved);
     fs::remove_file(folder.join("journal.db-wal")).unwrap();

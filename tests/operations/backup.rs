@@ -56,6 +56,7 @@ fn a_backup_under_load_delivers_all_that_was_accepted_before_it() {
 fn writes_between_its_steps_neither_restart_a_backup_nor_enter_it() {
     let operator = Operator::on_sqlite("");
     operator.client(BULK);
+    operator.broker.wait_for_views();
     let mut steps = Vec::new();
     let mut write = |done, _| {
         assert!(!operator.path("copy.db").exists());
@@ -90,7 +91,7 @@ fn a_stopped_backup_leaves_the_old_file_and_nothing_else() {
 #[test]
 fn a_backup_can_be_stopped_in_its_second_pass_too() {
     let operator = Operator::on_sqlite("");
-    operator.client(&BULK.replace("200", "600"));
+    operator.client(BULK);
     let mut stop_late = |done, all| match done >= all / 2 {
         true => ControlFlow::Break(()),
         false => ControlFlow::Continue(()),

@@ -169,7 +169,7 @@ fn compact_in_steps(
             compact(&db, into)
         });
         let mut watched = Ok(());
-        while is_working.recv_timeout(SYNC_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+        loop {
             watched = watched.and_then(|()| {
                 copy.as_file().sync_data().map_err(writing(target))?;
                 let goes_on = watcher(copied + length(&copy), 2 * copied).is_continue();
@@ -177,6 +177,9 @@ fn compact_in_steps(
             });
             if watched.is_err() {
                 interrupter.interrupt();
+            }
+            if is_working.recv_timeout(SYNC_INTERVAL) != Err(RecvTimeoutError::Timeout) {
+                break;
             }
         }
         let compacted = (compacting.join()).unwrap_or_else(|it| std::panic::resume_unwind(it));
