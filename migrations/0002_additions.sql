@@ -7,22 +7,24 @@ DROP VIEW subscriptions;
 
 -- Which log goes with these tables, and the number of its last frame that they have.
 -- After a clean stop, and in a backup, `epoch` is 0: they need no log.
-CREATE TABLE log_position (epoch INTEGER NOT NULL, applied INTEGER NOT NULL);
-INSERT INTO log_position VALUES (0, 0);
+CREATE TABLE log_position (epoch INTEGER NOT NULL, applied INTEGER NOT NULL, checksum INTEGER);
+INSERT INTO log_position VALUES (0, 0, NULL);
 
--- What a broker of format 1 had yet to put in its tables. Opening the journal empties these.
+-- What a broker of format 1 had yet to put in its tables. Opening the journal empties these,
+-- and gives every row its checksum. The row for address 0 makes sure that they are not empty yet.
 ALTER TABLE redo RENAME TO format1_redo;
 ALTER TABLE inbox RENAME TO format1_inbox;
 CREATE TABLE format1_lingered (address INTEGER PRIMARY KEY, block INTEGER NOT NULL);
 INSERT INTO format1_lingered SELECT id, last_lingered FROM nodes WHERE last_lingered > 0;
+INSERT INTO format1_lingered VALUES (0, 0);
 
--- A ready message's sequence number is `sequence_base` plus its position in its address. A restore
--- raises that and the counter of ids to the time in microseconds, past all that were given out.
-CREATE TABLE numbering (sequence_base INTEGER NOT NULL);
-INSERT INTO numbering VALUES (0);
+-- A ready message's sequence number is `sequence_base` plus its position in its address. No new id
+-- is below it. A restore raises it to the time in microseconds, past all that were given out.
+CREATE TABLE numbering (sequence_base INTEGER NOT NULL, checksum INTEGER);
+INSERT INTO numbering VALUES (0, 1871162585);
 
 -- A row is always written whole, so counts have rows of their own. In every table, `checksum`
--- covers the other columns. It is NULL in a row that SQL wrote, as here.
+-- covers the other columns. A row in which it is NULL, as here, is taken as it is.
 CREATE TABLE totals (
     address         INTEGER PRIMARY KEY,
     has_producers   INTEGER NOT NULL,

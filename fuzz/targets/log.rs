@@ -6,7 +6,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::{LazyLock, Mutex};
 
-use duemq::journal::tables::{Cell, Edit, Sink, Stored, Table};
+use duemq::journal::tables::{Batch, Cell, Edit, Sink, Stored, Table};
 use duemq::journal::{Backend, Change, IdCounter, JournalError, Layer, Result, sqlite};
 use duemq_fuzz::bounded;
 use duemq_fuzz::seeds::FRAME_SEPARATOR;

@@ -11,7 +11,7 @@ CREATE TABLE last_commits (
     token  bigint NOT NULL,
     PRIMARY KEY (scope, lane, number)
 ) WITH (autovacuum_vacuum_cost_delay = 0);
-INSERT INTO last_commits SELECT scope, lane, commits, token FROM leases, generate_series(0, 1) lane;
+INSERT INTO last_commits SELECT scope, lane, 0, 0 FROM leases, generate_series(0, 1) lane;
 ALTER TABLE leases DROP commits;
 
 -- The last statement of every commit. It fails, so that the COMMIT behind it rolls back.
@@ -25,8 +25,8 @@ BEGIN
 END $$;
 
 -- `written_as` names the table and the transaction that wrote the row. Loading a dump changes both.
-CREATE TABLE numbering (sequence_base bigint NOT NULL, written_as text NOT NULL);
-INSERT INTO numbering VALUES (0, 'numbering'::regclass::oid || '/' || pg_current_xact_id()::xid);
+CREATE TABLE numbering (sequence_base bigint NOT NULL, checksum bigint, written_as text NOT NULL);
+INSERT INTO numbering VALUES (0, 1871162585, 'numbering'::regclass::oid || '/' || pg_current_xact_id()::xid);
 
 CREATE TABLE annotations (
     subscription bigint,
@@ -50,10 +50,15 @@ CREATE TABLE log (number bigint PRIMARY KEY, edits bytea NOT NULL)
 WITH (toast_tuple_target = 8160, autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_cost_delay = 0);
 ALTER TABLE log ALTER edits SET STORAGE EXTERNAL;
 
+-- The last frame that they have. The log holds exactly those after it, up to its lane's last commit.
+CREATE TABLE log_position (applied bigint NOT NULL);
+INSERT INTO log_position VALUES (0);
+
 ALTER TABLE redo RENAME TO format1_redo;
 ALTER TABLE inbox RENAME TO format1_inbox;
 CREATE TABLE format1_lingered (address bigint PRIMARY KEY, block bigint NOT NULL);
 INSERT INTO format1_lingered SELECT id, last_lingered FROM nodes WHERE last_lingered > 0;
+INSERT INTO format1_lingered VALUES (0, 0);
 
 CREATE TABLE totals (
     address         bigint PRIMARY KEY,

@@ -81,7 +81,8 @@ impl Applier {
 
     /// Times are on the wall clock.
     pub fn apply(&mut self, logged: Logged, now: Millis) -> Result<()> {
-        self.tables.commit(&logged.layer, Some(logged.last_frame))?;
+        self.tables
+            .commit(&*logged.layer, Some(logged.last_frame))?;
         self.newly_seen += logged.layer.of::<SeenRow>().len() as u64;
         // So that the broker, which frees the layer, has its memory back at once.
         drop(logged.layer);

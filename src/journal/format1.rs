@@ -1,5 +1,5 @@
 //! Takes in what a broker of format 1 had made durable, and had yet to put in its tables: its redo
-//! rows, and its inbox of new scheduled messages.
+//! rows, and its inbox of new scheduled messages. Also gives its rows their checksums.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,13 +10,18 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::block::{BlockEdit, NewBlock};
 use super::layer::Change::{self, Delete, Put};
-use super::tables::{self, Columns, Edit, Reader, Sink, Table, Writer, blocks, values};
+use super::tables::{
+    self, ALL, Batch, Cell, Columns, Edit, Reader, Row, Sink, Table, Writer, blocks, values,
+    with_checksum,
+};
 use super::*;
 use crate::message::Record;
 
 const REDO: Table = Table::new("format1_redo", "id", "id *edits");
 const INBOX: Table = Table::new("format1_inbox", "block", "block *owners");
 const LINGERED: Table = Table::new("format1_lingered", "address", "address block");
+const ROWS_PER_READ: usize = 1024;
+const ROWS_PER_COMMIT: usize = 16 * ROWS_PER_READ;
 
 /// For each message of an inbox block: its address, and the block that it was meant for.
 type Owners = Vec<(AddressId, BlockId)>;
@@ -37,23 +42,31 @@ enum Redo {
     Backlog(BacklogRow),
 }
 
-/// The rows to delete, with the edits that replace them.
-#[derive(Default)]
-pub struct Leftovers(Vec<(&'static Table, u64)>);
-
-impl Leftovers {
-    pub fn write_to(&self, sink: &mut dyn Sink) -> Result<()> {
-        (self.0.iter()).try_for_each(|(table, key)| sink.delete(table, &key.to_row()))
-    }
-}
-
 #[derive(Default)]
 struct Conversion {
+    /// Rows that had no checksum, and now have.
+    completed: Vec<(&'static Table, Row)>,
+    /// The rows of format 1 that `layer` replaces.
+    taken: Vec<(&'static Table, u64)>,
     layer: Layer,
     inbox: BTreeMap<BlockId, Owners>,
     lingered: BTreeMap<AddressId, BlockId>,
 }
 
+impl Batch for Conversion {
+    fn weight(&self) -> usize {
+        let completed = self.completed.iter().map(|(_, row)| tables::weight(row));
+        self.layer.weight() + completed.sum::<usize>()
+    }
+
+    fn write_to(&self, sink: &mut dyn Sink) -> Result<()> {
+        (self.completed.iter()).try_for_each(|(table, row)| sink.put(table, row))?;
+        (self.taken.iter()).try_for_each(|(table, key)| sink.delete(table, &key.to_row()))?;
+        self.layer.write_to(sink)
+    }
+}
+
+/// Only its last commit deletes the rows of format 1, so one that is cut short begins again.
 pub(super) fn convert(tables: &mut dyn Writer) -> Result<()> {
     let (db, mut conversion) = (tables.reader(), Conversion::default());
     let redo = conversion.take::<Bytes>(db, &REDO)?;
@@ -63,14 +76,37 @@ pub(super) fn convert(tables: &mut dyn Writer) -> Result<()> {
     for (address, block) in conversion.take(db, &LINGERED)? {
         conversion.lingered.insert(AddressId(address), block);
     }
-    if conversion.layer.leftovers.0.is_empty() {
+    if conversion.taken.is_empty() {
         return Ok(());
     }
     for (_, row) in redo {
         conversion.redo(&row)?;
     }
     conversion.empty_inbox(db)?;
-    tables.commit(&conversion.layer, None)
+    conversion.completed = add_checksums(tables)?;
+    tables.commit(&conversion, None)
+}
+
+/// Gives the last of the rows, which it has not committed.
+fn add_checksums(tables: &mut dyn Writer) -> Result<Vec<(&'static Table, Row)>> {
+    let mut slice = Conversion::default();
+    for table in ALL.iter().filter(|table| table.has_checksums()) {
+        let mut last = None;
+        while let page = table.page(tables.reader(), last.as_ref(), ROWS_PER_READ)?
+            && !page.is_empty()
+        {
+            last = page.last().cloned();
+            for mut row in page {
+                if matches!(row.pop(), Some(Cell::Null)) {
+                    slice.completed.push((table, with_checksum(row)));
+                }
+            }
+            if slice.completed.len() >= ROWS_PER_COMMIT {
+                tables.commit(&std::mem::take(&mut slice), None)?;
+            }
+        }
+    }
+    Ok(slice.completed)
 }
 
 fn next<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T> {
@@ -90,7 +126,7 @@ impl Conversion {
         table: &'static Table,
     ) -> Result<Vec<(u64, T)>> {
         let rows: Vec<(u64, T)> = values(db, &table.select("ORDER BY 1"), ())?;
-        (self.layer.leftovers.0).extend(rows.iter().map(|(key, _)| (table, *key)));
+        (self.taken).extend(rows.iter().map(|(key, _)| (table, *key)));
         Ok(rows)
     }
 

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::block::{BlockEdit, NewBlock};
-use super::tables::{Cell, Columns, Edit, Row, Rows, Sink, Stored, blocks, checksum};
+use super::tables::{Batch, Columns, Edit, Row, Rows, Sink, Stored, blocks, with_checksum};
 use super::{Block, BlockId, Result};
 use crate::message::{Millis, Record};
 
@@ -123,7 +123,7 @@ impl<T: Stored> Changes<T> {
         for row in self.range(..) {
             cells.clear();
             row.write(&mut cells);
-            cells.push(Cell::Int(checksum(&cells).into()));
+            cells = with_checksum(cells);
             sink.put(T::TABLE, &cells)?;
         }
         Ok(())
@@ -139,7 +139,6 @@ pub struct Layer {
     /// Blocks that came before this layer.
     deleted: BTreeSet<BlockId>,
     damaged: BTreeMap<BlockId, Arc<Block>>,
-    pub(super) leftovers: super::format1::Leftovers,
     /// Of its blocks, and of what its rows hold beyond their fixed size.
     bytes: usize,
 }
@@ -189,8 +188,14 @@ impl Layer {
         let gathered = || Some(Arc::new(Block::sorted(self.gathered.get(&id)?.clone())));
         self.added.get(&id).cloned().or_else(gathered)
     }
+}
 
-    pub fn write_to(&self, sink: &mut dyn Sink) -> Result<()> {
+impl Batch for Layer {
+    fn weight(&self) -> usize {
+        Layer::weight(self)
+    }
+
+    fn write_to(&self, sink: &mut dyn Sink) -> Result<()> {
         let added = |has_body| {
             let added = self.added.iter();
             added.filter(move |(_, block)| block.body.is_some() == has_body)
@@ -207,7 +212,6 @@ impl Layer {
             blocks::put(sink, *id, &Block::sorted(records.clone()))?;
         }
         (self.damaged.iter()).try_for_each(|(id, block)| blocks::put_damaged(sink, *id, block))?;
-        self.leftovers.write_to(sink)?;
         self.rows.write_to(sink)
     }
 }

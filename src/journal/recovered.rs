@@ -3,13 +3,13 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::rows::*;
-use super::tables::{NUMBERING, Reader, all, only, select, values};
+use super::tables::{NUMBERING, Reader, Stored, all, select, values};
 use super::{Control, JournalError, Result};
 
 #[derive(Debug, Default)]
 pub struct Recovered {
     pub next_id: u64,
-    /// What sequence numbers count from. It is 0 until the journal has been restored from a backup.
+    /// What ids and sequence numbers count from. It is 0 until the journal has been restored.
     pub sequence_base: u64,
     pub addresses: Vec<(AddressRow, Totals)>,
     pub subscriptions: Vec<SubscriptionRow>,
@@ -39,10 +39,10 @@ pub(super) fn addresses(db: &mut dyn Reader) -> Result<Vec<(AddressRow, Totals)>
 
 pub(super) fn recover(db: &mut dyn Reader) -> Result<(Recovered, Owned)> {
     let controls = all::<ControlRow>(db)?.into_iter();
-    let sequence_base = values(db, &NUMBERING.select(""), ())?.pop().unwrap_or(0);
+    let sequence_base = NUMBERING.only(db)?;
+    let IdCounter { reserved_below } = IdCounter::TABLE.only(db)?;
     let recovered = Recovered {
-        // A restored log is applied after the jump ahead, and can set the counter back.
-        next_id: only::<IdCounter>(db)?.reserved_below.max(sequence_base),
+        next_id: reserved_below.max(sequence_base),
         sequence_base,
         addresses: addresses(db)?,
         subscriptions: all(db)?,

@@ -12,7 +12,7 @@ use super::id_filter::IdFilter;
 use super::layer::Change;
 use super::overlay::Overlay;
 use super::rows::*;
-use super::tables::{Reader, Stored, decode as decode_row, only};
+use super::tables::{Reader, Stored, decode as decode_row};
 use super::{JournalError, Result};
 use crate::message::Millis;
 use crate::threshold::Threshold;
@@ -107,7 +107,7 @@ fn decode(saved: &mut &[u8]) -> std::result::Result<(Key, Packed), bytes::TryGet
 
 impl ScheduleIds {
     pub fn recover(db: &mut dyn Reader, addresses: &HashSet<AddressId>) -> Result<Self> {
-        let IdSweep { lap, address, name } = only(db)?;
+        let IdSweep { lap, address, name } = IdSweep::TABLE.only(db)?;
         let mut ids = Self {
             lap,
             swept_to: address.zip(name),

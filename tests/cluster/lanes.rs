@@ -118,7 +118,7 @@ fn a_dump_with_rows_in_the_log_has_their_messages_and_gives_out_no_id_again() {
 }
 
 #[test]
-fn a_log_with_a_gap_is_refused() {
+fn a_log_that_lacks_any_frame_is_refused() {
     let database = Database::start(&[]);
     hold_tables(&database);
     let node = Node::start(&database.url(), LONG);
@@ -130,7 +130,18 @@ fn a_log_with_a_gap_is_refused() {
         "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE usename = 'duemq'",
     );
     database.sql(LET_GO);
-    database.sql("DELETE FROM duemq.log WHERE position('second' IN edits) > 0");
+    database.sql("CREATE TABLE public.whole AS TABLE duemq.log");
+    for lost in [
+        "number = (SELECT min(number) FROM duemq.log)",
+        "position('second' IN edits) > 0",
+        "number = (SELECT max(number) FROM duemq.log)",
+        "true",
+    ] {
+        database.sql(&format!("DELETE FROM duemq.log WHERE {lost}; {END_LEASE}"));
+        refused(&database.url()).fails_with("is missing from the log");
+        database.sql("INSERT INTO duemq.log TABLE public.whole ON CONFLICT DO NOTHING");
+    }
     database.sql(END_LEASE);
-    refused(&database.url()).fails_with("is missing from the log");
+    let received = Node::start(&database.url(), LONG).client("receive jobs --count 3");
+    assert_eq!(received, "first\nsecond\nthird\n");
 }

@@ -8,6 +8,7 @@ use std::process::Command;
 use duemq::api::Time;
 use duemq::client::{Client, Schema};
 use duemq::config::Config;
+use duemq::journal::tables::ALL;
 use duemq::message::Calendar;
 use rusqlite::{Connection, OpenFlags};
 use serde_json::{Value, json};
@@ -119,6 +120,18 @@ async fn every_message_time_and_setting_is_as_the_release_showed_it() {
     } else {
         let format = api.broker.query("SELECT version FROM duemq_format");
         assert_eq!(format, ["2"]);
+    }
+}
+
+#[test]
+fn every_row_has_a_checksum_after_the_upgrade_and_in_a_new_journal() {
+    let upgraded = TestBroker::start_after(SETTINGS, put_journal_in_place);
+    for broker in [upgraded, TestBroker::start("")] {
+        let tables = ALL.iter().filter(|table| table.has_checksums());
+        let lacking =
+            tables.map(|table| format!("SELECT '{0}' FROM {0} WHERE checksum IS NULL", table.name));
+        let lacking = Vec::from_iter(lacking).join(" UNION ");
+        assert_eq!(broker.query(&lacking), [""; 0]);
     }
 }
 

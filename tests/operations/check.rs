@@ -81,6 +81,10 @@ fn rows_that_disagree_are_found() {
         ("UPDATE blocks SET data = 5", "fails its checksum"),
         ("UPDATE blocks SET checksums = 5", "cannot be read"),
         ("UPDATE totals SET ready = 7", "(table totals, address "),
+        (
+            "UPDATE numbering SET sequence_base = 7",
+            "(table numbering)",
+        ),
         ("DELETE FROM blocks", "is missing"),
         (
             "DELETE FROM ready_blocks",

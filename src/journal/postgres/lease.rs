@@ -112,8 +112,9 @@ impl Candidate {
             outcome => outcome?,
         };
         let tenure = lease.tenure.clone();
+        let last_frame = lease.commits_at_start[Lane::Log as usize];
         let lanes = writer::start(lease, session, driver, on_failure)?;
-        Ok((store::open(lanes)?, tenure))
+        Ok((store::open(lanes, last_frame)?, tenure))
     }
 
     async fn connect(&self) -> Result<Session> {
@@ -132,7 +133,8 @@ impl Candidate {
             tracing::info!("upgraded the journal from format {format}");
             epoch += 1;
         }
-        within(self.duration, schema::renumber_if_restored(session)).await?;
+        let renumbering = schema::renumber_if_restored(session, &self.servers.url);
+        within(self.duration, renumbering).await?;
         within(self.duration, self.claim(session, epoch)).await
     }
 

@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use super::servers::{GRACE, IS_SYNCHRONOUS};
-use super::session::{Driver, Session, WRITING};
+use super::session::{Driver, Session, WRITING, field};
 use super::{PostgresError, Result, Servers, Url};
+use crate::journal::tables::{Columns, checksum};
 
 /// A journal's format is how many of these it has had. A released one is never edited.
 const MIGRATIONS: &[&str] = &[
@@ -64,18 +65,21 @@ pub(super) fn upgrade_from(format: usize) -> Option<String> {
 /// Skips the ids and sequence numbers that may have been given out in commits which this server
 /// lacks: it is a loaded dump, a base backup or an asynchronous standby. A server that has crashed
 /// cannot be told from a base backup.
-pub(super) async fn renumber_if_restored(session: &mut Session) -> Result<()> {
+pub(super) async fn renumber_if_restored(session: &mut Session, url: &Url) -> Result<()> {
+    let past_all = "SELECT greatest(reserved_below, sequence_base,
+                        (extract(epoch FROM clock_timestamp()) * 1000000)::bigint)
+                    FROM id_counter, numbering";
+    let rows = session.script(past_all).await?;
+    let base = rows.first().and_then(|row| field::<u64>(row, 0));
+    let base = base.ok_or_else(|| PostgresError::Foreign(url.schema.clone()))?;
+    let checksum = checksum(&base.to_row());
     let renumber = format!(
-        "WITH restored AS (
-             UPDATE numbering SET written_as = tableoid || '/' || pg_current_xact_id()::xid,
-                 sequence_base = greatest((SELECT reserved_below FROM id_counter),
-                     (extract(epoch FROM clock_timestamp()) * 1000000)::bigint)
-             WHERE written_as <> tableoid || '/' || xmin OR NOT EXISTS (
-                 SELECT FROM continuity UNION ALL
-                 SELECT FROM leases WHERE replicated_at > pg_postmaster_start_time())
-             RETURNING sequence_base)
-         UPDATE id_counter SET reserved_below = sequence_base, checksum = NULL
-         FROM restored RETURNING 1;
+        "UPDATE numbering SET written_as = tableoid || '/' || pg_current_xact_id()::xid,
+             sequence_base = {base}, checksum = {checksum}
+         WHERE written_as <> tableoid || '/' || xmin OR NOT EXISTS (
+             SELECT FROM continuity UNION ALL
+             SELECT FROM leases WHERE replicated_at > pg_postmaster_start_time())
+         RETURNING 1;
          {NOTE_CONTINUITY}"
     );
     if !session.script(&renumber).await?.is_empty() {

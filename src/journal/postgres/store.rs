@@ -9,33 +9,43 @@ use super::session::{Driver, Query, READING, Session, within};
 use super::statements::{Statements, query};
 use super::writer::Connection;
 use crate::journal::log::{Replay, unreadable};
-use crate::journal::tables::{Cell, Columns, Edit, Reader, Row, Table, Writer, values};
-use crate::journal::{Backend, JournalError, Layer, Log, Result, Snapshot, format1};
+use crate::journal::tables::{
+    Batch, Cell, Columns, Edit, Reader, Row, Sink, Table, Writer, values,
+};
+use crate::journal::{Backend, JournalError, Log, Result, Snapshot, format1};
 
 const LOG: Table = Table::new("log", "number", "number *edits");
+const POSITION: Table = Table::new("log_position", "", "applied");
 
-/// Applies what the last holder of the lease left in the log.
-pub(super) fn open([log, tables]: [Connection; 2]) -> Result<Backend> {
+/// Applies what the last holder of the lease left in the log. Each commit of the log's lane is one
+/// frame, so their count is `last_frame`.
+pub(super) fn open([mut log, tables]: [Connection; 2], last_frame: u64) -> Result<Backend> {
+    let applied = values(&mut log, &POSITION.select(""), ())?
+        .pop()
+        .unwrap_or(0);
     let mut writer = TableWriter {
         connection: tables,
-        applied: 0,
+        applied,
     };
     format1::convert(&mut writer)?;
-    let (mut replay, mut last_frame) = (Replay::default(), 0);
+    let missing = |frame| JournalError::Damaged(format!("frame {frame} is missing from the log"));
+    let (mut replay, mut expected, mut last_read) = (Replay::default(), applied + 1, 0);
     let next = LOG.select("WHERE number > ?1 ORDER BY number LIMIT 16");
-    while let frames = values::<(u64, Bytes)>(writer.reader(), &next, last_frame)?
+    while let frames = values::<(u64, Bytes)>(writer.reader(), &next, last_read)?
         && !frames.is_empty()
     {
         for (number, edits) in frames {
-            if last_frame > 0 && number != last_frame + 1 {
-                let gap = format!("frame {} is missing from the log", last_frame + 1);
-                return Err(JournalError::Damaged(gap));
+            if number != expected {
+                return Err(missing(expected));
             }
             replay.absorb(checked(&edits)?, writer.reader())?;
-            last_frame = number;
+            (last_read, expected) = (number, number + 1);
         }
     }
-    if last_frame > 0 {
+    if expected != last_frame + 1 {
+        return Err(missing(expected));
+    }
+    if last_frame > applied {
         writer.commit(&replay.layer, Some(last_frame))?;
     }
     Ok(Backend {
@@ -114,9 +124,10 @@ impl Writer for TableWriter {
         &mut self.connection
     }
 
-    fn commit(&mut self, layer: &Layer, applied: Option<u64>) -> Result<()> {
+    fn commit(&mut self, batch: &dyn Batch, applied: Option<u64>) -> Result<()> {
         let mut statements = Statements::default();
-        layer.write_to(&mut statements)?;
+        batch.write_to(&mut statements)?;
+        (applied.iter()).try_for_each(|last| statements.put(&POSITION, &last.to_row()))?;
         let mut queries = statements.finish();
         if let Some(last) = applied {
             let frames = (std::mem::replace(&mut self.applied, last), last).to_row();

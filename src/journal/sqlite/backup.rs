@@ -213,7 +213,8 @@ fn copy_beside(
     }
     drop(steps);
     if !needs_upgrade(source)? {
-        (copy.execute_batch("UPDATE log_position SET epoch = 0, applied = 0")).map_err(failed)?;
+        let needs_no_log = "UPDATE log_position SET epoch = 0, applied = 0, checksum = NULL";
+        copy.execute_batch(needs_no_log).map_err(failed)?;
     }
     copy.close().map_err(|(_, error)| failed(error))?;
     // A backup from before an upgrade is the way back, so it keeps its format and its redo rows.
@@ -242,7 +243,7 @@ pub(super) fn upgraded_copy(
 /// Has a copy's tables hold all of its messages, and no others.
 fn catch_up(copy: &Path, tail: &Layer) -> Result<(), BackupError> {
     let applied = open_tables(copy).and_then(|mut tables| {
-        tables.commit(tail, None)?;
+        tables.change_epoch(tail, 0)?;
         scrub(&mut tables)?;
         tables.close()
     });

@@ -181,7 +181,7 @@ impl Checker<'_> {
 
     fn row_checksums(&mut self, db: &mut Database) -> Step {
         let mut problems = Vec::new();
-        for table in ALL.iter().filter(|it| it.columns.ends_with(" checksum")) {
+        for table in ALL.iter().filter(|it| it.has_checksums()) {
             table.scan(db, |row| {
                 let problem = table.verify(row).err();
                 problems.extend(problem.filter(|_| problems.len() < MAX_FINDINGS));

@@ -13,11 +13,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::files::{Files, with_suffix};
 use crate::journal::log::unreadable;
-use crate::journal::tables::{Edit, Reader, Table, values};
+use crate::journal::tables::{Columns, Edit, Reader, Sink, Table, with_checksum};
 use crate::journal::{JournalError, Log, Result, Stalls};
 
 pub(super) const SUFFIXES: [&str; 2] = ["-log0", "-log1"];
-pub(super) const POSITION: Table = Table::new("log_position", "", "epoch applied");
+const POSITION: Table = Table::new("log_position", "", "epoch applied checksum");
 /// Frames begin at multiples of this, so that a torn write harms no earlier one.
 const ALIGNMENT: usize = 4096;
 /// A small frame has zeros written ahead of it, so that the next ones need not lengthen the file.
@@ -36,9 +36,15 @@ pub(super) struct Position {
 
 impl Position {
     pub fn read(db: &mut dyn Reader) -> Result<Self> {
-        let stored = values(db, &POSITION.select(""), ())?.pop();
-        let (epoch, applied) = stored.ok_or_else(|| unreadable("its position is missing"))?;
+        let (epoch, applied) = POSITION.only(db)?;
         Ok(Self { epoch, applied })
+    }
+
+    pub fn write(self, sink: &mut dyn Sink) -> Result<()> {
+        sink.put(
+            &POSITION,
+            &with_checksum((self.epoch, self.applied).to_row()),
+        )
     }
 }
 

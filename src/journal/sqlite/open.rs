@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::functions::{Context, FunctionFlags};
-use rusqlite::{Connection, ErrorCode, OpenFlags};
+use rusqlite::{Connection, ErrorCode, OpenFlags, params_from_iter};
 
 use super::files::{Files, private_file, private_folder, sync_name, with_suffix};
 use super::lock::Lock;
@@ -20,6 +20,7 @@ use super::watch::{Watch, refuse_beside_remains};
 use super::writer::SqliteWriter;
 use super::{Database, PAGE_SIZE};
 use crate::config;
+use crate::journal::tables::{Columns, NUMBERING, with_checksum};
 use crate::journal::{Backend, Disk, JournalError, Layer, NameHash, Result, Stalls, format1};
 
 /// "DuMQ", in the file's header.
@@ -192,12 +193,10 @@ fn is_backup(db: &Connection) -> Result<bool> {
 /// Nothing records those, but no broker keeps up one for each microsecond.
 fn renumber(db: &Connection) -> Result<()> {
     let now = jiff::Timestamp::now().as_microsecond();
-    Ok(db.execute_batch(&format!(
-        "BEGIN IMMEDIATE;
-         UPDATE id_counter SET reserved_below = max(reserved_below, {now}), checksum = NULL;
-         UPDATE numbering SET sequence_base = (SELECT reserved_below FROM id_counter);
-         COMMIT;"
-    ))?)
+    let past_all = "SELECT max(reserved_below, sequence_base, ?1) FROM id_counter, numbering";
+    let base: u64 = db.query_row(past_all, [now], |row| row.get(0))?;
+    let row = params_from_iter(with_checksum(base.to_row()));
+    Ok(db.execute(&NUMBERING.put(), row).map(drop)?)
 }
 
 pub(super) fn has_wal(path: &Path) -> bool {

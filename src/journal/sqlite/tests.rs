@@ -101,6 +101,18 @@ fn the_frames_of_another_run_are_never_applied() {
 }
 
 #[test]
+fn a_damaged_position_does_not_pass_for_another_runs_log() {
+    for damage in ["epoch = ~epoch", "epoch = 0", "applied = 3"] {
+        let killed = Killed::new();
+        let db = rusqlite::Connection::open(killed.path()).unwrap();
+        (db.execute_batch(&format!("UPDATE log_position SET {damage}"))).unwrap();
+        drop(db);
+        let refusal = killed.counter().unwrap_err().to_string();
+        assert!(refusal.contains("(table log_position) fails"), "{refusal}");
+    }
+}
+
+#[test]
 fn searches_by_time_use_an_index_and_no_sort() {
     fn plan<T: Timed>(db: &mut dyn Reader) -> String {
         let (order, zeros) = (

@@ -9,11 +9,11 @@ use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{CachedStatement, Connection, ErrorCode, params_from_iter};
 
 use super::files::Files;
-use super::log::{self, POSITION, Position};
+use super::log::{self, Position};
 use super::space::{NO_SPACE, Usage};
 use super::sync_failure::SyncFailure;
 use super::{Database, PAGE_SIZE, read_log, watch};
-use crate::journal::tables::{Cell, Columns, Reader, Sink, Table, Upkeep, Writer, values};
+use crate::journal::tables::{Batch, Cell, Reader, Sink, Table, Upkeep, Writer, values};
 use crate::journal::{JournalError, Layer, Result, Stalls};
 
 /// How long SQLite waits for a lock. A commit then says so, and asks again.
@@ -35,6 +35,7 @@ pub(super) struct SqliteWriter {
     wal: File,
     /// For reading, so that they can be replayed even if they have been deleted.
     logs: Vec<File>,
+    epoch: u64,
     wal_pages: Arc<AtomicU64>,
     /// A reader kept the WAL from starting afresh.
     is_pinned: bool,
@@ -97,6 +98,7 @@ impl SqliteWriter {
             database: Database::new(db, false, Some(files.clone())),
             wal,
             logs,
+            epoch: 0,
             wal_pages,
             is_pinned: false,
             needs_truncation: false,
@@ -122,10 +124,8 @@ impl SqliteWriter {
 
     /// Commits `layer`, after which the tables go with an empty log of this epoch.
     pub fn change_epoch(&mut self, layer: &Layer, epoch: u64) -> Result<()> {
-        self.transact(layer.weight(), |sink| {
-            layer.write_to(sink)?;
-            sink.put(&POSITION, &(epoch, 0u64).to_row())
-        })
+        self.epoch = epoch;
+        self.commit(layer, Some(0))
     }
 
     /// `bytes` is about what `work` adds to the WAL.
@@ -233,11 +233,11 @@ impl Writer for SqliteWriter {
         &mut self.database
     }
 
-    fn commit(&mut self, layer: &Layer, applied: Option<u64>) -> Result<()> {
-        const APPLIED: Table = Table::new(POSITION.name, "", "applied");
-        self.transact(layer.weight(), |sink| {
-            layer.write_to(sink)?;
-            (applied.iter()).try_for_each(|frame| sink.put(&APPLIED, &frame.to_row()))
+    fn commit(&mut self, batch: &dyn Batch, applied: Option<u64>) -> Result<()> {
+        let epoch = self.epoch;
+        self.transact(batch.weight(), |sink| {
+            batch.write_to(sink)?;
+            applied.map_or(Ok(()), |applied| Position { epoch, applied }.write(sink))
         })
     }
 

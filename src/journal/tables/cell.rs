@@ -55,6 +55,11 @@ pub fn checksum(cells: &[Cell]) -> i32 {
     cells.iter().fold(0, add) as i32
 }
 
+pub fn with_checksum(mut row: Row) -> Row {
+    row.push(Cell::Int(checksum(&row).into()));
+    row
+}
+
 /// Roughly the memory that a row occupies.
 pub fn weight(row: &[Cell]) -> usize {
     let each = |cell: &Cell| size_of::<Cell>() + cell.bytes().map_or(0, Bytes::len);

@@ -6,10 +6,10 @@ pub mod blocks;
 mod cell;
 mod schema;
 
-pub use cell::{Cell, Columns, Row, checksum, weight};
+pub use cell::{Cell, Columns, Row, checksum, weight, with_checksum};
 pub use schema::{ALL, Edit, NUMBERING, Rows, Stored, Timed};
 
-use super::{JournalError, Layer, Result};
+use super::{JournalError, Result};
 
 /// A table's name and lists of its columns, in which `*` marks those that are not integers.
 pub struct Table {
@@ -120,6 +120,21 @@ impl Table {
         }
     }
 
+    /// Its only row.
+    pub fn only<T: Columns>(&self, db: &mut dyn Reader) -> Result<T> {
+        let empty = || JournalError::Damaged(format!("the table {} is empty", self.name));
+        self.decode(&db.rows(&self.select(""), &[])?.pop().ok_or_else(empty)?)
+    }
+
+    fn decode<T: Columns>(&self, row: &Row) -> Result<T> {
+        self.verify(row)?;
+        T::read(&mut row.iter()).ok_or_else(|| self.damaged(row, "is unreadable"))
+    }
+
+    pub fn has_checksums(&self) -> bool {
+        self.columns.ends_with(" checksum")
+    }
+
     /// Whether a row that ends with its checksum is as it was written.
     pub fn verify(&self, row: &Row) -> Result<()> {
         match row.split_last() {
@@ -139,8 +154,7 @@ impl Table {
 }
 
 pub fn decode<T: Stored>(row: &Row) -> Result<T> {
-    T::TABLE.verify(row)?;
-    T::read(&mut row.iter()).ok_or_else(|| T::TABLE.damaged(row, "is unreadable"))
+    T::TABLE.decode(row)
 }
 
 /// For a query that selects something other than whole rows.
@@ -153,12 +167,6 @@ pub fn values<T: Columns>(db: &mut dyn Reader, sql: &str, with: impl Columns) ->
 pub fn select<T: Stored>(db: &mut dyn Reader, clauses: &str, with: impl Columns) -> Result<Vec<T>> {
     let rows = db.rows(&T::TABLE.select(clauses), &with.to_row())?;
     rows.iter().map(decode).collect()
-}
-
-/// The only row of its table.
-pub fn only<T: Stored>(db: &mut dyn Reader) -> Result<T> {
-    let empty = || JournalError::Damaged(format!("the table {} is empty", T::TABLE.name));
-    select(db, "", ())?.pop().ok_or_else(empty)
 }
 
 pub fn all<T: Stored>(db: &mut dyn Reader) -> Result<Vec<T>> {
@@ -199,6 +207,13 @@ pub trait Sink {
     fn delete(&mut self, table: &'static Table, key: &[Cell]) -> Result<()>;
 }
 
+/// Changes that the tables take together.
+pub trait Batch {
+    /// About how many bytes they add to the tables.
+    fn weight(&self) -> usize;
+    fn write_to(&self, sink: &mut dyn Sink) -> Result<()>;
+}
+
 /// What a writer has left to do.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Upkeep {
@@ -212,7 +227,7 @@ pub trait Writer: Send {
 
     /// Makes the changes in one transaction, which survives a power cut once this returns. With
     /// them it records that the tables have the log's frames up to `applied`.
-    fn commit(&mut self, layer: &Layer, applied: Option<u64>) -> Result<()>;
+    fn commit(&mut self, batch: &dyn Batch, applied: Option<u64>) -> Result<()>;
 
     /// Does a slice of the database's own housekeeping.
     fn maintain(&mut self, _is_quiet: bool) -> Result<Upkeep> {

@@ -102,8 +102,8 @@ macro_rules! schema {
     };
 }
 
-/// Only SQL writes this, at a restore.
-pub const NUMBERING: Table = Table::new("numbering", "", "sequence_base");
+/// Only a restore writes this, so no edit in an older log can set it back.
+pub const NUMBERING: Table = Table::new("numbering", "", "sequence_base checksum");
 
 schema! {
     id_counter: IdCounter(IdCounter) in "id_counter" ("reserved_below") by "": () = |_row| ();

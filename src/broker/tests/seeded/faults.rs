@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use super::coverage::Coverage;
 use crate::broker::log::lane_of;
 use crate::broker::schedule::fan_out::next_listener;
-use crate::journal::tables::{Cell, Edit, Reader, Row, Table, Writer};
+use crate::journal::tables::{Batch, Cell, Edit, Reader, Row, Table, Writer};
 use crate::journal::*;
 
 /// A mistake that is made on purpose, to show that a check can fail.
@@ -193,10 +193,10 @@ impl Writer for Failing<dyn Writer> {
         self.0.reader()
     }
 
-    fn commit(&mut self, layer: &Layer, applied: Option<u64>) -> Result<()> {
+    fn commit(&mut self, batch: &dyn Batch, applied: Option<u64>) -> Result<()> {
         let mut disk = self.1.get();
         disk.attempt(Operation::Commit)?;
-        self.0.commit(layer, applied)?;
+        self.0.commit(batch, applied)?;
         disk.attempt(Operation::Reply)
     }
 }
