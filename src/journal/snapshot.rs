@@ -5,7 +5,7 @@
 
 use std::cell::RefCell;
 
-use super::tables::{self, Cell, Columns, Reader, Stored, blocks, values};
+use super::tables::{self, Cells, Columns, Reader, Row, Stored, blocks, columns, values};
 use super::*;
 use crate::message::Kind;
 
@@ -20,6 +20,8 @@ pub struct Extent {
     pub pending: u64,
 }
 
+columns! { Extent { block, first_due, last_due, pending } }
+
 /// The tables as they were at one moment, read beside their writer. It holds up checkpoints, so
 /// it must not be kept for long.
 pub struct Snapshot(RefCell<Box<dyn Reader>>);
@@ -29,12 +31,7 @@ impl Snapshot {
         Self(RefCell::new(Box::new(reader)))
     }
 
-    fn filtered(
-        &self,
-        sql: &str,
-        filter: &BlockFilter,
-        more: impl Columns,
-    ) -> Result<Vec<Vec<Cell>>> {
+    fn filtered(&self, sql: &str, filter: &BlockFilter, more: impl Columns) -> Result<Vec<Row>> {
         let mut parameters = filter.parameters();
         more.write(&mut parameters);
         self.0.borrow_mut().rows(sql, &parameters)
@@ -64,15 +61,8 @@ impl Snapshot {
             next = page
                 .get(PAGE - 1)
                 .and_then(|last| BlockId::read(&mut last.iter()));
-            let rows = page.iter().filter_map(|row| Columns::read(&mut row.iter()));
-            for (block, first_due, last_due, pending) in rows {
-                visit(Extent {
-                    block,
-                    first_due,
-                    last_due,
-                    pending,
-                });
-            }
+            let extents = page.iter().filter_map(|row| Extent::read(&mut row.iter()));
+            extents.for_each(&mut *visit);
         }
         Ok(())
     }

@@ -17,7 +17,7 @@ use super::files::{private_folder, sync_name, with_suffix};
 use super::lock::Lock;
 use super::open::{needs_upgrade, open_tables};
 use super::scrub::scrub;
-use super::tail::{Tail, with_tail};
+use super::tail::with_tail;
 use super::{Database, PAGE_SIZE, log};
 use crate::journal::tables::Writer;
 use crate::journal::{JournalError, Layer};
@@ -55,7 +55,7 @@ pub fn backup(
     watcher: Watcher<'_>,
 ) -> Result<u64, BackupError> {
     let (source, tail) = with_tail(journal)?;
-    let tail = tail.required()?;
+    let tail = tail?;
     if is_part_of_a_journal(target) {
         return Err(BackupError::InUse(target.into()));
     }
@@ -77,10 +77,7 @@ pub fn restore(
     watcher: Watcher<'_>,
 ) -> Result<Option<PathBuf>, BackupError> {
     let (source, tail) = with_tail(backup)?;
-    let tail = match tail {
-        Tail::Found(layer) => *layer,
-        Tail::Missing(_) => Layer::default(),
-    };
+    let tail = tail.unwrap_or_default();
     // The broker follows a link to its journal, and keeps the other files beside the real one.
     let path = fs::canonicalize(journal).or_else(|_| std::path::absolute(journal));
     let path = path.map_err(writing(journal))?;

@@ -116,7 +116,7 @@ impl Checker<'_> {
         if !needs_upgrade(&db.db)? {
             drop(db);
             let (mut db, tail) = with_tail(journal)?;
-            let tail = tail.required().unwrap_or_else(|missing| {
+            let tail = tail.unwrap_or_else(|missing| {
                 self.report.missing_log = Some(missing);
                 Layer::default()
             });

@@ -1,7 +1,7 @@
 //! Reads a journal's tables and the rest of its log, while its broker may be writing both.
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::Database;
 use super::log::{Position, open_for_reading, read_frames};
@@ -10,55 +10,41 @@ use crate::journal::log::Replay;
 use crate::journal::tables::Reader;
 use crate::journal::{JournalError, Layer, Result};
 
-/// What the tables lack.
-pub(super) enum Tail {
-    Found(Box<Layer>),
-    /// This file is not there, as for a copy that was made with `sqlite3 .backup`.
-    Missing(PathBuf),
-}
-
-impl Tail {
-    pub fn required(self) -> Result<Layer> {
-        match self {
-            Self::Found(layer) => Ok(*layer),
-            Self::Missing(log) => Err(JournalError::NoLog(log)),
-        }
-    }
-}
-
-/// Together they have all that was accepted before the call.
-pub(super) fn with_tail(path: &Path) -> Result<(Database, Tail)> {
+/// Gives the tables and what they lack, which together are all that was accepted before the call.
+/// The inner error is [`JournalError::NoLog`], as for a copy that was made with `sqlite3 .backup`.
+pub(super) fn with_tail(path: &Path) -> Result<(Database, Result<Layer>)> {
     // The tables lack two layers at most, so they have everything once they have moved on twice.
     let (mut moves, mut doubts) = (0, 0);
     loop {
         let mut tables = read_only(path)?;
         if moves == 2 || needs_upgrade(&tables.db)? {
-            return Ok((tables, Tail::Found(Box::default())));
+            return Ok((tables, Ok(Layer::default())));
         }
         let position = Position::read(&mut tables)?;
         let tail = read_tail(path, &mut tables, position);
         // Until the tables move on, no frame that they lack is overwritten.
         if Position::read(&mut read_only(path)?)? != position {
             moves += 1;
-        } else if matches!(tail, Err(JournalError::Damaged(_))) && doubts < 8 {
+            continue;
+        }
+        match tail {
             // A frame can be written behind the search, and the next one ahead of it.
-            doubts += 1;
-        } else {
-            return Ok((tables, tail?));
+            Err(JournalError::Damaged(_)) if doubts < 8 => doubts += 1,
+            Ok(_) | Err(JournalError::NoLog(_)) => return Ok((tables, tail)),
+            Err(error) => return Err(error),
         }
     }
 }
 
-fn read_tail(path: &Path, tables: &mut Database, position: Position) -> Result<Tail> {
-    let Position { epoch, applied } = position;
-    if epoch == 0 {
-        return Ok(Tail::Found(Box::default()));
-    }
-    match open_for_reading(&real_path(path)?) {
-        Err(JournalError::NoLog(log)) => Ok(Tail::Missing(log)),
-        files => Ok(Tail::Found(
-            read_log(&files?, epoch, applied, tables)?.into(),
-        )),
+fn read_tail(path: &Path, tables: &mut Database, position: Position) -> Result<Layer> {
+    match position.epoch {
+        0 => Ok(Layer::default()),
+        epoch => read_log(
+            &open_for_reading(&real_path(path)?)?,
+            epoch,
+            position.applied,
+            tables,
+        ),
     }
 }
 

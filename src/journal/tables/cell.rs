@@ -181,6 +181,6 @@ macro_rules! columns {
         }
     )*};
 }
-pub(super) use columns;
+pub(crate) use columns;
 
 columns! { AddressId { 0 } SubscriptionId { 0 } BlockId { 0 } }

@@ -6,7 +6,8 @@ pub mod blocks;
 mod cell;
 mod schema;
 
-pub use cell::{Cell, Columns, Row, checksum, weight, with_checksum};
+pub(super) use cell::columns;
+pub use cell::{Cell, Cells, Columns, Row, checksum, weight, with_checksum};
 pub use schema::{ALL, Edit, NUMBERING, Rows, Stored, Timed};
 
 use super::{JournalError, Result};

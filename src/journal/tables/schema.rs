@@ -14,7 +14,6 @@ use crate::journal::{Bounds, Control, Result};
 pub trait Stored: Keyed<Key: Columns> + Columns {
     const TABLE: &'static Table;
     fn changes(rows: &Rows) -> &Changes<Self>;
-    fn changes_mut(rows: &mut Rows) -> &mut Changes<Self>;
     fn edit(change: Change<Self>) -> Edit;
 }
 
@@ -88,10 +87,6 @@ macro_rules! schema {
 
                 fn changes(rows: &Rows) -> &Changes<Self> {
                     &rows.$field
-                }
-
-                fn changes_mut(rows: &mut Rows) -> &mut Changes<Self> {
-                    &mut rows.$field
                 }
 
                 fn edit(change: Change<Self>) -> Edit {
