@@ -28,10 +28,33 @@ pub struct Context {
     pub work: usize,
     /// When each message that this turn has made ready was due.
     pub fired: Vec<Millis>,
+    /// Whether the last turn left the journal's tables behind. If more is written than they can
+    /// take, all turns have to wait for them, so work that writes in bulk gives way first.
+    pub is_congested: bool,
+}
+
+impl Context {
+    /// What it costs to copy a message to a listener.
+    pub fn copy_cost(&self, message_size: usize) -> usize {
+        Budget::steps(message_size) * self.congestion_factor()
+    }
+
+    pub fn dead_letter_cost(&self, message_size: usize) -> usize {
+        (RETURN_COST + Budget::steps(message_size)) * self.congestion_factor()
+    }
+
+    /// How many times dearer it is than usual to write in bulk.
+    pub fn congestion_factor(&self) -> usize {
+        if self.is_congested { 32 } else { 1 }
+    }
 }
 
 /// Past this much [`Context::work`], commands are left for the next turn.
 pub const MAX_WORK: usize = 4096;
+/// What it costs to write a history, or a small dead letter.
+pub const RETURN_COST: usize = 8;
+/// What it costs to serve and save one more address in a turn.
+pub const ADDRESS_COST: usize = 8;
 
 /// A message on its way to a dead-letter or expiry queue.
 pub struct DeadLetterMove {

@@ -8,13 +8,14 @@ use rustc_hash::FxHashMap;
 use super::address::{Address, Capacity, is_wildcard_topic};
 use super::api::ConnectionId;
 use super::context::Context;
+use super::store::Store;
 use super::subscription::Subscription;
 use super::time::{Deadline, Timers};
 use crate::config::{Config, Pattern, PatternIndex};
 use crate::journal::{
     AddressId, AddressRow, Place, Result, SubscriptionId, SubscriptionRow, Totals,
 };
-use crate::message::Kind;
+use crate::message::{Kind, Record};
 
 struct Entry {
     address: Address,
@@ -40,6 +41,8 @@ pub struct Directory {
     pub timers: Timers,
     /// The full addresses at which sends wait.
     blocking: BTreeSet<AddressId>,
+    /// The topics whose schedules may have messages that wait only for a turn.
+    owing: BTreeSet<AddressId>,
     /// Addresses by the memory that their new scheduled messages occupy.
     unmerged: BTreeSet<(usize, AddressId)>,
     unmerged_weight: usize,
@@ -108,9 +111,39 @@ impl Directory {
     ) -> Option<(&Address, Capacity)> {
         self.with_listeners(self.get(id)?).find_map(|address| {
             let count = Some(count(address.row.id)).filter(|count| *count > 0)?;
-            let capacity = address.shortage(count)?;
+            let capacity = address.shortage(count, || self.on_the_way_to(address))?;
             (capacity.holds_back(count) || address.row.id == id).then_some((address, capacity))
         })
+    }
+
+    /// How many messages an address is about to get, which topics have had no turn for yet.
+    fn on_the_way_to(&self, address: &Address) -> u64 {
+        let id = address.row.id;
+        let owed = |topic: &Address| match topic.listeners.binary_search(&id) {
+            Ok(_) => topic.schedule.owed().to(Some(id)),
+            Err(_) if topic.row.id == id => topic.schedule.owed().to(None),
+            Err(_) => 0,
+        };
+        self.owing().map(owed).sum()
+    }
+
+    pub fn owing(&self) -> impl Iterator<Item = &Address> {
+        self.owing.iter().filter_map(|id| self.get(*id))
+    }
+
+    /// `name` is the message's schedule id, which must not be pending.
+    pub fn schedule(
+        &mut self,
+        store: &mut Store,
+        id: AddressId,
+        record: Record,
+        name: Option<String>,
+    ) {
+        if let Some(address) = self.touch(id) {
+            address.schedule.add(store, record, name);
+            let is_owing = address.is_owing();
+            self.owing.extend(is_owing.then_some(id));
+        }
     }
 
     pub fn is_busy(&self, id: AddressId) -> bool {
@@ -157,6 +190,7 @@ impl Directory {
     pub fn insert(&mut self, mut address: Address) {
         let id = address.row.id;
         self.names[address.row.kind as usize].insert(address.row.name.clone(), id);
+        self.owing.extend(address.is_owing().then_some(id));
         let patterns = address.rules.listens_to.clone();
         let row = &address.row;
         if row.kind == Kind::Topic && !row.temporary && !is_wildcard_topic(row) {
@@ -198,25 +232,45 @@ impl Directory {
         cx.store.journal.delete_address(id);
     }
 
-    /// Leaves every address undeclared, and busy if it must act on its new settings.
-    pub fn reconfigure(&mut self, config: &Config) {
-        let mut changed = BTreeMap::new();
-        for (&id, entry) in &mut self.entries {
-            let old_patterns = entry.address.rules.listens_to.clone();
-            changed.extend(
-                entry
-                    .address
-                    .reconfigure(config)
-                    .then_some((id, old_patterns)),
-            );
-        }
-        for (id, old) in changed {
-            let new = self.touch(id).map(|it| it.rules.listens_to.clone());
-            if let Some(new) = new.filter(|new| *new != old) {
-                self.listen(id, &old, false);
-                self.listen(id, &new, true);
+    /// Follows a change to the settings that go by these `names`, or to any. Leaves each address
+    /// that this concerns undeclared, and busy if it must act on its new settings.
+    pub fn reconfigure(&mut self, config: &Config, names: Option<&BTreeSet<String>>) {
+        let concerned: BTreeSet<AddressId> = match names {
+            Some(names) => names.iter().flat_map(|it| self.configured_by(it)).collect(),
+            None => self.entries.keys().copied().collect(),
+        };
+        for id in concerned {
+            let Some(address) = self.entries.get_mut(&id).map(|it| &mut it.address) else {
+                continue;
+            };
+            let old = address.rules.listens_to.clone();
+            if address.reconfigure(config, |name| {
+                names.is_none_or(|names| names.contains(name))
+            }) {
+                let new = self.touch(id).map(|it| it.rules.listens_to.clone());
+                if let Some(new) = new.filter(|new| *new != old) {
+                    self.listen(id, &old, false);
+                    self.listen(id, &new, true);
+                }
             }
         }
+    }
+
+    /// The addresses that settings under this name can reach: a queue, a topic with its backlogs,
+    /// or a subscription's topic.
+    fn configured_by(&self, name: &str) -> Vec<AddressId> {
+        let mut found = Vec::from_iter(self.find(Kind::Queue, name));
+        let ends = (0..name.len()).filter(|end| name.as_bytes()[*end..].starts_with(b"::"));
+        for end in ends.chain([name.len()]) {
+            if let Some(topic) = self
+                .find(Kind::Topic, &name[..end])
+                .and_then(|id| self.get(id))
+            {
+                found.push(topic.row.id);
+                found.extend(topic.routes.backlogs.iter().map(|(_, id)| id));
+            }
+        }
+        found
     }
 
     /// Begins or ends an address's copies from the topics that match any of its patterns.
@@ -311,6 +365,7 @@ impl Directory {
 
     /// Ends a turn. Only addresses with work left stay busy.
     pub fn rest(&mut self) {
+        (self.owing).retain(|id| self.entries.get(id).is_some_and(|it| it.address.is_owing()));
         self.busy.retain(|id| {
             self.entries.get_mut(id).is_some_and(|entry| {
                 entry.is_busy = entry.address.has_work();

@@ -14,6 +14,8 @@ use crate::journal::{
 use crate::message::{Millis, Record};
 
 const LANE_SHIFT: u32 = 56;
+/// What it costs to read and check a block that the cache lacks.
+const READ_COST: usize = 128;
 
 pub fn lane_of(place: Place) -> usize {
     (place >> LANE_SHIFT) as usize
@@ -289,6 +291,8 @@ impl Log {
                     self.unwanted.update_word(word, |_| bits);
                     return Ok(());
                 }
+                let read_cost = READ_COST * usize::from(!store.has_ready(self.address, first));
+                budget.0 = budget.0.saturating_sub(read_cost);
                 let block = store.ready(self.address, first)?.clone();
                 block.get(first)?;
                 let in_block = bits & bits_below(word, block.end());

@@ -14,7 +14,11 @@ pub struct PlaceSet {
     len: u64,
     /// For a set that is kept in the journal: the spans that differ from it,
     /// and whether the journal has a row for each.
-    changes: Option<BTreeMap<u64, bool>>,
+    #[expect(
+        clippy::box_collection,
+        reason = "each subscription has many sets, and stores two"
+    )]
+    changes: Option<Box<BTreeMap<u64, bool>>>,
 }
 
 /// The places of the bits that are set in word `word`.
@@ -48,7 +52,7 @@ impl PlaceSet {
         Self {
             spans: spans.into_iter().collect(),
             len,
-            changes: Some(BTreeMap::new()),
+            changes: Some(Box::default()),
         }
     }
 
@@ -199,7 +203,7 @@ impl PlaceSet {
     pub fn take_changes(&mut self) -> impl Iterator<Item = (u64, Option<Span>)> + '_ {
         let changes = self
             .changes
-            .as_mut()
+            .as_deref_mut()
             .map(std::mem::take)
             .unwrap_or_default();
         changes.into_iter().filter_map(|(first, is_stored)| {

@@ -151,8 +151,13 @@ impl Store {
 
     /// Whether meeting the need takes a trip over a network.
     pub fn lacks(&self, need: Need) -> bool {
-        !matches!(need, Need::Ready(address, place) if self.key_of(address, place).is_some())
+        !matches!(need, Need::Ready(address, place) if self.has_ready(address, place))
             && self.journal.lacks(need)
+    }
+
+    /// Whether the cache has the block that holds `place`.
+    pub fn has_ready(&self, address: AddressId, place: Place) -> bool {
+        self.key_of(address, place).is_some()
     }
 
     pub fn has_scheduled(&self, address: AddressId, id: BlockId) -> bool {

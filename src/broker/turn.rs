@@ -9,7 +9,7 @@ use super::api::{Command, ConnectionId, Ending, Outcome, Output};
 use super::connections::attach::{Attach, position_lost};
 use super::connections::connection::Connection;
 use super::connections::{Connections, wake_for_window};
-use super::context::{Budget, Context, MAX_WORK, answer_to};
+use super::context::{ADDRESS_COST, Budget, Context, MAX_WORK, answer_to};
 use super::intake::transaction::Transactions;
 use super::meters::Meters;
 use super::outbox::{LinkKey, Mail, Mark, Outbox};
@@ -20,7 +20,7 @@ use super::store::Store;
 use super::time::{Deadline, Now, earliest};
 use super::{intake, prefetch, recovery};
 use crate::config::Config;
-use crate::journal::{AddressId, Commit, Journal, Recovered, Result, Severity};
+use crate::journal::{AddressId, Commit, Journal, Pressure, Recovered, Result, Severity};
 use crate::message::Millis;
 
 /// Work for one turn, shared among the addresses. Each takes a millisecond or a few.
@@ -55,6 +55,8 @@ pub struct Broker {
     pub(super) transactions: Transactions,
     pub(super) controls: Controls,
     postponed: Postponed,
+    /// Whether the last turn spent all of its budget for firing.
+    is_firing_in_bulk: bool,
 }
 
 impl Broker {
@@ -78,6 +80,7 @@ impl Broker {
             meters: Meters::new(now),
             work: 0,
             fired: Vec::new(),
+            is_congested: false,
         };
         let mut router = recovery::recover(&mut cx, recovered)?;
         controls.declare(&mut cx, &mut router)?;
@@ -89,6 +92,7 @@ impl Broker {
             transactions: Transactions::default(),
             controls,
             postponed: Postponed::default(),
+            is_firing_in_bulk: false,
         })
     }
 
@@ -98,23 +102,32 @@ impl Broker {
         router.disk.check(cx)?;
         // Firing copies, so it waits for consumers to free some disk space.
         let may_fire = !router.disk.is_short(Severity::Exhausted);
+        if may_fire {
+            router.follow_clock(cx)?;
+        }
         let takers = router.directory.timers.start_round(now);
         prefetch::prefetch_due(cx, router)?;
         cx.store.begin_stage();
         // One message can be far more than an address's share, so the totals are limited too.
         let (mut fired, mut expired) = (0, 0);
-        while fired < FIRING.0
+        let firing = match self.is_firing_in_bulk {
+            true => Budget(FIRING.0 / cx.congestion_factor()),
+            false => FIRING,
+        };
+        while fired < firing.0
             && expired < EXPIRING.0
             && !cx.store.has_waited_enough()
             && let Some(id) = router.directory.timers.next_in_round()
         {
+            fired += ADDRESS_COST;
             if may_fire {
-                fired += router.fire(cx, id, FIRING.share(takers))?;
+                fired += router.fire(cx, id, firing.share(takers), |_| true)?;
             }
             if let Some(address) = router.directory.touch(id) {
                 expired += address.expire(cx, EXPIRING.share(takers))?;
             }
         }
+        self.is_firing_in_bulk = fired >= firing.0;
         cx.work = 0;
         cx.store.begin_stage();
         Ok(())
@@ -139,10 +152,10 @@ impl Broker {
         }
         // Or it would be given what the links that end before it give back.
         if let Command::Detach { link, .. } = command
-            && let key = (LinkKey { connection, link })
-            && let Some((subscription, id)) = self.connections.consumer(&mut self.router, key)
+            && let Some(receiver) = (self.connections.receivers).get(&LinkKey { connection, link })
+            && let Some(address) = self.router.directory.touch(receiver.subscription.0)
         {
-            subscription.grant_credit(&mut self.cx, id, 0, false);
+            address.withdraw_credit(&mut self.cx, receiver.subscription.1, receiver.consumer);
         }
         if let Command::Disconnect { .. } = command {
             self.connections.note_leaving(connection);
@@ -255,10 +268,12 @@ impl Broker {
                 transaction,
                 confirm,
             } => {
-                let is_cheap = outcome == Outcome::Accepted || transaction.is_some();
-                if (!is_cheap || tags.size_hint().0 > MAX_WORK)
+                // A transaction only notes the outcome.
+                let costly =
+                    Some(&outcome).filter(|it| **it != Outcome::Accepted && transaction.is_none());
+                if (costly.is_some() || tags.size_hint().0 > MAX_WORK)
                     && let Some((subscription, id)) = connections.consumer(router, key(link))
-                    && let Some(first_left) = subscription.afford(cx, id, &tags, is_cheap)
+                    && let Some(first_left) = subscription.afford(cx, id, &tags, costly)
                 {
                     let rest = Command::Settle {
                         link,
@@ -360,6 +375,7 @@ impl Broker {
 
         let mark = Mark(cx.store.next_id());
         let commit = cx.store.commit(cx.now.steady)?;
+        cx.is_congested = matches!(commit.pressure, Pressure::Tables(..) | Pressure::Full(_));
         let has_work = !router.directory.busy().is_empty() || router.needs_merging().is_some();
         let timers = router.directory.timers.next();
         let steady = earliest(timers.steady, cx.outbox.end_turn(cx.now.steady));

@@ -94,6 +94,17 @@ impl<T> Entries<T> {
     }
 }
 
+impl<T: PartialEq> Entries<T> {
+    /// The exact names whose entries differ. `None` if the patterns do.
+    pub fn changed_since<'a>(&'a self, old: &'a Self) -> Option<impl Iterator<Item = &'a String>> {
+        let pairs = [(&self.exact, &old.exact), (&self.overlay, &old.overlay)];
+        let changed = pairs.into_iter().flat_map(|(new, old)| {
+            (new.keys().chain(old.keys())).filter(|name| new.get(*name) != old.get(*name))
+        });
+        (self.patterns == old.patterns).then_some(changed)
+    }
+}
+
 /// The entries that apply to one name, the most specific first.
 pub(super) struct Layers<'a, T>(Vec<&'a T>);
 

@@ -117,6 +117,21 @@ impl Config {
         TopicSettings::resolve(&self.topics.matching(name))
     }
 
+    /// The queues, topics and subscriptions whose settings may differ from those in `old`.
+    /// `None` if any may.
+    pub fn names_changed_since(&self, old: &Self) -> Option<BTreeSet<String>> {
+        if (&self.name, &self.peers, &self.limits) != (&old.name, &old.peers, &old.limits) {
+            return None;
+        }
+        let names = (self.queues.changed_since(&old.queues)?)
+            .chain(self.topics.changed_since(&old.topics)?)
+            .chain(
+                self.dead_letter_queues
+                    .symmetric_difference(&old.dead_letter_queues),
+            );
+        Some(names.cloned().collect())
+    }
+
     pub fn is_dead_letter_queue(&self, name: &str) -> bool {
         name.ends_with(name::DEAD_LETTER_SUFFIX) && !name.starts_with(PEER_PREFIX)
             || self.names_as_dead_letter_queue(name)

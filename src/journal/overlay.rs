@@ -209,7 +209,14 @@ impl Overlay {
         loop {
             let active = self.active.of::<T>();
             let stands = |row: &T| point_of(row) >= from && active.get(&row.key()).is_none();
-            page.rows.retain(stands);
+            // A page can be long, and few of its rows are asked for.
+            let mut standing = 0;
+            while let Some(row) = page.rows.get(standing).filter(|_| standing < limit) {
+                match stands(row) {
+                    true => standing += 1,
+                    false => drop(page.rows.remove(standing)),
+                }
+            }
             let Some(next) = page.next.filter(|_| page.rows.len() < limit) else {
                 break;
             };

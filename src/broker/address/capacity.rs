@@ -52,9 +52,15 @@ pub(super) fn trim(
         };
         let excess = excess_to_keep(subscription.backlog(log), limit, old_excess);
         subscription.excess = subscription.excess.max(excess);
-        while subscription.backlog(log) > limit + excess
-            && let Some((place, _)) = subscription.oldest(store, log)?
-        {
+        while subscription.backlog(log) > limit + excess {
+            if subscription.puts_off_oldest(store, log) {
+                let over = subscription.backlog(log) - limit;
+                subscription.excess = subscription.excess.max(over);
+                break;
+            }
+            let Some((place, _)) = subscription.oldest(store, log)? else {
+                break;
+            };
             if is_overrun {
                 subscription.note_overrun(place);
             }
@@ -97,17 +103,19 @@ impl Address {
         self.rules.capacity.is_some() || self.subscriptions.any_limited()
     }
 
-    /// The limit that keeps `count` more messages out, if any does.
-    pub fn shortage(&self, count: u64) -> Option<Capacity> {
+    /// The limit that keeps `count` more messages out, if any does. `on_the_way` counts those that
+    /// will come before them.
+    pub fn shortage(&self, count: u64, on_the_way: impl FnOnce() -> u64) -> Option<Capacity> {
+        let coming = self.is_limited().then(on_the_way)?;
         let own = self
             .rules
             .capacity
-            .filter(|capacity| capacity.is_too_full(self.size(), count));
+            .filter(|capacity| capacity.is_too_full(self.size() + coming, count));
         own.or_else(|| {
             self.subscriptions.limited().find_map(|subscription| {
                 Capacity::of(&subscription.settings).filter(|capacity| {
                     capacity.holds_back(count)
-                        && capacity.is_too_full(subscription.backlog(&self.log), count)
+                        && capacity.is_too_full(subscription.backlog(&self.log) + coming, count)
                 })
             })
         })
@@ -126,9 +134,22 @@ impl Address {
             && let Some(limit) = limit_for(self.rules.capacity, Overflow::DiscardOldest)
         {
             self.excess = excess_to_keep(self.size(), limit, old_excess);
-            while self.size() > limit + self.excess && self.discard_from_queue(store)? {}
+            while self.size() > limit + self.excess {
+                if self.puts_off_discarding(store) {
+                    self.excess = self.size() - limit;
+                } else if !self.discard_from_queue(store)? {
+                    break;
+                }
+            }
         }
         Ok(())
+    }
+
+    /// As [`Store::puts_off`], for [`Self::discard_from_queue`].
+    fn puts_off_discarding(&self, store: &mut Store) -> bool {
+        let mut readers = self.subscriptions().iter();
+        readers.any(|it| it.puts_off_oldest(store, &self.log))
+            || store.has_waited_enough() && self.schedule.len() > 0
     }
 
     /// Of the oldest ready message and the oldest scheduled one, discards the one that was sent first.

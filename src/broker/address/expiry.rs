@@ -50,9 +50,12 @@ impl Address {
                     });
                     return Ok(cost);
                 }
+                let dead_letters = cx.dead_letters.len();
                 next_expiry = earliest(next_expiry, subscription.expire(cx, &block)?);
                 from = subscription.row.id.0 + 1;
-                cost += block_cost;
+                let mean_size = block.block.weight() / block.block.records().len().max(1);
+                let moved = cx.dead_letters.len() - dead_letters;
+                cost += block_cost + moved * cx.dead_letter_cost(mean_size);
             }
             // Reading it costs as much if nobody subscribes.
             cost += usize::from(from == 0) * block_cost;

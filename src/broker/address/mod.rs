@@ -22,7 +22,7 @@ use super::outbox::LinkKey;
 use super::routes::{Routes, backlog_of};
 use super::schedule::Schedule;
 use super::store::Store;
-use super::subscription::Subscription;
+use super::subscription::{ConsumerId, Subscription};
 use super::time::{Deadline, earliest};
 use crate::config::{Config, Retain};
 use crate::journal::{
@@ -114,8 +114,9 @@ impl Address {
         Ok(address)
     }
 
-    /// Leaves it undeclared. Says whether it has anything new to act on.
-    pub fn reconfigure(&mut self, config: &Config) -> bool {
+    /// Leaves it undeclared. Says whether it has anything new to act on. `may_differ` says which
+    /// subscriptions, by their names as queues, can have new settings.
+    pub fn reconfigure(&mut self, config: &Config, may_differ: impl Fn(&str) -> bool) -> bool {
         let old = std::mem::replace(&mut self.rules, rules::Rules::of(config, &self.row));
         if old.retain != self.rules.retain {
             self.restart_retention();
@@ -126,10 +127,14 @@ impl Address {
             self.excess = u64::MAX;
         }
         self.subscriptions.reconfigure(|subscription| {
-            let (_, settings) = rules::subscription_settings(config, &self.row, &subscription.row);
-            let is_changed = has_new_rules || settings != subscription.settings;
+            let mut is_changed = has_new_rules;
+            if may_differ(&subscription.queue_name) {
+                let (_, new) = rules::subscription_settings(config, &self.row, &subscription.row);
+                is_changed |= new != subscription.settings;
+                subscription.settings = new;
+            }
             if is_changed {
-                subscription.reconfigure(settings);
+                subscription.follow_settings();
             }
             is_changed
         });
@@ -137,7 +142,7 @@ impl Address {
         std::mem::take(&mut self.declared) || self.has_work()
     }
 
-    pub fn subscriptions(&self) -> &[Subscription] {
+    pub fn subscriptions(&self) -> &[Box<Subscription>] {
         self.subscriptions.all()
     }
 
@@ -153,6 +158,13 @@ impl Address {
 
     pub fn subscription(&mut self, id: SubscriptionId) -> Option<&mut Subscription> {
         self.subscriptions.touch(id)
+    }
+
+    /// Gives a consumer nothing more. That leaves its subscription nothing to serve or save.
+    pub fn withdraw_credit(&mut self, cx: &mut Context, id: SubscriptionId, consumer: ConsumerId) {
+        if let Some(subscription) = self.subscriptions.untouched(id) {
+            subscription.grant_credit(cx, consumer, 0, false);
+        }
     }
 
     /// Creates a subscription at `start`, or with `None` loads it from the journal.
@@ -199,7 +211,7 @@ impl Address {
             && !self.subscriptions.any_limited();
         if !std::mem::replace(&mut self.filters_late, filters_late) && filters_late {
             let all = self.subscriptions.touch_all().iter_mut();
-            all.for_each(Subscription::filter_late);
+            all.for_each(|it| it.filter_late());
         }
     }
 
@@ -222,6 +234,11 @@ impl Address {
         self.schedule
             .next_due()
             .is_some_and(|due| due <= cx.now.wall)
+    }
+
+    /// Whether it is a topic with messages that wait only for a turn. A queue counts its own anyway.
+    pub fn is_owing(&self) -> bool {
+        self.row.kind == Kind::Topic && self.schedule.owed().until().is_some()
     }
 
     /// What it costs to weigh a message against each of its subscriptions.
@@ -360,7 +377,7 @@ impl Address {
             // Its carrier would never let go.
             Kind::Queue if backlog_of(&self.row.name).is_some() => false,
             Kind::Queue => {
-                self.subscriptions().iter().any(Subscription::has_consumers)
+                self.subscriptions().iter().any(|it| it.has_consumers())
                     || !self.rules.listens_to.is_empty()
             }
             Kind::Topic => !self.subscriptions().is_empty(),

@@ -15,7 +15,11 @@ const BITMAPS_PER_STEP: usize = 8;
 #[derive(Default)]
 pub struct Subscriptions {
     /// In no particular order.
-    all: Vec<Subscription>,
+    #[expect(
+        clippy::vec_box,
+        reason = "growing would move megabytes, and hold them twice"
+    )]
+    all: Vec<Box<Subscription>>,
     indexes: BTreeMap<SubscriptionId, usize>,
     names: BTreeSet<(Box<str>, SubscriptionId)>,
     durable: usize,
@@ -37,7 +41,7 @@ pub struct Subscriptions {
 }
 
 impl Subscriptions {
-    pub fn all(&self) -> &[Subscription] {
+    pub fn all(&self) -> &[Box<Subscription>] {
         &self.all
     }
 
@@ -46,7 +50,13 @@ impl Subscriptions {
     }
 
     pub fn get(&self, id: SubscriptionId) -> Option<&Subscription> {
-        self.all.get(self.index_of(id)?)
+        Some(self.all.get(self.index_of(id)?)?)
+    }
+
+    /// For a change that needs neither serving nor saving.
+    pub fn untouched(&mut self, id: SubscriptionId) -> Option<&mut Subscription> {
+        let index = self.index_of(id)?;
+        Some(self.all.get_mut(index)?)
     }
 
     /// Has it served and saved.
@@ -54,7 +64,7 @@ impl Subscriptions {
         let index = self.index_of(id)?;
         self.busy.insert(id);
         self.changed.insert(id);
-        self.all.get_mut(index)
+        Some(self.all.get_mut(index)?)
     }
 
     /// Touches the one with the least id from `from` on.
@@ -62,7 +72,7 @@ impl Subscriptions {
         self.touch(*self.indexes.range(SubscriptionId(from)..).next()?.0)
     }
 
-    pub fn touch_all(&mut self) -> &mut [Subscription] {
+    pub fn touch_all(&mut self) -> &mut [Box<Subscription>] {
         if !std::mem::replace(&mut self.all_changed, true) {
             self.busy.extend(self.all.iter().map(|it| it.row.id));
         }
@@ -98,9 +108,7 @@ impl Subscriptions {
         self.filtering += usize::from(subscription.filters());
         self.limited.extend(subscription.is_limited().then_some(id));
         self.indexes.insert(id, self.all.len());
-        // Most addresses only ever have one.
-        self.all.reserve_exact(usize::from(self.all.is_empty()));
-        self.all.push(subscription);
+        self.all.push(Box::new(subscription));
         self.touch(id);
     }
 
@@ -115,7 +123,7 @@ impl Subscriptions {
             set.remove(&id);
         }
         self.timers.reset(id, removed.filed, Deadline::default());
-        Some(removed)
+        Some(*removed)
     }
 
     /// `change` says whether it has changed anything.
@@ -151,8 +159,7 @@ impl Subscriptions {
         self.last_served = id.0;
         self.busy.remove(&id);
         self.changed.insert(id);
-        let index = self.index_of(id)?;
-        self.all.get_mut(index)
+        self.untouched(id)
     }
 
     /// Has the next round begin one further on, so that none is always first.

@@ -76,14 +76,14 @@ fn info(cx: &Context, found: Found<'_>) -> AddressInfo {
         name: found.name(),
         kind: found.kind(),
         ready: found.ready(),
-        unsettled: readers.iter().map(|reader| reader.unsettled()).sum(),
+        unsettled: readers.clone().map(|reader| reader.unsettled()).sum(),
         scheduled: own.map_or(0, |own| own.schedule.len()),
         bytes: own.map_or(0, |own| own.log.bytes() + own.schedule.bytes()),
         next_due_at: own.and_then(|own| own.schedule.next_due()).map(Time),
-        consumers: readers.iter().map(|it| it.links().count() as u64).sum(),
+        consumers: readers.clone().map(|it| it.links().count() as u64).sum(),
         producers: own.map_or(0, |own| own.senders as u64),
         subscriptions: if found.kind() == AddressKind::Topic {
-            readers.len() as u64
+            address.subscriptions().len() as u64
         } else {
             0
         },

@@ -39,7 +39,7 @@ pub fn list(
 fn linked_to(connections: &Connections, found: Found<'_>) -> Vec<u64> {
     let senders = (connections.senders.iter())
         .filter(|(_, sender)| sender.address.map(Target::whole) == Some(found.target()));
-    let receivers = found.readers().iter().flat_map(|reader| reader.links());
+    let receivers = found.readers().flat_map(|reader| reader.links());
     let links = receivers.chain(senders.map(|(link, _)| *link));
     links.map(|link| link.connection.0).collect()
 }

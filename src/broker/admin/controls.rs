@@ -56,7 +56,7 @@ impl Controls {
         result
     }
 
-    /// Resolves the settings of every address and subscription again, and creates what is
+    /// Resolves again the settings that may have changed, and creates what is
     /// newly declared. Messages keep the due time and expiry that they were given on arrival.
     pub fn reconfigure(
         &self,
@@ -64,8 +64,9 @@ impl Controls {
         router: &mut Router,
         config: Arc<Config>,
     ) -> Result<()> {
-        cx.config = self.over(config);
-        router.directory.reconfigure(&cx.config);
+        let old = std::mem::replace(&mut cx.config, self.over(config));
+        let names = cx.config.names_changed_since(&old);
+        router.directory.reconfigure(&cx.config, names.as_ref());
         self.declare(cx, router)
     }
 
@@ -261,10 +262,19 @@ impl Controls {
 
     /// Pauses or resumes it, and keeps it from being deleted for lack of use.
     fn apply(&self, cx: &Context, router: &mut Router, address: &str) {
-        let Ok(target) = locate(cx, router, address).map(Found::target) else {
+        let Ok(found) = locate(cx, router, address) else {
             return;
         };
-        let paused = self.of(address).paused == Some(target.id());
+        let target = found.target();
+        let paused = self.0.get(address).and_then(|it| it.paused) == Some(target.id());
+        // What is touched has to be served and saved, and there can be very many controls.
+        let is_in_force = match found.subscription {
+            Some(subscription) => !paused && !subscription.is_paused(),
+            None => found.address.declared && found.address.is_paused() == paused,
+        };
+        if is_in_force {
+            return;
+        }
         if let Some(id) = target.subscription {
             let own = router.directory.subscription((target.address, id));
             own.into_iter().for_each(|own| own.pause(paused));
@@ -281,7 +291,9 @@ fn declare(cx: &mut Context, router: &mut Router, kind: Kind, name: &str) -> Res
 
 /// Keeps an address from being deleted for lack of use.
 fn keep(router: &mut Router, id: AddressId) {
-    if let Some(address) = router.directory.touch(id) {
+    if router.directory.get(id).is_some_and(|it| !it.declared)
+        && let Some(address) = router.directory.touch(id)
+    {
         address.declared = true;
     }
 }

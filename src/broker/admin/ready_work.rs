@@ -120,7 +120,7 @@ impl ReadyWork {
             },
             ..record
         };
-        let is_full = |address: &&Address| address.shortage(1).is_some();
+        let is_full = |address: &&Address| address.shortage(1, || 0).is_some();
         if let Some(limited) = reach(&router.directory, to.find(router)?).find(is_full) {
             return full(limited);
         }

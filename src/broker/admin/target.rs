@@ -51,7 +51,7 @@ impl<'a> Found<'a> {
     /// An address, and its subscriptions if it is a topic.
     pub fn all_of(address: &'a Address) -> impl Iterator<Item = Self> {
         let own = (address.subscriptions().iter()).filter(|_| address.row.kind == Kind::Topic);
-        let subscriptions = std::iter::once(None).chain(own.map(Some));
+        let subscriptions = std::iter::once(None).chain(own.map(|it| Some(&**it)));
         subscriptions.map(move |subscription| Self {
             address,
             subscription,
@@ -81,14 +81,15 @@ impl<'a> Found<'a> {
     /// The subscription that its consumers share. A topic has none.
     pub fn reader(self) -> Option<&'a Subscription> {
         match self.address.row.kind {
-            Kind::Queue => self.address.subscriptions().first(),
+            Kind::Queue => self.address.subscriptions().first().map(Box::as_ref),
             Kind::Topic => self.subscription,
         }
     }
 
     /// That subscription, or all of a topic's.
-    pub fn readers(self) -> &'a [Subscription] {
-        (self.subscription).map_or(self.address.subscriptions(), std::slice::from_ref)
+    pub fn readers(self) -> impl Iterator<Item = &'a Subscription> + Clone {
+        let all = (self.subscription).map_or(self.address.subscriptions(), |_| &[]);
+        all.iter().map(Box::as_ref).chain(self.subscription)
     }
 
     pub fn ready(self) -> u64 {

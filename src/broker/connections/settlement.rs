@@ -70,8 +70,7 @@ impl Settlement {
         let Some(subscription) = router.directory.subscription(self.subscription) else {
             return Ok(());
         };
-        (self.deliveries.iter())
-            .try_for_each(|delivery| subscription.settle(cx, delivery, &self.outcome))
+        subscription.settle_all(cx, &self.deliveries, &self.outcome)
     }
 
     /// What takes its place when its transaction does not commit.

@@ -9,18 +9,18 @@ use std::collections::BTreeSet;
 
 use super::address::Address;
 use super::context::{
-    Attempt, Budget, Context, DeadLetterMove, MAX_WORK, Refusable, answer_to, refuse,
+    ADDRESS_COST, Attempt, Budget, Context, DeadLetterMove, MAX_WORK, Refusable, answer_to, refuse,
 };
 use super::directory::Directory;
 use super::disk_space::{DiskSpace, footprint};
 use super::log::ready_time;
 use super::routes::{backlog_name, backlog_of};
-use super::schedule::fan_out::{next_listener, with_next_listener};
+use super::schedule::fan_out::{Owed, next_listener, with_next_listener};
 use super::schedule::succession::note_end;
 use super::schedule::ticks::{self, Fired};
 use super::store::NEEDS_PER_FETCH;
 use super::subscription::Subscription;
-use crate::journal::{AddressId, Need, Result, Severity, SubscriptionId, SubscriptionRow};
+use crate::journal::{AddressId, Block, Need, Result, Severity, SubscriptionId, SubscriptionRow};
 use crate::message::{Condition, Kind, Record, Refusal};
 use crate::threshold::Threshold;
 
@@ -32,11 +32,13 @@ const SPARE_MERGING: usize = 384;
 const MAX_MERGING_OWED: usize = 8192;
 /// How much memory new scheduled messages may occupy before some are merged.
 const MAX_UNMERGED: Threshold = Threshold::new(16 << 20, 3000);
-/// What it costs to serve and save one more address in a turn.
-const ADDRESS_COST: usize = 8;
 /// Due messages are copied to listeners in batches, so that each listener gets a block of them.
 /// A batch is sized as if it had at most this many listeners.
 const LISTENERS_PER_BATCH: usize = 16;
+/// Where there are more, a batch is a whole block, however little of a turn it gets.
+const WIDE_BATCH: Budget = Budget(LISTENERS_PER_BATCH * Block::MAX_RECORDS);
+/// The copies of a batch that one turn makes.
+const COPYING: Budget = Budget(2048);
 
 pub type SubscriptionKey = (AddressId, SubscriptionId);
 
@@ -193,7 +195,7 @@ impl Router {
         // A message that is due does not overtake others that were due before it.
         if record.repeats || record.due_at > Some(cx.now.wall) || address.is_overdue(cx) {
             self.newly_scheduled += Budget::cost(record.message.size());
-            address.schedule.add(&mut cx.store, record, name)
+            self.directory.schedule(&mut cx.store, id, record, name)
         } else {
             let Some(copy) = publish(cx, address, record) else {
                 return;
@@ -215,25 +217,26 @@ impl Router {
             return;
         };
         let mut max_work = match fired_from {
-            Some(_) => cx.work + MAX_WORK,
+            Some(_) => cx.work + COPYING.0,
             // A command begins within its turn's budget, and a narrow fan-out must not have to wait.
             None => 2 * MAX_WORK,
         };
         let cost: usize = (copies.iter())
-            .map(|it| Budget::steps(it.message.size()))
+            .map(|it| cx.copy_cost(it.message.size()))
             .sum();
         for &listener in &listeners[listeners.partition_point(|id| Some(*id) < fired_from)..] {
             if cx.work >= max_work {
-                // A `max_size` can only refuse the next send if it has counted this one.
+                // Sends that wait count against a `max_size`, and no consumer could make room.
                 let is_limited =
                     |id: &AddressId| self.directory.get(*id).is_some_and(Address::is_limited);
                 if fired_from.is_none() && listeners.iter().chain([&topic]).any(is_limited) {
                     max_work = usize::MAX;
-                } else if let Some(topic) = self.directory.touch(topic) {
+                } else {
                     let rest = copies
                         .iter()
                         .map(|it| with_next_listener(it, Some(listener)));
-                    return rest.for_each(|it| topic.schedule.add(&mut cx.store, it, None));
+                    return rest
+                        .for_each(|it| self.directory.schedule(&mut cx.store, topic, it, None));
                 }
             }
             cx.work += cost + ADDRESS_COST * usize::from(!self.directory.is_busy(listener));
@@ -243,14 +246,34 @@ impl Router {
         }
     }
 
-    /// Gives the listeners of a topic that is about to be deleted all that is due.
-    pub fn finish_copies(&mut self, cx: &mut Context, id: AddressId) -> Result<()> {
-        let is_owing = |topic: &Address, now| {
+    /// If the wall clock has stepped back, finishes the fan-outs that were under way. They would
+    /// otherwise wait for it, and later sends would overtake them.
+    pub fn follow_clock(&mut self, cx: &mut Context) -> Result<()> {
+        let now = cx.now.wall;
+        let topics = self.directory.owing().filter(|it| !it.listeners.is_empty());
+        let times = topics.filter_map(|it| Some((it.row.id, it.schedule.owed().until()?)));
+        for (id, time) in Vec::from_iter(times.filter(|(_, time)| *time > now)) {
+            // Or a copy with a due time would wait for that again.
+            cx.now.wall = time;
+            self.finish_copies(cx, id, Owed::includes)?;
+        }
+        cx.now.wall = now;
+        Ok(())
+    }
+
+    /// Gives a topic's listeners what is due, in this turn, up to the first that is not wanted.
+    pub fn finish_copies(
+        &mut self,
+        cx: &mut Context,
+        id: AddressId,
+        is_wanted: fn(&Record) -> bool,
+    ) -> Result<()> {
+        let has_due = |topic: &Address, now| {
             !topic.listeners.is_empty() && topic.schedule.next_due().is_some_and(|due| due <= now)
         };
-        while (self.directory.get(id)).is_some_and(|topic| is_owing(topic, cx.now.wall)) {
+        while (self.directory.get(id)).is_some_and(|topic| has_due(topic, cx.now.wall)) {
             cx.store.begin_stage();
-            if self.fire(cx, id, Budget(MAX_WORK))? == 0 {
+            if self.fire(cx, id, Budget(MAX_WORK), is_wanted)? == 0 {
                 break;
             }
         }
@@ -273,15 +296,26 @@ impl Router {
         self.enqueue(cx, id, record, None)
     }
 
-    /// Makes an address's due messages ready, as far as the budget goes. Gives what that cost.
-    pub fn fire(&mut self, cx: &mut Context, id: AddressId, budget: Budget) -> Result<usize> {
+    /// Makes an address's due messages ready, as far as the budget goes and up to the first that
+    /// is not wanted. Gives what that cost.
+    pub fn fire(
+        &mut self,
+        cx: &mut Context,
+        id: AddressId,
+        budget: Budget,
+        is_wanted: impl Fn(&Record) -> bool,
+    ) -> Result<usize> {
         let (mut cost, work_before) = (0, cx.work);
+        let is_wide = |it: &Address| it.listeners.len() >= LISTENERS_PER_BATCH;
+        let is_wide = self.directory.get(id).is_some_and(is_wide);
+        let budget = if is_wide { WIDE_BATCH } else { budget };
         // Only messages that have got as far with the listeners make a batch.
         let (mut copies, mut progress) = (Vec::new(), None);
         while cost < budget.0
             && !cx.store.has_waited_enough()
             && let Some(address) = self.directory.touch(id)
-            && let fits = (|it: &Record| progress.is_none_or(|at| at == next_listener(it)))
+            && let fits =
+                (|it: &Record| is_wanted(it) && progress.is_none_or(|at| at == next_listener(it)))
             && let Some((mut record, name)) =
                 address.schedule.pop(&mut cx.store, cx.now.wall, fits)?
         {

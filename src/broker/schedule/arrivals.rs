@@ -64,6 +64,7 @@ impl Schedule {
             self.new_names
                 .insert(name.into(), (arrivals.block, record.id));
         }
+        self.owed.add(&record);
         self.count += 1;
         self.bytes += record.message.size() as u64;
         arrivals.draft.push(record);

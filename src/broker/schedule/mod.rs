@@ -18,6 +18,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::place_set::places_in;
 use super::store::{Store, missing};
 use super::time::earliest;
 use crate::journal::{AddressId, Block, BlockId, Head, Result, ScheduledBlock, Slot, Totals};
@@ -55,6 +56,7 @@ pub struct Schedule {
     pinned_weight: usize,
     merge: merge::Merge,
     search: oldest::Search,
+    owed: fan_out::Owed,
 }
 
 pub fn order(record: &Record) -> (Millis, u64) {
@@ -107,16 +109,16 @@ impl Schedule {
             pinned_weight: 0,
             merge: merge::Merge::default(),
             search: oldest::Search::default(),
+            owed: fan_out::Owed::default(),
         };
         for row in unmerged {
             let id = row.head.block;
             let block = store.read_block(id)?;
-            for (index, record) in block.records().iter().enumerate() {
-                if row.pending >> index & 1 == 1
-                    && let Some(name) = name_of(record)
-                {
-                    schedule.new_names.insert(name.into(), (id, record.id));
-                }
+            let pending = places_in(0, row.pending);
+            for record in pending.filter_map(|index| block.records().get(index as usize)) {
+                schedule.owed.add(record);
+                let named = name_of(record).map(|name| (name.into(), (id, record.id)));
+                schedule.new_names.extend(named);
             }
             schedule.admit(*row);
             schedule.pin(id, block);
@@ -127,6 +129,10 @@ impl Schedule {
 
     pub fn len(&self) -> u64 {
         self.count
+    }
+
+    pub fn owed(&self) -> &fan_out::Owed {
+        &self.owed
     }
 
     /// About what its messages take in the journal.
@@ -228,6 +234,7 @@ impl Schedule {
             store.journal.set_schedule_id(self.address, name, None);
         }
         self.remove(store, slot)?;
+        self.owed.remove(&record);
         record.named = false;
         Ok((record, name))
     }
@@ -260,6 +267,7 @@ impl Schedule {
         }
         (totals.scheduled, totals.scheduled_bytes) = (self.count, self.bytes);
         totals.next_due = self.next_due();
+        self.owed.review(totals.next_due);
         Ok(())
     }
 

@@ -46,6 +46,8 @@ impl Schedule {
     pub fn oldest(&mut self, store: &mut Store) -> Result<Option<(Slot, Record)>> {
         self.seal(store);
         while let Some(head) = self.next_merged(store)? {
+            // Or each search would pass again over the rows that the tables have yet to lose.
+            self.search.merged_from = head;
             if !self.pinned.contains(&head.block) {
                 let row = self.stored_row(store, head.block)?;
                 let block = self.block(store, head.block)?;

@@ -42,7 +42,7 @@ const BACKLOG_INTERVAL: Millis = 250;
 pub struct Subscription {
     pub row: SubscriptionRow,
     /// The name that its settings and dead letters go by.
-    queue_name: Arc<str>,
+    pub queue_name: Arc<str>,
     pub settings: QueueSettings,
     selector: Option<Selector>,
     /// Messages below this place may not have been filtered on arrival.
@@ -185,15 +185,15 @@ impl Subscription {
         })
     }
 
-    pub fn reconfigure(&mut self, settings: QueueSettings) {
+    /// To be called when its settings have changed, or those of its address.
+    pub fn follow_settings(&mut self) {
         for consumer in self.consumers.iter_mut() {
-            consumer.inherit_visibility(settings.visibility);
+            consumer.inherit_visibility(self.settings.visibility);
             self.next_lapse = earliest(self.next_lapse, consumer.next_lapse());
         }
-        if settings.consumers != Consumers::Failover {
+        if self.settings.consumers != Consumers::Failover {
             self.active = None;
         }
-        self.settings = settings;
         self.excess = u64::MAX;
         self.needs_election = true;
     }

@@ -10,12 +10,9 @@ use super::Subscription;
 use super::consumer::{ConsumerId, UnsettledDelivery};
 use super::settle::counted;
 use crate::broker::api::{Ending, Outcome};
-use crate::broker::context::{Budget, Context, MAX_WORK};
+use crate::broker::context::{Budget, Context, MAX_WORK, RETURN_COST};
 use crate::broker::time::earliest;
 use crate::journal::{Place, Result};
-
-/// What it costs to write a history, or a small dead letter.
-const RETURN_COST: usize = 8;
 
 pub(super) struct Return {
     deliveries: Box<dyn Iterator<Item = UnsettledDelivery> + Send>,
@@ -77,19 +74,20 @@ impl Subscription {
     }
 
     /// Charges the turn for settling as many of a consumer's deliveries as it can afford, and at
-    /// least one. Gives the tag of the first that it cannot.
+    /// least one. Gives the tag of the first that it cannot. With no `outcome`, nothing is written for each.
     pub fn afford(
         &self,
         cx: &mut Context,
         id: ConsumerId,
         tags: &RangeInclusive<u64>,
-        is_cheap: bool,
+        outcome: Option<&Outcome>,
     ) -> Option<u64> {
         let mut deliveries = self.consumers.get(&id)?.live.by_tag(tags.clone());
         for (_, delivery) in deliveries.by_ref() {
-            cx.work += match is_cheap {
-                true => 1,
-                false => RETURN_COST + Budget::steps(delivery.size as usize),
+            cx.work += match outcome {
+                None => 1,
+                Some(Outcome::Rejected(_)) => cx.dead_letter_cost(delivery.size as usize),
+                Some(_) => RETURN_COST + Budget::steps(delivery.size as usize),
             };
             if cx.work >= MAX_WORK {
                 break;
@@ -178,7 +176,10 @@ fn charge(
 ) -> Result<()> {
     let dead_letters = cx.dead_letters.len();
     work(cx)?;
-    let copied = (cx.dead_letters.len() - dead_letters) * delivery.size as usize;
-    budget.0 = budget.0.saturating_sub(RETURN_COST + Budget::steps(copied));
+    let cost = match cx.dead_letters.len() > dead_letters {
+        true => cx.dead_letter_cost(delivery.size as usize),
+        false => RETURN_COST + Budget::steps(0),
+    };
+    budget.0 = budget.0.saturating_sub(cost);
     Ok(())
 }

@@ -1,13 +1,14 @@
 //! How messages leave a subscription, or come back from a consumer.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use super::Subscription;
 use super::consumer::{ConsumerId, UnsettledDelivery};
 use crate::broker::api::Outcome;
 use crate::broker::context::{Context, DeadLetterMove};
 use crate::broker::log::Log;
+use crate::broker::place_set::places_in;
 use crate::broker::store::{ReadyBlock, Store};
 use crate::broker::time::earliest;
 use crate::config::{DEAD_LETTER_SUFFIX, OnReject};
@@ -27,7 +28,7 @@ fn release_wait(releases: u32) -> Millis {
 }
 
 impl Subscription {
-    /// Takes deliveries from their consumer. Each must then be given to [`Self::settle`].
+    /// Takes deliveries from their consumer. They must then be given to [`Self::settle_all`].
     pub fn take_deliveries(
         &mut self,
         cx: &Context,
@@ -71,7 +72,22 @@ impl Subscription {
         deliveries.map(gone_back).collect()
     }
 
-    pub fn settle(
+    pub fn settle_all(
+        &mut self,
+        cx: &mut Context,
+        deliveries: &[UnsettledDelivery],
+        outcome: &Outcome,
+    ) -> Result<()> {
+        if *outcome != Outcome::Accepted {
+            return (deliveries.iter()).try_for_each(|it| self.settle(cx, it, outcome));
+        }
+        for neighbours in deliveries.chunk_by(|a, b| a.place / 64 == b.place / 64) {
+            self.accept(cx, neighbours);
+        }
+        Ok(())
+    }
+
+    pub(super) fn settle(
         &mut self,
         cx: &mut Context,
         delivery: &UnsettledDelivery,
@@ -86,7 +102,7 @@ impl Subscription {
             }
             _ if delivery.browsed => Ok(()),
             Outcome::Accepted => {
-                self.accept(cx, delivery);
+                self.accept(cx, std::slice::from_ref(delivery));
                 Ok(())
             }
             _ if delivery.lapsed => Ok(()),
@@ -119,13 +135,18 @@ impl Subscription {
         }
     }
 
-    fn accept(&mut self, cx: &mut Context, delivery: &UnsettledDelivery) {
-        cx.meters.counters.accepted += 1;
-        if delivery.lapsed {
-            return self.remove(&mut cx.store, delivery.place, delivery.history.order_key);
+    /// Their places must share a word of the bitmaps, which is then changed once for all.
+    fn accept(&mut self, cx: &mut Context, deliveries: &[UnsettledDelivery]) {
+        let accepted = || deliveries.iter().filter(|it| !it.browsed);
+        let bits = accepted().fold(0, |bits, it| bits | 1 << (it.place % 64));
+        self.mark_settled(&mut cx.store, deliveries[0].place / 64, bits);
+        for delivery in accepted() {
+            cx.meters.counters.accepted += 1;
+            match delivery.lapsed {
+                true => self.remove(&mut cx.store, delivery.place, delivery.history.order_key),
+                false => self.end_delivery(delivery),
+            }
         }
-        self.mark_settled(&mut cx.store, delivery.place);
-        self.end_delivery(delivery);
     }
 
     fn reject(
@@ -261,18 +282,29 @@ impl Subscription {
         Ok(next)
     }
 
+    /// In each lane, the first place that is not settled.
+    fn firsts<'a>(&'a self, log: &'a Log) -> impl Iterator<Item = Place> + 'a {
+        let first = |lane: Range<Place>| {
+            Some(self.settled.next_absent(lane.start)).filter(|it| *it < lane.end)
+        };
+        log.lanes().filter_map(first)
+    }
+
+    /// As [`Store::puts_off`], for [`Self::oldest`]. It names all that is lacking.
+    pub fn puts_off_oldest(&self, store: &mut Store, log: &Log) -> bool {
+        store.has_waited_enough()
+            && (self.firsts(log).filter(|place| log.puts_off(store, *place))).count() > 0
+    }
+
     /// The place and id of the message that has been ready for longest.
     pub fn oldest(&self, store: &mut Store, log: &Log) -> Result<Option<(Place, u64)>> {
         let mut oldest = None;
-        for lane in log.lanes() {
-            let place = self.settled.next_absent(lane.start);
-            if place < lane.end {
-                let record = log.get(store, place)?;
-                oldest = oldest
-                    .into_iter()
-                    .chain([(record.sequence, place, record.id)])
-                    .min();
-            }
+        for place in self.firsts(log) {
+            let record = log.get(store, place)?;
+            oldest = oldest
+                .into_iter()
+                .chain([(record.sequence, place, record.id)])
+                .min();
         }
         Ok(oldest.map(|(_, place, id)| (place, id)))
     }
@@ -348,7 +380,7 @@ impl Subscription {
 
     /// Settles a message in any state. A delivery of it goes on until its consumer ends it.
     pub fn remove(&mut self, store: &mut Store, place: Place, key: Option<u64>) {
-        self.mark_settled(store, place);
+        self.mark_settled(store, place / 64, 1 << (place % 64));
         self.delivered.insert(place);
         self.taken.insert(place);
         let was_waiting = self.waiting.remove(place);
@@ -362,11 +394,12 @@ impl Subscription {
         }
     }
 
-    fn mark_settled(&mut self, store: &mut Store, place: Place) {
-        self.settled.insert(place);
-        self.newly_settled.insert(place);
-        self.expired.remove(place);
-        if self.with_history.remove(place) {
+    fn mark_settled(&mut self, store: &mut Store, word: u64, bits: u64) {
+        self.settled.update_word(word, |old| old | bits);
+        self.newly_settled.update_word(word, |old| old | bits);
+        self.expired.update_word(word, |old| old & !bits);
+        for place in places_in(word, self.with_history.word(word) & bits) {
+            self.with_history.remove(place);
             store.journal.delete::<HistoryRow>((self.row.id, place));
             self.annotations.remove(store, place);
         }

@@ -6,6 +6,7 @@ mod annotations;
 mod capacity;
 mod damage;
 mod deduplication;
+mod fan_out;
 mod keys;
 mod lag;
 mod model;

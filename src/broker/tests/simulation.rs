@@ -45,6 +45,8 @@ pub struct Simulation {
     last_answer: Option<Answer>,
     /// Each time that a connection was told to stop reading, or to go on.
     pub holds: Vec<bool>,
+    /// While set, the tables take no layer.
+    pub tables_are_stuck: bool,
     pub turns: u64,
     pub syncs: u64,
     mark: Mark,
@@ -91,6 +93,7 @@ impl Simulation {
             inboxes: BTreeMap::new(),
             last_answer: None,
             holds: Vec::new(),
+            tables_are_stuck: false,
             turns: 0,
             syncs: 0,
             mark: Mark::default(),
@@ -190,7 +193,9 @@ impl Simulation {
         self.syncs += u64::from(turn.commit.durability == Durability::Synced);
         // A layer is applied a turn late, so that reads meet it on its way.
         let storage = self.storage.as_mut().unwrap();
-        storage.apply(self.now.wall).unwrap();
+        if !self.tables_are_stuck {
+            storage.apply(self.now.wall).unwrap();
+        }
         storage.append(turn.commit).unwrap();
         self.next.wall = earliest(self.next.wall, storage.applier.tidy(self.now.wall).unwrap());
         self.mail_ahead_of_its_turn += turn

@@ -7,7 +7,7 @@ type Commands = Vec<(ConnectionId, Command)>;
 
 impl Simulation {
     /// Runs until the broker rests, and gives the most that `measure` changed in one turn.
-    fn greatest_step(
+    pub(super) fn greatest_step(
         &mut self,
         mut commands: Commands,
         mut measure: impl FnMut(&mut Self) -> usize,
@@ -24,7 +24,29 @@ impl Simulation {
         }
     }
 
-    fn number(&mut self, sql: &str) -> usize {
+    /// Keeps the tables from catching up until the broker has noticed, and gives how many messages
+    /// the next turn makes ready at queues whose names begin so. Then lets the broker finish.
+    pub(super) fn growth_in_a_congested_turn(&mut self, commands: Commands, prefix: &str) -> u64 {
+        let ready = |sim: &mut Self| -> u64 {
+            let all = sim.broker().router.directory.addresses();
+            let named = all.filter(|it| it.row.name.starts_with(prefix));
+            named.map(|it| it.log.length()).sum()
+        };
+        self.tables_are_stuck = true;
+        self.turn(commands);
+        while !self.broker().cx.is_congested {
+            assert!(self.next.has_come(self.now), "the work ran out");
+            self.turn(Vec::new());
+        }
+        let before = ready(self);
+        self.turn(Vec::new());
+        let growth = ready(self) - before;
+        self.tables_are_stuck = false;
+        self.run(Vec::new());
+        growth
+    }
+
+    pub(super) fn number(&mut self, sql: &str) -> usize {
         self.query(sql).concat().parse().unwrap()
     }
 
@@ -43,17 +65,21 @@ impl Simulation {
         links
     }
 
-    fn transfers(&mut self, address: &str, drafts: impl Iterator<Item = Draft>) -> Commands {
+    pub(super) fn transfers(
+        &mut self,
+        address: &str,
+        drafts: impl Iterator<Item = Draft>,
+    ) -> Commands {
         let link = self.sender(address);
         drafts.map(|it| self.transfer(link, &it, None)).collect()
     }
 }
 
-fn numbered(count: usize) -> impl Iterator<Item = Draft> {
+pub(super) fn numbered(count: usize) -> impl Iterator<Item = Draft> {
     (0..count).map(|number| text(&number.to_string()).property("n", number as i64))
 }
 
-fn numbers(count: usize) -> Vec<String> {
+pub(super) fn numbers(count: usize) -> Vec<String> {
     (0..count).map(|number| number.to_string()).collect()
 }
 
@@ -410,104 +436,6 @@ fn a_commit_cannot_reject_more_than_a_transaction_may_send() {
     assert_eq!((sim.counts("q").1, sim.counts("q.dlq").1), (8, 2));
 }
 
-/// The queues `copy-0` and so on take copies from the topic `t`.
-fn with_listeners(count: usize, settings: &str) -> Simulation {
-    let entry =
-        |number| format!("[[queue]]\nname = 'copy-{number}'\nsubscribe = ['t']\n{settings}\n");
-    Simulation::new(&(0..count).map(entry).collect::<String>())
-}
-
-fn copies(sim: &mut Simulation) -> usize {
-    sim.number("SELECT CAST(sum(ready) AS BIGINT) FROM addresses WHERE name LIKE 'copy-%'")
-}
-
-#[test]
-fn a_wide_fan_out_takes_many_turns_and_keeps_the_order() {
-    for delay in [0, 1000] {
-        let mut sim = with_listeners(1000, "");
-        let own = sim.receiver("topic://t");
-        let drafts = numbered(40).map(|it| it.annotation("x-opt-delivery-delay", delay));
-        let mut commands = sim.transfers("topic://t", drafts);
-        if delay > 0 {
-            sim.run(std::mem::take(&mut commands));
-            sim.wait(delay - 1);
-            assert_eq!(copies(&mut sim), 0);
-            sim.now.wall += 2;
-        }
-        assert!(sim.greatest_step(commands, copies) <= 5000);
-        assert_eq!((copies(&mut sim), sim.counts("t").0), (40_000, 0));
-        assert_eq!(sim.bodies(own), numbers(40));
-        for number in [0, 499, 950, 999] {
-            assert_eq!(bodies(&sim.empty(&format!("copy-{number}"))), numbers(40));
-        }
-    }
-}
-
-#[test]
-fn a_large_tick_reaches_each_listener_once_though_every_turn_ends_in_a_crash() {
-    let mut sim = with_listeners(30, "");
-    let subscriber = sim.receiver("t::own");
-    sim.detach(subscriber, Ending::Suspended);
-    let large = named(&"x".repeat(1 << 20), 1000, "large").annotation("x-opt-delivery-period", DAY);
-    sim.put(
-        "topic://t",
-        [large.annotation("x-opt-delivery-repeat", 1_i64)],
-    );
-    sim.now.wall += 2000;
-    let mut made = 0;
-    while made < 30 {
-        sim.turn(Vec::new());
-        sim.stop();
-        sim.start(|journal| journal).unwrap();
-        // The first turn only sets the timers.
-        sim.turn(Vec::new());
-        let before = std::mem::replace(&mut made, copies(&mut sim));
-        assert!((1..=4).contains(&(made - before)));
-    }
-    sim.restart_after(0);
-    let counts = "SELECT DISTINCT ready FROM addresses WHERE name LIKE 'copy-%'";
-    assert_eq!(sim.query(counts), ["1"]);
-    assert_eq!(
-        sim.counts("t"),
-        (1, 1),
-        "the next tick, and the subscription's message"
-    );
-}
-
-#[test]
-fn large_messages_that_are_due_together_at_many_queues_take_a_turn_each() {
-    let mut sim = with_listeners(20, "");
-    for number in 0..20 {
-        sim.put(
-            &format!("copy-{number}"),
-            [after(&"x".repeat(1 << 20), 1000)],
-        );
-    }
-    sim.now.wall += 2000;
-    assert_eq!(sim.greatest_step(Vec::new(), copies), 1);
-    assert_eq!(copies(&mut sim), 20);
-}
-
-#[test]
-fn a_wide_fan_out_still_honours_a_listeners_max_size() {
-    let mut sim = with_listeners(1000, "max_size = 2");
-    let transfers = sim.transfers("topic://t", numbered(3));
-    sim.run(transfers);
-    assert_eq!(copies(&mut sim), 2000);
-}
-
-#[test]
-fn a_wide_fan_out_still_honours_its_topics_max_size() {
-    let mut sim = with_listeners(1000, "");
-    let limit = Some([("max_size".into(), 2.into())].into());
-    let subscriber = sim.receiver("t::own");
-    sim.detach(subscriber, Ending::Suspended);
-    sim.call(|it| it.configure("topic://t", limit)).unwrap();
-    let transfers = sim.transfers("topic://t", numbered(5));
-    sim.run(transfers);
-    assert_eq!((sim.counts("t"), copies(&mut sim)), ((0, 2), 2000));
-}
-
 #[test]
 fn a_client_that_reconnects_waits_for_what_its_lost_connection_left_to_do() {
     let (mut sim, link) = holding("", 6000);
@@ -521,14 +449,68 @@ fn a_client_that_reconnects_waits_for_what_its_lost_connection_left_to_do() {
 }
 
 #[test]
-fn deleting_a_topic_in_the_middle_of_a_fan_out_loses_no_copy() {
-    let mut sim = with_listeners(1000, "");
-    let transfers = sim.transfers("topic://t", numbered(40));
-    sim.turn(transfers);
-    while sim.broker().is_behind() {
-        sim.turn(Vec::new());
-    }
-    assert!(copies(&mut sim) < 40_000);
-    let removal = sim.call(|broker| broker.remove_address("topic://t"));
-    assert_eq!((removal, copies(&mut sim)), (Ok(()), 40_000));
+fn a_mass_rejection_gives_way_while_the_tables_are_behind() {
+    let mut sim = Simulation::with_queue("");
+    let padded = numbered(16_000).map(|it| it.property("pad", "x".repeat(4000)));
+    sim.put("q", padded);
+    let link = sim.receiver("q");
+    let rejects = settling(link, 16_000, Outcome::Rejected(None));
+    assert!((1..=16).contains(&sim.growth_in_a_congested_turn(rejects, "q.dlq")));
+    assert_eq!((sim.counts("q").1, sim.counts("q.dlq").1), (0, 16_000));
+}
+
+#[test]
+fn a_burst_of_due_messages_gives_way_while_the_tables_are_behind() {
+    let mut sim = Simulation::with_queue("");
+    sim.put("q", vec![after(&"x".repeat(8000), 1000); 8000]);
+    sim.now.wall += 2000;
+    assert!((1..=8).contains(&sim.growth_in_a_congested_turn(Vec::new(), "q")));
+    assert_eq!(sim.counts("q"), (0, 8000));
+}
+
+#[test]
+fn what_a_large_commit_accepts_is_deleted_a_few_cold_blocks_at_a_time() {
+    let mut sim = Simulation::with_queue("");
+    sim.put(
+        "q",
+        numbered(40_000).map(|it| it.property("pad", "x".repeat(700))),
+    );
+    let link = sim.receiver("q");
+    let (transaction, commit) = (sim.begin(), true);
+    sim.settle_in(link, 0..=39_999, Outcome::Accepted, Some(transaction));
+    sim.turn(vec![(
+        link.0,
+        Command::Discharge {
+            transaction,
+            commit,
+        },
+    )]);
+    assert!((36_000..40_000).contains(&sim.counts("q").1));
+    sim.restart_after(0);
+    assert_eq!(sim.counts("q"), (0, 0));
+}
+
+#[test]
+fn a_change_of_one_name_reaches_all_that_go_by_it_and_no_others() {
+    use crate::config::Config;
+    let old = "[[queue]]\nname = 'same'\n[[queue]]\nname = 'q'\ndead_letter_queue = 'old'";
+    let new = "[[queue]]\nname = 'same'\n[[queue]]\nname = 'q'\ndead_letter_queue = 'new'\n\
+               [[queue]]\nname = 't::live'\nmax_size = 1";
+    let mut sim = Simulation::new(old);
+    let [old, new] = [old, new].map(|toml| Config::from_toml(toml).unwrap());
+    let names = Vec::from_iter(new.names_changed_since(&old).unwrap());
+    assert_eq!(names, ["new", "old", "q", "t::live"]);
+    let patterned = Config::from_toml("[[queue]]\nname = '#'").unwrap();
+    assert_eq!(patterned.names_changed_since(&old), None);
+
+    let live = sim.receiver("topic://t");
+    sim.call(|broker| {
+        broker.reconfigure(new.into())?;
+        assert_eq!(broker.router.directory.busy().len(), 2);
+        Ok(())
+    })
+    .unwrap();
+    let transfers = sim.transfers("topic://t", numbered(2));
+    sim.run(transfers);
+    assert_eq!(sim.bodies(live), ["0"]);
 }

@@ -253,3 +253,19 @@ fn recovery_reads_subscriptions_together() {
     let trips = cold.trips.load(SeqCst);
     assert!(trips < QUEUES / 10, "{trips}");
 }
+
+#[test]
+fn discarding_the_oldest_at_many_queues() {
+    for draft in [text as fn(&str) -> Draft, |body| after(body, DAY)] {
+        // Enough for most of a schedule to be merged.
+        let padding = "x".repeat(40_000);
+        let three = || Vec::from(["a", "b", "c"].map(|it| draft(it).property("pad", &*padding)));
+        let mut sim = filled("", three);
+        let lowered = "[[queue]]\nname = 'q.*'\nmax_size = 1\noverflow = 'discard_oldest'";
+        sim.config = crate::config::Config::from_toml(lowered).unwrap().into();
+        let mut cold = Cold::start(sim);
+        cold.run(Vec::new());
+        let held = "SELECT DISTINCT ready + scheduled FROM addresses";
+        assert_eq!(cold.sim.query(held), ["1"]);
+    }
+}

@@ -24,6 +24,8 @@ const QUICK_SYNC: Duration = Duration::from_micros(500);
 /// A shorter wait is not worth a timer, and a longer one would hold up other clients.
 const SHORTEST_WAIT: Duration = Duration::from_micros(100);
 const LONGEST_WAIT: Duration = Duration::from_millis(10);
+/// While the tables are behind, the broker takes small turns, which must not come one upon another.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 /// How often a broker that waits for the tables looks for the reason.
 const LOOK: Duration = Duration::from_millis(50);
 
@@ -167,7 +169,9 @@ impl Driver {
                 }
             }
             // What the broker writes of its own accord can be slowed only with the broker.
-            Pressure::Tables(layer, time) => self.pause = Some((layer, time.min(LONGEST_WAIT))),
+            Pressure::Tables(layer, time) => {
+                self.pause = Some((layer, time.clamp(SHORTEST_PAUSE, LONGEST_WAIT)))
+            }
             Pressure::Full(layer) => self.pause = Some((layer, Duration::MAX)),
             Pressure::None | Pressure::Consumers(_) => {}
         }
