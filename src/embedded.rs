@@ -173,11 +173,11 @@ impl Broker {
             let server = Server::start(config).await.map_err(ServerError)?;
             let _ = bound.send((server.local_addr(), server.tls_addr(), server.http_addr()));
             let stopped = stopped.shared();
-            let out_of_patience = stopped.clone().then(|_| tokio::time::sleep(GOODBYE));
+            let goodbye_ends = stopped.clone().then(|_| tokio::time::sleep(GOODBYE));
             // A server that is dropped still syncs and closes its journal.
             tokio::select! {
                 result = server.run_until(stopped) => Ok(result.map_err(ServerError)?),
-                () = out_of_patience => Ok(()),
+                () = goodbye_ends => Ok(()),
             }
         };
         let thread = thread::Builder::new().name("duemq".into()).spawn(|| {
@@ -209,7 +209,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_temporary_journal_sets_no_room_aside_unless_it_is_asked_to() {
+    fn a_temporary_journal_sets_no_space_aside_unless_it_is_asked_to() {
         let has_reserve = |builder: Builder| {
             let broker = builder.start().unwrap();
             broker.journal_path().with_extension("db-reserve").exists()

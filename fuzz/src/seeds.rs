@@ -27,7 +27,7 @@ const TIMES: &str = "1800000000123|1800000005000.5|1.9e12|2027-03-28T02:30:00.00
     * * * * *|30 2 * * *|*/20 0-3 * * * *|0 0 29 2 MON|1-5/2 3,4 L JAN-MAR 5#2|0 0 15W * ?|@daily|0 0 * * 5L|\
     0 0/5 * * * ?|0 0 22-2 L-3W * ? 2030-2040/3|0 0 8 1-7 * SAT|0 0 9 ? * 2-6|2030-01-31T09:00[GMT+2]|1799999999000";
 const ZONES: &str = "UTC|Europe/Paris|America/Santiago|Australia/Lord_Howe|Africa/Casablanca|GMT+2";
-const WISHES: &str = "x-opt-delivery-time|x-opt-delivery-delay|x-delay|AMQ_SCHEDULED_PERIOD|\
+const DIRECTIVES: &str = "x-opt-delivery-time|x-opt-delivery-delay|x-delay|AMQ_SCHEDULED_PERIOD|\
     AMQ_SCHEDULED_REPEAT|x-opt-delivery-cron|x-opt-schedule-id|x_opt_schedule_cancel|x-opt-key|\
     x-opt-ordering-key|x-opt-event-time|x-opt-sequence-id|x-opt-producer-name|_AMQ_DUPL_ID|\
     x-opt-delivery-limit|x-opt-receipt-to|x-opt-jms-dest|x-opt-schedule-tick|\
@@ -157,9 +157,9 @@ fn message(random: &mut Rng) -> Vec<u8> {
     let mut sections = vec![
         encode(&header),
         map(0x71, "a"),
-        map(0x72, WISHES),
+        map(0x72, DIRECTIVES),
         encode(&properties),
-        map(0x74, WISHES),
+        map(0x74, DIRECTIVES),
         data("text"),
         map(0x78, "a"),
     ];

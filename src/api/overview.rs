@@ -25,7 +25,7 @@ pub struct Overview {
     pub dead_letters: u64,
     pub bytes: u64,
     pub next_due_at: Option<Time>,
-    /// Why sends are refused, while the journal is short of room.
+    /// Why sends are refused, while the journal is short of space.
     pub refusing_sends: Option<String>,
     pub counters: Counters,
     pub peers: Vec<PeerInfo>,

@@ -1,11 +1,11 @@
-//! What the broker refuses, and what it puts off, while its journal is short of room.
+//! What the broker refuses, and what it puts off, while its journal is short of space.
 
 use super::context::{Attempt, Context, refuse};
 use super::time::{Deadline, earliest};
 use crate::journal::{Result, Severity, Shortage};
 use crate::message::{Condition, Message, Millis};
 
-/// How soon to look again whether there is room.
+/// How soon to look again whether there is space.
 const RETRY: Millis = 250;
 /// What a message's entry, checksums and ids take in the journal, at most.
 pub const OVERHEAD: u64 = 256;

@@ -18,13 +18,13 @@ use crate::net::postgres::{Url, UrlError};
 pub struct Journal {
     #[serde(deserialize_with = "file")]
     pub path: PathBuf,
-    /// Sends are refused with less room than this. `None` lets the size of the disk decide.
+    /// Sends are refused with less space than this. `None` lets the size of the disk decide.
     #[serde(deserialize_with = "size::<_, _, MIB, PIB>")]
     pub min_free: Option<u64>,
     /// Sends are refused while a reader keeps the WAL longer than this.
     #[serde(deserialize_with = "size::<_, _, MIB, PIB>")]
     pub max_wal_size: u64,
-    /// Whether room is set aside on the disk, and sends are refused when it runs low.
+    /// Whether space is set aside on the disk, and sends are refused when it runs low.
     #[serde(skip)]
     pub watches_disk: bool,
     /// If this is set, `path` is not served.

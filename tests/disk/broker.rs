@@ -94,7 +94,7 @@ impl Broker {
         wait_for(|| self.refusal().filter(|cause| cause.contains(words)));
     }
 
-    pub fn wait_for_room(&self) {
+    pub fn wait_for_space(&self) {
         wait_for(|| self.refusal().is_none().then_some(()));
     }
 

@@ -128,17 +128,17 @@ fn a_disk_that_senders_fill_is_drained_and_used_again() {
             assert!(sentence.contains("the journal's disk"), "{sentence}");
             assert!(accepted * size > 48 << 20, "{accepted} of {size}");
             broker.drain("q", accepted);
-            broker.wait_for_room();
+            broker.wait_for_space();
         }
         let log = broker.stop();
-        assert!(log.contains("refusing sends") && log.contains("has room again"));
+        assert!(log.contains("refusing sends") && log.contains("has space again"));
         assert_sound(folder);
     });
 }
 
 #[test]
 #[ignore = "needs user namespaces, to mount a small file system"]
-fn a_dead_peers_backlog_leaves_room_for_other_addresses() {
+fn a_dead_peers_backlog_leaves_space_for_other_addresses() {
     on_small_disk(|folder| {
         let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let settings = format!(
@@ -172,7 +172,7 @@ fn a_disk_that_another_program_fills_is_drained() {
             broker.client(&load).output();
         }
         beside_a_runaway_writer(folder, || {
-            // Sends go on until the broker next looks, into room that it already owns.
+            // Sends go on until the broker next looks, into space that it already owns.
             let (accepted, _) = send_until_refused(&mut broker.producer("late"), 10_000);
             broker.wait_for_refusal(FULL);
             broker.client("bench ids --cancel --count 3000").output();
@@ -185,7 +185,7 @@ fn a_disk_that_another_program_fills_is_drained() {
             wait_for(|| (broker.metric("held_bytes") == 0).then_some(()));
         });
         fs::remove_file(folder.join("filler")).unwrap();
-        broker.wait_for_room();
+        broker.wait_for_space();
         broker.client("send q again").output();
         assert!(!broker.stop().contains("all work is waiting"));
         assert_sound(folder);
@@ -194,7 +194,7 @@ fn a_disk_that_another_program_fills_is_drained() {
 
 #[test]
 #[ignore = "needs user namespaces, to mount a small file system"]
-fn it_starts_on_a_full_disk_and_counts_free_pages_as_room() {
+fn it_starts_on_a_full_disk_and_counts_free_pages_as_space() {
     on_small_disk(|folder| {
         for is_killed in [false, true] {
             let broker = Broker::start(folder);
@@ -211,7 +211,7 @@ fn it_starts_on_a_full_disk_and_counts_free_pages_as_room() {
             let broker = Broker::start(folder);
             broker.client("send q x").fails_with(FULL);
             broker.drain("q", 200);
-            broker.wait_for_room();
+            broker.wait_for_space();
             let (accepted, _) = send_until_refused(&mut broker.producer("q"), 200_000);
             assert!(accepted > 50, "{accepted}");
             broker.drain("q", accepted);
@@ -234,7 +234,7 @@ fn a_reader_cannot_fill_the_disk() {
         let disk = rustix::fs::statvfs(folder).unwrap();
         assert!(disk.f_bavail > disk.f_blocks / 20);
         drop(reader);
-        broker.wait_for_room();
+        broker.wait_for_space();
         broker.client("send q again").output();
     });
 }
@@ -264,7 +264,7 @@ fn firing_that_waits_for_a_reader_goes_on_when_it_leaves() {
 
 #[test]
 #[ignore = "needs user namespaces, to mount a small file system"]
-fn large_messages_that_fall_due_together_at_many_queues_need_little_room() {
+fn large_messages_that_fall_due_together_at_many_queues_need_little_space() {
     const QUEUES: u32 = 150;
     on_disk_of(320, |folder| {
         let broker = Broker::start(folder);

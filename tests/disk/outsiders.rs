@@ -67,7 +67,7 @@ fn a_reader_that_stays_bounds_the_wal_which_then_shrinks() {
     });
 
     drop(reader);
-    broker.wait_for_log("has room again");
+    broker.wait_for_log("has space again");
     wait_for(|| (wal() < 1 << 20).then_some(()));
     broker.client("send q again").output();
     broker.stop();

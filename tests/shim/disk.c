@@ -132,7 +132,7 @@ static void begin_change(enum kind kind, const char *path) {
     pthread_mutex_lock(&changing);
 }
 
-static bool has_no_room(int fd, off_t end) {
+static bool has_no_space(int fd, off_t end) {
     struct stat status;
     return is_triggered(fail_write) ||
            (is_triggered(fail_growth) && fstat(fd, &status) == 0 && end > status.st_size);
@@ -142,7 +142,7 @@ ssize_t pwrite64(int fd, const void *data, size_t size, off64_t offset) {
     char path[PATH_MAX];
     if (!watch_changes || !is_watched(fd, path))
         return syscall(SYS_pwrite64, fd, data, size, offset);
-    if (has_no_room(fd, offset + (off_t)size)) return fail(ENOSPC);
+    if (has_no_space(fd, offset + (off_t)size)) return fail(ENOSPC);
     begin_change(WRITE, path);
     ssize_t written = syscall(SYS_pwrite64, fd, data, size, offset);
     if (written > 0) record(WRITE, path, offset, data, (size_t)written);
@@ -187,13 +187,13 @@ int unlink(const char *name) {
 }
 
 /* Gives 0 unless the path is a folder. */
-static size_t list(const char *path, char *names, size_t room) {
+static size_t list(const char *path, char *names, size_t capacity) {
     size_t used = 0;
     DIR *entries = opendir(path);
     if (!entries) return 0;
     for (const struct dirent *entry; (entry = readdir(entries));) {
         size_t size = strlen(entry->d_name) + 1;
-        if (used + size > room) abort();
+        if (used + size > capacity) abort();
         memcpy(names + used, entry->d_name, size);
         used += size;
     }

@@ -16,15 +16,15 @@ use futures_util::future::maybe_done;
 use serde_amqp::Value;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
-use super::flights::Flights;
 use super::job::read_receipt;
+use super::sent::SentJobs;
 use super::{Backlog, Job};
 use crate::client::connection::Attach;
 use crate::client::error::{Ended, Unsent, accepted};
 use crate::client::{Result, wire};
 
 const RECEIPT_CREDIT: u32 = 4096;
-const RECEIPT_PATIENCE: Duration = Duration::from_secs(2);
+const RECEIPT_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone)]
 pub struct Target {
@@ -105,26 +105,26 @@ impl Links {
     /// Then it gives the cause, and the jobs that went out and have no answer.
     pub(super) async fn run(mut self, backlog: &mut Backlog) -> Result<(), (Ended, Vec<Job>)> {
         // Only this task takes the lock, and never across a wait.
-        let flights = Mutex::new(Flights::default());
+        let sent_jobs = Mutex::new(SentJobs::default());
         let result = {
-            let mut sending = pin!(maybe_done(self.outlet.send_all(backlog, &flights)));
-            let mut receiving = pin!(take_receipts(&mut self.receipts, &flights));
-            let mut sweeps = interval(RECEIPT_PATIENCE);
+            let mut sending = pin!(maybe_done(self.outlet.send_all(backlog, &sent_jobs)));
+            let mut receiving = pin!(take_receipts(&mut self.receipts, &sent_jobs));
+            let mut sweeps = interval(RECEIPT_TIMEOUT);
             sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
             // In this order, each part sees what those before it did, with no waking between them.
             poll_fn(|context| {
                 let has_sent_all = sending.as_mut().poll(context).is_ready();
-                if let Poll::Ready(Err(ended)) = lock(&flights).poll_outcomes(context) {
+                if let Poll::Ready(Err(ended)) = lock(&sent_jobs).poll_outcomes(context) {
                     return Poll::Ready(Err(ended));
                 }
                 if let Poll::Ready(Err(ended)) = receiving.as_mut().poll(context) {
                     return Poll::Ready(Err(ended));
                 }
-                while !lock(&flights).is_empty() && sweeps.poll_tick(context).is_ready() {
-                    lock(&flights).sweep();
+                while !lock(&sent_jobs).is_empty() && sweeps.poll_tick(context).is_ready() {
+                    lock(&sent_jobs).sweep();
                 }
                 let has_failed = matches!(sending.as_mut().output_mut(), Some(Err(_)));
-                if has_failed || has_sent_all && lock(&flights).is_empty() {
+                if has_failed || has_sent_all && lock(&sent_jobs).is_empty() {
                     return Poll::Ready(sending.as_mut().take_output().unwrap_or(Ok(())));
                 }
                 Poll::Pending
@@ -133,21 +133,23 @@ impl Links {
         };
         drop(self.outlet);
         // Each outcome now comes or fails, and one that came before the end still counts.
-        while poll_fn(|context| lock(&flights).poll_outcomes(context))
+        while poll_fn(|context| lock(&sent_jobs).poll_outcomes(context))
             .await
             .is_err()
         {}
         // If the sender alone has ended, the receipts of what it had sent are still to come.
         let last_receipts = async {
-            while lock(&flights).awaits_receipts()
-                && take_receipt(&mut self.receipts, &flights).await.is_ok()
+            while lock(&sent_jobs).awaits_receipts()
+                && take_receipt(&mut self.receipts, &sent_jobs).await.is_ok()
             {}
         };
-        let _ = timeout(RECEIPT_PATIENCE, last_receipts).await;
+        let _ = timeout(RECEIPT_TIMEOUT, last_receipts).await;
         let _ = self.receipts.close().await;
-        let mut flights = flights.into_inner().unwrap_or_else(PoisonError::into_inner);
-        let unanswered = flights.take_jobs();
-        backlog.gap.merge(flights.refused);
+        let mut sent_jobs = sent_jobs
+            .into_inner()
+            .unwrap_or_else(PoisonError::into_inner);
+        let unanswered = sent_jobs.take_jobs();
+        backlog.gap.merge(sent_jobs.refused);
         result.map_err(|ended| (ended, unanswered))
     }
 }
@@ -156,10 +158,10 @@ impl Outlet {
     async fn send_all(
         &mut self,
         backlog: &mut Backlog,
-        flights: &Mutex<Flights>,
+        sent_jobs: &Mutex<SentJobs>,
     ) -> Result<(), Ended> {
         while backlog.fill().await {
-            match self.send_first(backlog, flights).await {
+            match self.send_first(backlog, sent_jobs).await {
                 Ok(()) => {}
                 Err(Unsent::Message(error)) => {
                     if let Some(job) = backlog.jobs.pop_front() {
@@ -178,7 +180,7 @@ impl Outlet {
     async fn send_first(
         &mut self,
         Backlog { jobs, gap, .. }: &mut Backlog,
-        flights: &Mutex<Flights>,
+        sent_jobs: &Mutex<SentJobs>,
     ) -> Result<(), Unsent> {
         let Some(job) = jobs.front_mut() else {
             return Ok(());
@@ -189,12 +191,12 @@ impl Outlet {
         if let [message] = &job.messages[..] {
             let transfer = self.sender.send_batchable_ref(message).await?;
             if let Some(job) = jobs.pop_front() {
-                lock(flights).add(job, Some(transfer));
+                lock(sent_jobs).add(job, Some(transfer));
             }
             return Ok(());
         }
         // A commit would pass a send that waits for room, and make its sequence id a duplicate.
-        let earlier = poll_fn(|context| lock(flights).poll_outcomes(context));
+        let earlier = poll_fn(|context| lock(sent_jobs).poll_outcomes(context));
         earlier.await.map_err(Unsent::Link)?;
         let transaction = Transaction::declare(&self.controller, None).await?;
         if let Err(unsent) = post(&transaction, &mut self.sender, job).await {
@@ -202,14 +204,14 @@ impl Outlet {
             return Err(unsent);
         }
         if let Some(job) = jobs.pop_front() {
-            lock(flights).add(job, None);
+            lock(sent_jobs).add(job, None);
         }
         let outcome = match transaction.commit().await.map_err(Unsent::from) {
             Ok(()) => Ok(()),
             Err(Unsent::Message(error)) => Err(error),
             Err(ended) => return Err(ended),
         };
-        lock(flights).on_outcome(number, outcome);
+        lock(sent_jobs).on_outcome(number, outcome);
         Ok(())
     }
 }
@@ -233,23 +235,23 @@ async fn post(transaction: &Transaction<'_>, sender: &mut Sender, job: &Job) -> 
     posted
 }
 
-async fn take_receipts(receiver: &mut Receiver, flights: &Mutex<Flights>) -> Result<(), Ended> {
+async fn take_receipts(receiver: &mut Receiver, sent_jobs: &Mutex<SentJobs>) -> Result<(), Ended> {
     loop {
-        take_receipt(receiver, flights).await?;
+        take_receipt(receiver, sent_jobs).await?;
     }
 }
 
-async fn take_receipt(receiver: &mut Receiver, flights: &Mutex<Flights>) -> Result<(), Ended> {
+async fn take_receipt(receiver: &mut Receiver, sent_jobs: &Mutex<SentJobs>) -> Result<(), Ended> {
     if receiver.credit() < RECEIPT_CREDIT / 2 {
         receiver.set_credit(RECEIPT_CREDIT).await?;
     }
     let delivery = receiver.recv().await?;
     if let Some((number, receipt)) = read_receipt(delivery.into_body()) {
-        lock(flights).on_receipt(number, receipt);
+        lock(sent_jobs).on_receipt(number, receipt);
     }
     Ok(())
 }
 
-fn lock(flights: &Mutex<Flights>) -> MutexGuard<'_, Flights> {
-    flights.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock(sent_jobs: &Mutex<SentJobs>) -> MutexGuard<'_, SentJobs> {
+    sent_jobs.lock().unwrap_or_else(PoisonError::into_inner)
 }

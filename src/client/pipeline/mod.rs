@@ -1,9 +1,9 @@
 //! The task behind a producer: it keeps sends in order across links and connections.
 
-mod flights;
 mod gap;
 mod job;
 mod link;
+mod sent;
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -19,7 +19,7 @@ use crate::net::postgres::authority;
 
 /// The one scope so far, which has every address.
 const SCOPE: u64 = 0;
-const UPGRADE_PATIENCE: Duration = Duration::from_secs(600);
+const UPGRADE_TIMEOUT: Duration = Duration::from_secs(600);
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(100);
 pub(super) const TAKEN: PostgresError = PostgresError::Lost("another node has taken it");
 
@@ -129,7 +129,7 @@ impl Candidate {
     async fn take(&self, session: &mut Session) -> Result<Lease> {
         let (mut epoch, format) = within(self.duration, self.clear_the_way(session)).await?;
         if let Some(statements) = schema::upgrade_from(format) {
-            within(UPGRADE_PATIENCE, upgrade(session, epoch, &statements)).await?;
+            within(UPGRADE_TIMEOUT, upgrade(session, epoch, &statements)).await?;
             tracing::info!("upgraded the journal from format {format}");
             epoch += 1;
         }

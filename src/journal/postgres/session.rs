@@ -104,7 +104,7 @@ enum Transaction {
 
 pub(super) struct Session {
     /// How long [`Self::run`] waits for each query. Many together can take any time.
-    pub patience: Duration,
+    pub timeout: Duration,
     pub timeline: Timeline,
     client: Client,
     route: Route,
@@ -139,7 +139,7 @@ impl Session {
             }
         });
         let mut session = Self {
-            patience: Duration::MAX,
+            timeout: Duration::MAX,
             timeline: Timeline::default(),
             client,
             route: Route::Pooled {
@@ -244,7 +244,7 @@ impl Session {
         // Behind a BEGIN that fails, statements would commit one by one. A direct session can be
         // made read-only by default against that, and a pooled one has to wait for the answer.
         if self.is_pooled() && self.transaction != Transaction::Open {
-            within(self.patience, self.script("")).await?;
+            within(self.timeout, self.script("")).await?;
         }
         let begin = self.take_begin().map(Query::plain);
         let all = || begin.iter().chain(queries.iter().copied());
@@ -252,7 +252,7 @@ impl Session {
             for Query { sql, .. } in all() {
                 if !prepared.contains_key(sql) {
                     let preparing = async { Ok(self.client.prepare(sql).await?) };
-                    prepared.insert(sql.clone(), within(self.patience, preparing).await?);
+                    prepared.insert(sql.clone(), within(self.timeout, preparing).await?);
                 }
             }
         }
@@ -275,7 +275,7 @@ impl Session {
                 };
                 Ok(rows.and_then(cells).try_collect::<Vec<Row>>().await?)
             };
-            results.push(within(self.patience, reading).await?);
+            results.push(within(self.timeout, reading).await?);
         }
         Ok(results.split_off(results.len() - queries.len()))
     }

@@ -145,9 +145,9 @@ struct Reading {
 
 impl Reading {
     fn read(&mut self, queries: &[Query]) -> Result<Vec<Row>> {
-        const PATIENCE: Duration = Duration::from_secs(60);
+        const TIMEOUT: Duration = Duration::from_secs(60);
         let queries = Vec::from_iter(queries);
-        let results = (self.driver).block_on(within(PATIENCE, self.session.run(&queries)))?;
+        let results = (self.driver).block_on(within(TIMEOUT, self.session.run(&queries)))?;
         Ok(results.into_iter().flatten().collect())
     }
 }

@@ -8,7 +8,7 @@ use super::statements::Statements;
 use super::{PostgresError, Servers, Url, schema};
 use crate::journal::JournalError;
 use crate::journal::sqlite::check::{self, Report};
-use crate::journal::sqlite::departure::Departure;
+use crate::journal::sqlite::outgoing::OutgoingJournal;
 use crate::journal::tables::blocks::{BLOCKS, BODIES};
 use crate::journal::tables::{ALL, Reader, Row, Sink, Table, checksum, weight};
 
@@ -55,7 +55,7 @@ pub fn transfer(path: &Path, url: &Url, progress: &dyn Fn(u64, u64)) -> Result<R
         if !schema::begin_creating(&mut session, url).await? {
             return Err(TransferError::NotEmpty(url.clone().into()));
         }
-        let mut departure = Departure::prepare(path)?;
+        let mut outgoing = OutgoingJournal::prepare(path)?;
         let report = check::check(path, &|_, _| ())?;
         if !report.findings.is_empty() {
             return Err(TransferError::Damaged(path.into()));
@@ -63,13 +63,13 @@ pub fn transfer(path: &Path, url: &Url, progress: &dyn Fn(u64, u64)) -> Result<R
         schema::create(&mut session, url).await?;
         for table in ALL {
             let advance = |done| progress(done, report.blocks);
-            let original = copy(departure.tables(), &mut session, table, advance).await?;
+            let original = copy(outgoing.tables(), &mut session, table, advance).await?;
             if digest(&mut session, table).await? != original {
                 return Err(TransferError::Differs(table.name));
             }
         }
         // In this order, no crash leaves two journals that can both be served.
-        departure.mark_as_moved()?;
+        outgoing.mark_as_moved()?;
         session
             .commit(&[])
             .await
@@ -139,11 +139,11 @@ fn every_column_of_a_sqlite_journal_is_moved() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("journal.db");
     drop(crate::journal::sqlite::open(&path).unwrap());
-    let mut departure = Departure::prepare(&path).unwrap();
+    let mut outgoing = OutgoingJournal::prepare(&path).unwrap();
     // The log is applied before a move, and so is what format 1 left.
     let sql = "SELECT t.name, c.name FROM sqlite_schema t, pragma_table_info(t.name) c
                WHERE t.type = 'table' AND t.name <> 'log_position' AND t.name NOT LIKE 'format1%'";
-    let stored = crate::journal::tables::values::<(String, String)>(departure.tables(), sql, ());
+    let stored = crate::journal::tables::values::<(String, String)>(outgoing.tables(), sql, ());
     for (name, column) in stored.unwrap() {
         let has_it = |table: &&Table| {
             let mut columns = crate::journal::tables::names(table.columns);

@@ -14,7 +14,7 @@ use super::{PostgresError, Result};
 use crate::journal::tables::Row;
 
 /// If one statement takes longer, its transaction is tried again on a new connection.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 /// Every query has an index made for it, whatever the statistics say of tables that change so fast.
 const PLANNING: [&str; 6] = [
     "plan_cache_mode = force_generic_plan",
@@ -196,7 +196,7 @@ impl<'a> Writer<'a> {
         let mut session = match self.session.take() {
             Some(session) => session,
             None => {
-                let (session, stored) = within(PATIENCE, self.reconnect()).await?;
+                let (session, stored) = within(TIMEOUT, self.reconnect()).await?;
                 if request.commits && stored == self.commits[self.lane as usize].get() + 1 {
                     tracing::info!("commit {stored} was made, though its answer was lost");
                     self.session = Some(session);
@@ -222,7 +222,7 @@ impl<'a> Writer<'a> {
     async fn reconnect(&self) -> Result<(Session, u64)> {
         let label = self.lease.writer_label(self.lane);
         let mut session = self.lease.connect(&label).await?;
-        session.patience = PATIENCE;
+        session.timeout = TIMEOUT;
         session.set(&PLANNING).await?;
         // The server may not know that the last session is dead, and keep its locks.
         session.end_others(&label).await?;

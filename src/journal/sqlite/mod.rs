@@ -2,11 +2,11 @@
 
 pub mod backup;
 pub mod check;
-pub(super) mod departure;
 mod files;
 mod lock;
 mod log;
 mod open;
+pub(super) mod outgoing;
 mod released;
 mod reserve;
 mod scrub;

@@ -13,7 +13,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, params_from_iter};
 use super::files::{Files, private_file, private_folder, sync_name, with_suffix};
 use super::lock::Lock;
 use super::log::{self, FileLog, Position};
-use super::reserve::{Reserve, make_room_to_open};
+use super::reserve::{Reserve, free_space_to_open};
 use super::space::Space;
 use super::sync_failure::mend;
 use super::watch::{Watch, refuse_beside_remains};
@@ -33,7 +33,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../migrations/0002_additions.sql"),
 ];
 /// How long a start waits for a program that is closing or recovering the journal.
-pub(super) const OPENING_PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const OPENING_TIMEOUT: Duration = Duration::from_secs(30);
 
 type Opened<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -124,7 +124,7 @@ fn recover(
     let path = fs::canonicalize(absolute)?;
     let lock = Lock::take(&path, given)?;
     let file = lock.database.clone().ok_or("it has just been deleted")?;
-    make_room_to_open(&path)?;
+    free_space_to_open(&path)?;
     mend(&path, given, &lock.file)?;
 
     let mut db = connect(&path, given)?;
@@ -207,7 +207,7 @@ fn connect(path: &Path, given: &Path) -> Result<Connection> {
     let mut db = Connection::open(path)?;
     // Closing a file that is refused must not fold its WAL into it.
     db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_wal(path))?;
-    db.busy_timeout(OPENING_PATIENCE)?;
+    db.busy_timeout(OPENING_TIMEOUT)?;
     db.set_prepared_statement_cache_capacity(128);
     if is_blank(&db, given)? {
         // The first two cannot be set once the file has a page.

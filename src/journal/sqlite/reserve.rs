@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use super::files::{private_file, with_suffix};
 use super::log;
 
-const BALLAST_SUFFIX: &str = "-reserve";
+const PLACEHOLDER_SUFFIX: &str = "-reserve";
 /// The WAL's index has 8 bytes for each page, and grows by 32 KiB.
 const WAL_BYTES_PER_INDEX_BYTE: u64 = super::PAGE_SIZE / 8;
 const INDEX_MARGIN: u64 = 64 << 10;
@@ -38,28 +38,28 @@ impl Disk {
         })
     }
 
-    /// The measure of what is set aside: one for the WAL, and two in the ballast.
+    /// The measure of what is set aside: one for the WAL, and two in the placeholder.
     pub fn unit(&self) -> u64 {
         (self.size / 32).min(16 << 20)
     }
 }
 
-/// A clean stop deletes the WAL, so on a full disk a start needs some of the ballast.
-pub(super) fn make_room_to_open(journal: &Path) -> io::Result<()> {
-    let path = with_suffix(journal, BALLAST_SUFFIX);
+/// A clean stop deletes the WAL, so on a full disk a start needs some of the placeholder.
+pub(super) fn free_space_to_open(journal: &Path) -> io::Result<()> {
+    let path = with_suffix(journal, PLACEHOLDER_SUFFIX);
     if path.exists() {
-        let ballast = private_file(&path)?;
-        let disk = Disk::of(&ballast)?;
-        release(&ballast, disk.unit().saturating_sub(disk.free))?;
+        let placeholder = private_file(&path)?;
+        let disk = Disk::of(&placeholder)?;
+        release(&placeholder, disk.unit().saturating_sub(disk.free))?;
     }
     Ok(())
 }
 
 /// Says whether there was any to release.
-fn release(ballast: &File, bytes: u64) -> io::Result<bool> {
-    let length = ballast.metadata()?.len();
+fn release(placeholder: &File, bytes: u64) -> io::Result<bool> {
+    let length = placeholder.metadata()?.len();
     if length.min(bytes) > 0 {
-        ballast.set_len(length.saturating_sub(bytes))?;
+        placeholder.set_len(length.saturating_sub(bytes))?;
     }
     Ok(length > 0)
 }
@@ -71,7 +71,7 @@ pub(super) enum Part {
     Log(usize),
     /// A file that holds nothing but space. The database cannot hold its own for long:
     /// each checkpoint cuts it to size.
-    Ballast,
+    Placeholder,
 }
 
 /// Closing the database or the index would drop SQLite's locks, so this outlives its connections.
@@ -80,7 +80,7 @@ pub(super) struct Reserve {
     wal: File,
     index: File,
     logs: [File; 2],
-    ballast: File,
+    placeholder: File,
 }
 
 impl Reserve {
@@ -92,7 +92,7 @@ impl Reserve {
         };
         Ok(Self {
             database,
-            ballast: private_file(&with_suffix(journal, BALLAST_SUFFIX))?,
+            placeholder: private_file(&with_suffix(journal, PLACEHOLDER_SUFFIX))?,
             wal: existing("-wal")?,
             index: existing("-shm")?,
             logs: [existing(log::SUFFIXES[0])?, existing(log::SUFFIXES[1])?],
@@ -110,7 +110,7 @@ impl Reserve {
             Part::Database => &self.database,
             Part::Wal => &self.wal,
             Part::Log(file) => &self.logs[file],
-            Part::Ballast => &self.ballast,
+            Part::Placeholder => &self.placeholder,
         };
         let mut usable = u64::MAX;
         if part == Part::Wal {
@@ -118,16 +118,16 @@ impl Reserve {
             let index = hold(&self.index, index, 0, true)?;
             usable = (index - index % (INDEX_MARGIN / 2)) * WAL_BYTES_PER_INDEX_BYTE;
         }
-        Ok(hold(file, wanted, leave, part != Part::Ballast)?.min(usable))
+        Ok(hold(file, wanted, leave, part != Part::Placeholder)?.min(usable))
     }
 
-    /// As [`Self::hold`], but takes from the ballast what the disk lacks.
+    /// As [`Self::hold`], but takes from the placeholder what the disk lacks.
     pub fn insist(&self, part: Part, wanted: u64) -> io::Result<u64> {
         loop {
             let held = self.hold(part, wanted, 0)?;
             // In small pieces, since another program may snatch what is released.
             let piece = wanted.saturating_sub(held).clamp(INDEX_MARGIN, 1 << 20);
-            if held >= wanted || !release(&self.ballast, piece)? {
+            if held >= wanted || !release(&self.placeholder, piece)? {
                 return Ok(held);
             }
         }

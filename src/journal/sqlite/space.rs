@@ -18,9 +18,9 @@ use crate::journal::{Disk, JournalError, Result, Severity, Shortage, Unapplied};
 const VALIDITY: Duration = Duration::from_millis(200);
 
 pub(super) const NO_SPACE: &str =
-    "the journal's disk is full, and the room set aside on it is used up";
+    "the journal's disk is full, and the space set aside on it is used up";
 const NO_SPACE_FOR_READER: &str = "another program has kept a read transaction open on the \
-    journal for so long that the write-ahead log has no more room";
+    journal for so long that the write-ahead log has no more space";
 
 /// The database as of its last commit, in bytes.
 #[derive(Clone, Copy, Default)]
@@ -183,13 +183,13 @@ impl State {
         // First what has been accepted, and what deleting needs.
         self.is_overdrawn = self.reserve.insist(Part::Database, usage.size)? < usage.size;
         let (held, _) = hold(&self.reserve, 0)?;
-        let ballast = self.reserve.hold(Part::Ballast, 2 * unit, 0)?;
+        let placeholder = self.reserve.hold(Part::Placeholder, 2 * unit, 0)?;
         self.disk_free = self.reserve.disk()?.free;
         (self.looked_at, self.credit) = (Some(Instant::now()), 0);
 
-        let spare = (self.disk_free + held + ballast).saturating_sub(used);
-        let room = spare.saturating_sub(2 * unit);
-        self.available = room.saturating_sub(self.min_free);
+        let spare = (self.disk_free + held + placeholder).saturating_sub(used);
+        let space = spare.saturating_sub(2 * unit);
+        self.available = space.saturating_sub(self.min_free);
         let severity = match spare {
             _ if spare < unit / 2 => Severity::Exhausted,
             _ if spare < unit * 3 / 2 => Severity::Scarce,
@@ -200,14 +200,14 @@ impl State {
             cause: cause.into(),
         };
         self.name_reader();
-        self.announce(self.cause(room).map(shortage));
+        self.announce(self.cause(space).map(shortage));
         if self.shortage.is_some() || wanted == 0 {
             return Ok(self.shortage.clone());
         }
 
         let grant = wanted.max(unit / 4);
         // A large message is in the log, the WAL and the database at once.
-        if wanted < grant || room >= self.min_free + 3 * wanted {
+        if wanted < grant || space >= self.min_free + 3 * wanted {
             // On a full disk, sends can reach the database's free pages only through the log.
             for file in 0..2 {
                 (self.reserve).insist(Part::Log(file), (in_log + grant).min(unit / 2))?;
@@ -216,12 +216,12 @@ impl State {
         }
         Ok((self.credit < wanted).then(|| {
             let wanted = ByteSize(wanted);
-            shortage(format!("the journal's disk has no room for {wanted} more"))
+            shortage(format!("the journal's disk has no space for {wanted} more"))
         }))
     }
 
-    /// Why sends are refused when the tables have `room` to grow.
-    fn cause(&self, room: u64) -> Option<String> {
+    /// Why sends are refused when the tables have `space` to grow.
+    fn cause(&self, space: u64) -> Option<String> {
         let Usage { wal, is_pinned, .. } = self.usage;
         // A margin keeps the state from changing with every message.
         let least = self.min_free + self.shortage.as_ref().map_or(0, |_| self.unit / 2);
@@ -232,10 +232,10 @@ impl State {
                 ByteSize(wal)
             ));
         }
-        (room < least).then(|| {
+        (space < least).then(|| {
             format!(
-                "the journal's disk is nearly full: it has room for {}, and journal.min_free is {}",
-                ByteSize(room),
+                "the journal's disk is nearly full: it has space for {}, and journal.min_free is {}",
+                ByteSize(space),
                 ByteSize(self.min_free)
             )
         })
@@ -272,7 +272,7 @@ impl State {
                 )
             }
             (None, Some(now)) => tracing::warn!("refusing sends: {}", now.cause),
-            (Some(_), None) => tracing::info!("the journal has room again, and takes sends"),
+            (Some(_), None) => tracing::info!("the journal has space again, and takes sends"),
             _ => {}
         }
         self.shortage = shortage;

@@ -16,7 +16,7 @@ use crate::journal::Shortage;
 use crate::server::engine::{Handle, Role, Stopped};
 
 /// A commit that takes longer than this counts as stuck.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 /// How long one commit answers for, so that asking often costs no more.
 const VALIDITY: Duration = Duration::from_secs(1);
 
@@ -58,7 +58,7 @@ pub async fn check(State(admin): Shared) -> (StatusCode, Json<Health>) {
         return verdict(Err(standby.to_string()));
     }
     let Trial { began, mut outcome } = admin.probe.trial(&admin.engine);
-    drop(timeout_at(began + PATIENCE, outcome.wait_for(Option::is_some)).await);
+    drop(timeout_at(began + TIMEOUT, outcome.wait_for(Option::is_some)).await);
     let finding = match (&*outcome.borrow(), admin.engine.obstacle()) {
         (_, Some(cause)) => Err(cause.into()),
         (Some(Ok(shortage)), _) => Ok(shortage.as_ref().map(|it| it.cause.to_string())),
@@ -71,7 +71,7 @@ pub async fn check(State(admin): Shared) -> (StatusCode, Json<Health>) {
     verdict(finding)
 }
 
-/// Lack of room is no failure: a load balancer would cut off the consumers that make room.
+/// Lack of space is no failure: a load balancer would cut off the consumers that free it.
 fn verdict(finding: Result<Option<String>, String>) -> (StatusCode, Json<Health>) {
     let (status, error, refusing_sends) = match finding {
         Ok(shortage) => (StatusCode::OK, None, shortage),

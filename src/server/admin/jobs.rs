@@ -39,10 +39,10 @@ impl Entry {
         self.progress.borrow().state == JobState::Running
     }
 
-    /// The job once it has ended, or as it is when patience has.
-    async fn outcome(mut self, patience: Duration) -> Job {
+    /// The job once it has ended, or as it is after `longest`.
+    async fn outcome(mut self, longest: Duration) -> Job {
         let ended = self.progress.wait_for(|job| job.state != JobState::Running);
-        drop(timeout(patience, ended).await);
+        drop(timeout(longest, ended).await);
         self.progress.borrow().clone()
     }
 }

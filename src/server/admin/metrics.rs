@@ -151,7 +151,7 @@ impl Reading {
             ("held_bytes", "The size of the messages held.", all.bytes),
             (
                 "refusing_sends",
-                "1 while sends are refused because the journal is short of room.",
+                "1 while sends are refused because the journal is short of space.",
                 all.refusing_sends.is_some().into(),
             ),
             (

@@ -96,9 +96,9 @@ async fn exchange(
 }
 
 /// Resolves when no route has been at work for so long, as when the client does not read.
-async fn stalled(mut is_working: watch::Receiver<bool>, patience: Duration) {
+async fn stalled(mut is_working: watch::Receiver<bool>, longest: Duration) {
     loop {
-        match timeout(patience, is_working.changed()).await {
+        match timeout(longest, is_working.changed()).await {
             Ok(Ok(())) => {}
             Err(_) if *is_working.borrow() => {}
             _ => return,

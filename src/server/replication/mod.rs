@@ -22,7 +22,7 @@ use crate::net::Tls;
 use carrier::Carrier;
 
 /// How long a peer may be silent, heartbeats included, before it is taken for gone.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// How often the same complaint is logged.
@@ -147,7 +147,7 @@ impl Courier {
             self.own_name,
             fastrand::u64(..)
         );
-        let remote = Connection::watched(endpoint, &container, PATIENCE).await?;
+        let remote = Connection::watched(endpoint, &container, TIMEOUT).await?;
         let mut carrier = Carrier::open(&self.broker, remote, &self.own_name, &self.peer).await?;
         tracing::info!("connected to {}", endpoint.authority);
         let mut trouble = None;

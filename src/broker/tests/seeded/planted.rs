@@ -87,9 +87,12 @@ fn an_altered_message_is_found() {
 
 #[test]
 fn a_journal_that_drops_cancels_is_found() {
-    let [book, ledger] = by_both(Fault::BroughtBack);
+    let [oracle, ledger] = by_both(Fault::BroughtBack);
     let twice = Finding::Oracle(Fault::Duplicated);
-    is_found(Bug::DropsCancels, &[book, ledger, twice, Finding::Unsound]);
+    is_found(
+        Bug::DropsCancels,
+        &[oracle, ledger, twice, Finding::Unsound],
+    );
 }
 
 #[test]

@@ -274,9 +274,9 @@ impl Run {
 
     /// The ledger knows only what clients do. This tells it of operators and deduplication.
     pub fn explain_to_ledger(&mut self) {
-        let book = &self.oracle;
+        let oracle = &self.oracle;
         for SendSpec { label, .. } in &self.sends {
-            if book.duplicates.contains(label) {
+            if oracle.duplicates.contains(label) {
                 self.ledger.void(*label as u64);
             }
             let Some(message) = self.ledger.message_mut(*label as u64) else {
@@ -285,7 +285,7 @@ impl Run {
             if self.fleeting.contains(label) {
                 message.streams.clear();
             }
-            let Some(stored) = book.stored.get(label) else {
+            let Some(stored) = oracle.stored.get(label) else {
                 continue;
             };
             if stored.is_optional {

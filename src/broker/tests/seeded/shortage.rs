@@ -12,7 +12,7 @@ fn on_shared_disk() -> (Simulation, SharedDisk) {
 }
 
 #[test]
-fn firing_waits_for_room_while_consumers_go_on() {
+fn firing_waits_for_space_while_consumers_go_on() {
     let (mut sim, disk) = on_shared_disk();
     sim.put("q", [after("first", 1000), after("second", 3000)]);
     disk.get().shortage = Some(Severity::Scarce);
@@ -33,7 +33,7 @@ fn firing_waits_for_room_while_consumers_go_on() {
 }
 
 #[test]
-fn merging_waits_for_room() {
+fn merging_waits_for_space() {
     let (mut sim, disk) = on_shared_disk();
     let has_merged = |sim: &mut Simulation| {
         sim.run(Vec::new());

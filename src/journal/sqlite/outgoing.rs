@@ -11,12 +11,12 @@ use crate::journal::tables::{Reader, Writer};
 use crate::journal::{JournalError, Result};
 
 /// A journal whose tables hold all of its state, and which no broker can open meanwhile.
-pub(crate) struct Departure {
+pub(crate) struct OutgoingJournal {
     database: Database,
     _lock: Lock,
 }
 
-impl Departure {
+impl OutgoingJournal {
     /// A file that is marked as moved is taken too, since its move may not have been committed.
     pub fn prepare(path: &Path) -> Result<Self> {
         // Unlike `open_tables`, this does not make a journal where there is none.

@@ -31,7 +31,7 @@ impl Future for Numbered {
 }
 
 #[derive(Default)]
-pub struct Flights {
+pub struct SentJobs {
     jobs: BTreeMap<u64, Job>,
     /// Unordered, since a cancel can pass a send that waits for room.
     outcomes: FuturesUnordered<Numbered>,
@@ -39,7 +39,7 @@ pub struct Flights {
     pub refused: Gap,
 }
 
-impl Flights {
+impl SentJobs {
     pub fn is_empty(&self) -> bool {
         self.jobs.is_empty()
     }
