@@ -38,6 +38,7 @@ DAY = 86_400_000
 LARGE = 20_000
 # The kinds of row that the journal must hold when its broker is killed.
 REQUIRED_ROWS = [
+    "annotations",
     "bodies",
     "ready_blocks",
     "spans",
@@ -177,7 +178,8 @@ class Traffic:
 
     def wait_for_answers(self) -> None:
         self.connection.wait(lambda: all(sent.settled for sent in self.unanswered))
-        assert all(sent.remote_state == Delivery.ACCEPTED for sent in self.unanswered)
+        for sent in self.unanswered:
+            assert sent.remote_state == Delivery.ACCEPTED, sent.remote.condition
         self.unanswered.clear()
 
     def send(
@@ -219,7 +221,7 @@ class Traffic:
         for body in ["retried by its queue", "retried at a time", "rejected", "never tried"]:
             self.send("retries", body)
         self.settle("retries", Delivery.MODIFIED, failed=True)
-        later = {symbol("x-opt-delivery-time"): YEAR_2099}
+        later = {symbol("x-opt-delivery-time"): YEAR_2099, symbol("x-opt-note"): "call first"}
         self.settle("retries", Delivery.MODIFIED, annotations=later)
         self.settle("retries", Delivery.REJECTED, condition=Condition("app:bad", "no such card"))
 
@@ -245,9 +247,9 @@ class Traffic:
             self.send("repeats", name, {"schedule-id": name, **asks})
 
         repeat("hourly", time=YEAR_2099, period=60 * MINUTE, repeat=-1)
-        repeat("three-ticks", period=25_000 * DAY // 2, repeat=2)
+        repeat("three-ticks", period=11_000 * DAY, repeat=2)
         repeat("nightly", time=YEAR_2099, cron="30 2 * * *", timezone="Europe/Berlin")
-        repeat("numbered-weekdays", time=YEAR_2099, cron="0 0 9 ? * 2-6", timezone="US/Eastern")
+        repeat("weekdays", time=YEAR_2099, cron="0 0 9 ? * MON-FRI", timezone="US/Eastern")
         repeat("two-day-fields", time=YEAR_2099, cron="0 0 8 1-7 * SAT")
 
     def overrides(self) -> None:
