@@ -125,7 +125,19 @@ async fn every_message_time_and_setting_is_as_the_release_showed_it() {
 
 #[test]
 fn every_row_has_a_checksum_after_the_upgrade_and_in_a_new_journal() {
-    let upgraded = TestBroker::start_after(SETTINGS, put_journal_in_place);
+    let upgraded = TestBroker::start_after(SETTINGS, |config| {
+        put_journal_in_place(config);
+        // More than one commit of the upgrade takes.
+        let many = "WITH RECURSIVE places (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM places WHERE n < 20000)
+                    INSERT INTO histories SELECT 0, n, 1, 1, 0, NULL, NULL FROM places";
+        match &config.journal.url {
+            Some(url) => drop(postgres::query(url, many)),
+            None => (Connection::open(&config.journal.path)
+                .unwrap()
+                .execute_batch(many))
+            .unwrap(),
+        }
+    });
     for broker in [upgraded, TestBroker::start("")] {
         let tables = ALL.iter().filter(|table| table.has_checksums());
         let lacking =

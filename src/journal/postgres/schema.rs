@@ -37,10 +37,13 @@ async fn is_blank(session: &mut Session, url: &Url) -> Result<bool> {
 /// 0 if the schema is absent or empty. Fails unless it is that, or a journal that this version can read.
 pub(super) async fn format(session: &mut Session, url: &Url) -> Result<usize> {
     let name = &url.schema;
+    // Finding a relation without its name scans those of all schemas, so that comes second.
     let relations = session
         .script(&format!(
-            "SELECT relname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
-             WHERE nspname = '{name}' ORDER BY relname <> 'duemq_format' LIMIT 1"
+            "SELECT coalesce(
+                 (SELECT relname FROM pg_class WHERE relnamespace = n.oid AND relname = 'duemq_format'),
+                 (SELECT relname FROM pg_class WHERE relnamespace = n.oid LIMIT 1))
+             FROM pg_namespace n WHERE nspname = '{name}'"
         ))
         .await?;
     match relations.first().and_then(|row| row.get(0)) {
