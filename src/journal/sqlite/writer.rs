@@ -17,9 +17,9 @@ use crate::journal::tables::{Batch, Cell, Reader, Sink, Table, Upkeep, Writer, v
 use crate::journal::{JournalError, Layer, Result, Stalls};
 
 /// How long SQLite waits for a lock. A commit then says so, and asks again.
-pub(super) const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
+pub(super) const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 /// Long enough for the broker to end a turn in which it has read.
-const READER_TIMEOUT: Duration = Duration::from_millis(100);
+const READER_PATIENCE: Duration = Duration::from_millis(100);
 /// A page that is rewritten many times within this much of the WAL is copied only once.
 pub(super) const CHECKPOINT_BYTES: u64 = 32 << 20;
 /// What the WAL adds to each page.
@@ -206,7 +206,7 @@ impl SqliteWriter {
         let db = &self.database.db;
         let mode = if truncate { "TRUNCATE" } else { "RESTART" };
         let sql = format!("PRAGMA wal_checkpoint({mode})");
-        db.busy_timeout(READER_TIMEOUT / if self.is_pinned { 10 } else { 1 })?;
+        db.busy_timeout(READER_PATIENCE / if self.is_pinned { 10 } else { 1 })?;
         let is_in_use = self.sync_failure.watch(|| {
             match db.query_row(&sql, [], |row| row.get::<_, bool>(0)) {
                 Ok(is_in_use) => Ok(Some(is_in_use)),
@@ -216,7 +216,7 @@ impl SqliteWriter {
                 )))),
             }
         })?;
-        db.busy_timeout(LOCK_TIMEOUT)?;
+        db.busy_timeout(LOCK_PATIENCE)?;
         let is_done = is_in_use == Some(false);
         self.is_pinned = is_in_use == Some(true);
         self.needs_truncation |= self.wal_bytes() > CHECKPOINT_BYTES / 32;
