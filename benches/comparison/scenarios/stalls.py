@@ -24,6 +24,8 @@ HELD_BY_ONE = 200_000
 LINKS_OF_ONE = 1000
 # The broker puts off some work, such as the views, for less than this.
 SETTLING_SECONDS = 0.6
+# For the bystander to connect, before a load that begins by itself.
+LEAD_SECONDS = 0.2
 
 # A case prepares for a size, and gives the load that the bystander is to sit through.
 type Load = Iterator[Callable[[], object]]
@@ -48,9 +50,9 @@ def request(trial: Trial, method: str, path: str, address: str, body: object = N
     return answer
 
 
-def create(trial: Trial, addresses: Mapping[str, object]) -> None:
+def post_each(trial: Trial, path: str, addresses: Mapping[str, object]) -> None:
     with ThreadPoolExecutor(16) as pool:
-        list(pool.map(partial(request, trial, "POST", "address"), addresses, addresses.values()))
+        list(pool.map(partial(request, trial, "POST", path), addresses, addresses.values()))
 
 
 def wait_until(trial: Trial, condition: Callable[[], bool]) -> None:
@@ -83,20 +85,31 @@ def clients(trial: Trial, addresses: list[str], credit: int) -> list[amqp.Client
     return connected
 
 
-def fall_due_together(trial: Trial, count: int, options: str, seconds: float) -> Callable[[], None]:
-    """Schedules a message at each of `count` queues. Sending them may take `seconds`."""
-    due = time.time() + seconds
-    at = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(due + 1))
-    trial.bench(f"work --send-only --count {count} --addresses {count} --at {at} {options}")
-    time.sleep(max(0, due - time.time() - 0.2))
-    if request(trial, "GET", "overview", "")["scheduled"] < count:
-        raise BenchmarkError("the messages fell due while they were being sent")
+def all_at_once(
+    trial: Trial, count: int, seconds: float, send: Callable[[str], object], ready: int
+) -> Callable[[], None]:
+    """`send` may take `seconds` to give each of `count` queues a message that has this instant.
+
+    The load lasts from the instant until they have `ready` messages each.
+    """
+    instant = int(time.time() + seconds) + 1
+    send(time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(instant)))
+    if time.time() > instant - LEAD_SECONDS:
+        raise BenchmarkError("the time of the messages came while they were being sent")
+    time.sleep(instant - LEAD_SECONDS - time.time())
 
     def load() -> None:
         for number in (0, count // 2, count - 1):
-            wait_for(trial, f"work-{number}", ready=1)
+            wait_for(trial, f"work-{number}", ready=ready)
 
     return load
+
+
+def fall_due_together(trial: Trial, count: int, options: str, seconds: float) -> Callable[[], None]:
+    def send(at: str) -> None:
+        trial.bench(f"work --send-only --count {count} --addresses {count} --at {at} {options}")
+
+    return all_at_once(trial, count, seconds, send, ready=1)
 
 
 @contextmanager
@@ -130,7 +143,8 @@ def lowered_max_size(trial: Trial, count: int) -> Load:
 
 @contextmanager
 def selectors(trial: Trial, subscriptions: int) -> Load:
-    create(trial, {f"topic://news::s{n}": {"selector": f"n = {n}"} for n in range(subscriptions)})
+    made = {f"topic://news::s{n}": {"selector": f"n = {n}"} for n in range(subscriptions)}
+    post_each(trial, "address", made)
 
     def load() -> None:
         trial.bench(f"news --topic --send-only --count {trial.size(4000, peers=0)}")
@@ -189,7 +203,8 @@ def recovering(trial: Trial, count: int) -> Load:
 @contextmanager
 def changing_settings(trial: Trial, wildcards: int) -> Load:
     subscribers = clients(trial, [f"topic://news.{n}.#" for n in range(wildcards)], 0)
-    create(trial, {f"topic://news.{n}.local": {} for n in range(0, wildcards, 10)} | {"work": {}})
+    topics = [f"topic://news.{n}.local" for n in range(0, wildcards, 10)]
+    post_each(trial, "address", {name: {} for name in [*topics, "work"]})
     yield partial(request, trial, "PATCH", "address/settings", "work", {"delivery_limit": 3})
     for client in subscribers:
         client.close()
@@ -256,12 +271,11 @@ def small_messages_due(trial: Trial, count: int) -> Load:
 
 @contextmanager
 def expiring(trial: Trial, count: int) -> Load:
-    def load() -> None:
-        for _ in range(count):
-            request(trial, "POST", "messages", "work", {"text": "", "time_to_live": "2s"})
-        wait_for(trial, "work", ready=0)
+    def send(at: str) -> None:
+        message = {"text": "", "expires_at": at}
+        post_each(trial, "messages", {f"work-{number}": message for number in range(count)})
 
-    yield load
+    yield all_at_once(trial, count, 3 + count / 300, send, ready=0)
 
 
 RECOVERY = Row("start", "time to start", TIME)
@@ -349,7 +363,7 @@ ON_POSTGRES = [
     ),
     *sizes(
         "pg.expiry",
-        "PostgreSQL 1 ms away, {:,} expire",
+        "PostgreSQL 1 ms away, messages expire at {:,} queues",
         partial(far_from_postgres, case=expiring),
         2000,
     ),
