@@ -85,6 +85,10 @@ impl Log {
         log
     }
 
+    pub fn address(&self) -> AddressId {
+        self.address
+    }
+
     pub fn length(&self) -> u64 {
         self.length
     }

@@ -1,8 +1,7 @@
 //! A queue or topic: its schedule, its log of ready messages, and their readers.
 
-mod admin;
-mod capacity;
 mod compaction;
+mod discarding;
 mod expiry;
 mod producers;
 mod retention;
@@ -12,8 +11,10 @@ mod subscriptions;
 use std::sync::Arc;
 
 pub use producers::Claim;
+pub use retention::start_place;
 pub use rules::{Capacity, is_wildcard_topic};
 
+use self::discarding::{discards_newest, limit_for};
 use super::api::ConnectionId;
 use super::blocking::Line;
 use super::context::{Budget, Context};
@@ -24,7 +25,7 @@ use super::schedule::Schedule;
 use super::store::Store;
 use super::subscription::{ConsumerId, Subscription};
 use super::time::{Deadline, earliest};
-use crate::config::{Config, Retain};
+use crate::config::{Config, Overflow, Retain};
 use crate::journal::{
     AddressId, AddressRow, LANES, Place, Result, ScheduledBlock, SubscriptionId, SubscriptionRow,
     Totals, TotalsRow,
@@ -60,18 +61,14 @@ pub struct Address {
     pub owner: Option<ConnectionId>,
     pub declared: bool,
     paused: bool,
-    /// Messages from here on are retained for replay.
-    keep_from: Place,
-    retention_due: Option<Millis>,
-    /// Its search has been put off, for a turn that can afford the reads.
-    retention_is_behind: bool,
+    retention: retention::Retention,
     /// Whether there is news for the subscriptions that listen.
     appended: bool,
     was_overdue: bool,
     /// For a queue, as [`Subscription::excess`].
     excess: u64,
     compaction: compaction::Compaction,
-    expiring: Option<expiry::Progress>,
+    expiry: expiry::Expiry,
     last_used: Millis,
     saved: Totals,
 }
@@ -88,7 +85,7 @@ impl Address {
             rules: rules::Rules::of(&cx.config, &row),
             routes: Routes::new(&cx.config, &row),
             schedule: Schedule::load(&mut cx.store, row.id, &totals, unmerged)?,
-            keep_from: log.whole_from(),
+            retention: retention::Retention::new(&log),
             log,
             row,
             subscriptions: subscriptions::Subscriptions::default(),
@@ -100,13 +97,11 @@ impl Address {
             owner: None,
             declared: false,
             paused: false,
-            retention_due: None,
-            retention_is_behind: false,
             appended: false,
             excess: u64::MAX,
             was_overdue: false,
             compaction: compaction::Compaction::default(),
-            expiring: None,
+            expiry: expiry::Expiry::default(),
             last_used: cx.now.steady,
             saved: totals,
         };
@@ -119,7 +114,7 @@ impl Address {
     pub fn reconfigure(&mut self, config: &Config, may_differ: impl Fn(&str) -> bool) -> bool {
         let old = std::mem::replace(&mut self.rules, rules::Rules::of(config, &self.row));
         if old.retain != self.rules.retain {
-            self.restart_retention();
+            self.retention.restart(&mut self.log);
         }
         self.routes.reconfigure(config, &self.row);
         let has_new_rules = old != self.rules;
@@ -221,7 +216,8 @@ impl Address {
             && (self.subscriptions.any_filtering() || self.subscriptions.any_limited())
     }
 
-    fn retains(&self) -> bool {
+    /// Whether a later subscription could replay what is appended.
+    pub fn retains(&self) -> bool {
         !matches!(self.rules.retain, Retain::Nothing)
     }
 
@@ -251,6 +247,121 @@ impl Address {
         self.has_special_subscriptions() && !self.filters_late
     }
 
+    /// What counts against `max_size`: all that a queue holds, or the lag of a topic's slowest subscriber.
+    fn size(&self) -> u64 {
+        let backlogs = self
+            .subscriptions()
+            .iter()
+            .map(|subscription| subscription.backlog(&self.log));
+        let scheduled = if self.row.kind == Kind::Queue {
+            self.schedule.len()
+        } else {
+            0
+        };
+        backlogs.max().unwrap_or(0) + scheduled
+    }
+
+    pub fn max_message_size(&self) -> Option<usize> {
+        let of_subscriptions = self
+            .subscriptions
+            .limited()
+            .filter_map(|s| s.settings.max_message_size);
+        of_subscriptions.chain(self.rules.max_message_size).min()
+    }
+
+    /// Whether it, or one of its subscriptions, may have a `max_size`.
+    pub fn is_limited(&self) -> bool {
+        self.rules.capacity.is_some() || self.subscriptions.any_limited()
+    }
+
+    /// The limit that keeps `count` more messages out, if any does. `on_the_way` counts those that
+    /// will come before them.
+    pub fn shortage(&self, count: u64, on_the_way: impl FnOnce() -> u64) -> Option<Capacity> {
+        let coming = self.is_limited().then(on_the_way)?;
+        let own = self
+            .rules
+            .capacity
+            .filter(|capacity| capacity.is_too_full(self.size() + coming, count));
+        own.or_else(|| {
+            self.subscriptions.limited().find_map(|subscription| {
+                Capacity::of(&subscription.settings).filter(|capacity| {
+                    capacity.holds_back(count)
+                        && capacity.is_too_full(subscription.backlog(&self.log) + coming, count)
+                })
+            })
+        })
+    }
+
+    /// Whether a message that has no sender to refuse or block is dropped. If not, it may exceed `max_size`.
+    pub fn discards_new_messages(&self) -> bool {
+        limit_for(self.rules.capacity, Overflow::DiscardNewest)
+            .is_some_and(|limit| self.size() >= limit)
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused
+    }
+
+    pub fn pause(&mut self, paused: bool) {
+        if std::mem::replace(&mut self.paused, paused) == paused {
+            return;
+        }
+        for subscription in self.subscriptions.touch_all() {
+            subscription.pause_with_address(paused);
+        }
+    }
+
+    /// Whether it would hold on to this message if that fell due now. Listeners answer for themselves.
+    pub fn would_keep(&self, record: &Record) -> bool {
+        let mut readers = self.subscriptions().iter();
+        let is_wanted = readers.any(|it| it.wants(record) && !discards_newest(it, &self.log));
+        (is_wanted || self.retains()) && !self.discards_new_messages()
+    }
+
+    /// Makes a message ready for one of a topic's subscriptions alone.
+    pub fn append_for(&mut self, store: &mut Store, only: SubscriptionId, record: Record) {
+        let expiry = self
+            .subscription(only)
+            .and_then(|subscription| subscription.expiry_of(&record));
+        let place = self.log.append(store, 0, record, expiry);
+        self.appended = true;
+        let others = self
+            .subscriptions
+            .touch_all()
+            .iter_mut()
+            .filter(|other| other.row.id != only);
+        others.for_each(|other| other.remove(store, place, None))
+    }
+
+    /// Removes a message from one subscription or from all. Says whether any still had it.
+    pub fn withdraw(
+        &mut self,
+        store: &mut Store,
+        only: Option<SubscriptionId>,
+        place: Place,
+    ) -> Result<bool> {
+        let mut found = false;
+        for subscription in self.subscriptions.touch_all() {
+            if only.is_none_or(|only| only == subscription.row.id)
+                && !subscription.settled.contains(place)
+            {
+                subscription.discard(store, &self.log, place)?;
+                found = true;
+            }
+        }
+        Ok(found)
+    }
+
+    /// Stops retaining the messages up to `place`. Says whether that one was retained.
+    pub fn forget_retained(&mut self, place: Place) -> bool {
+        self.retains() && self.retention.forget_below(&mut self.log, place + 1)
+    }
+
+    /// Gives what it cost.
+    pub fn expire(&mut self, cx: &mut Context, budget: Budget) -> Result<usize> {
+        (self.expiry).run(cx, &mut self.log, &mut self.subscriptions, budget)
+    }
+
     /// Makes a message ready for every subscription that wants it.
     pub fn append(&mut self, store: &mut Store, mut record: Record) {
         let mut expiry = record.expires_at;
@@ -266,7 +377,7 @@ impl Address {
                     subscription.unfiltered_below = self.log.length() + 1;
                 }
                 if (defers || subscription.selects(&candidate))
-                    && !capacity::discards_newest(subscription, &self.log)
+                    && !discards_newest(subscription, &self.log)
                 {
                     expiry = earliest(expiry, subscription.expiry_of(&record));
                 } else {
@@ -307,12 +418,18 @@ impl Address {
             waiting -= 1;
             cost += SERVING_COST + subscription.serve(cx, &self.log, share, overdue)?;
             // This comes after the dispatch, so that a consumer that keeps up loses nothing in a burst.
-            cost += capacity::trim(subscription, &mut cx.store, &self.log, limit, &mut overrun)?;
+            cost += discarding::trim(subscription, &mut cx.store, &self.log, limit, &mut overrun)?;
         }
         if waiting == 0 {
             self.subscriptions.rotate();
         }
-        self.trim_queue(&mut cx.store)?;
+        let old_excess = std::mem::take(&mut self.excess);
+        if self.row.kind == Kind::Queue
+            && let Some(limit) = limit_for(self.rules.capacity, Overflow::DiscardOldest)
+        {
+            let queue = (&mut self.subscriptions, &mut self.schedule, &self.log);
+            self.excess = discarding::trim_queue(queue, &mut cx.store, limit, old_excess)?;
+        }
         Ok(overrun)
     }
 
@@ -320,7 +437,7 @@ impl Address {
     pub fn save(&mut self, cx: &mut Context, budget: Budget) -> Result<()> {
         let is_limited = self.rules.capacity.is_some();
         (self.subscriptions).save(cx, &mut self.log, self.row.kind, is_limited);
-        let keep_from = self.apply_retention(cx)?;
+        let keep_from = self.retention.apply(cx, &mut self.log, self.rules.retain)?;
         self.log
             .release(&mut cx.store, keep_from, budget, |word, bits, budget| {
                 self.subscriptions.settled_by_all(word, bits, budget)
@@ -343,7 +460,7 @@ impl Address {
     pub fn has_work(&self) -> bool {
         self.appended
             || self.excess > 0
-            || self.retention_is_behind
+            || self.retention.is_behind
             || !self.log.unwanted.is_empty()
             || self.subscriptions.has_work()
             || self.compaction.has_work()
@@ -354,7 +471,7 @@ impl Address {
             wall: [
                 self.schedule.next_due(),
                 self.log.next_expiry,
-                self.retention_due,
+                self.retention.due,
             ]
             .into_iter()
             .flatten()

@@ -53,7 +53,7 @@ impl Subscriptions {
         Some(self.all.get(self.index_of(id)?)?)
     }
 
-    /// For a change that needs neither serving nor saving.
+    /// A change to it is neither served nor saved, unless it is touched too.
     pub fn untouched(&mut self, id: SubscriptionId) -> Option<&mut Subscription> {
         let index = self.index_of(id)?;
         Some(self.all.get_mut(index)?)

@@ -94,7 +94,7 @@ impl ReadyWork {
             .any(|limit| seen.record.message.size() > limit)
         {
             "has a max_message_size that is too small for it"
-        } else if found.subscription.is_some() && found.address.is_replayable() {
+        } else if found.subscription.is_some() && found.address.retains() {
             "is on a topic that retains messages, where others could replay it; move it to a queue"
         } else if found.subscription.is_some_and(|it| !it.wants(&seen.record)) {
             "has a selector that does not take it"

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Connections;
 use super::link::{Receiver, Sender};
 use crate::broker::address::is_wildcard_topic;
+use crate::broker::address::start_place;
 use crate::broker::api::{
     Attachment, EffectiveSource, Ending, Node, Output, Source, Start, Target,
 };
@@ -298,7 +299,13 @@ impl<'a> Attach<'a> {
             }
             // The old one goes only if the new one can be made.
             let topic = self.router.touch(topic)?;
-            topic.start_place(&mut self.cx.store, source.start, source.loss_tolerant)?;
+            start_place(
+                &topic.log,
+                &mut self.cx.store,
+                &topic.row.name,
+                source.start,
+                source.loss_tolerant,
+            )?;
             self.end_replaced(replaced)?;
             self.router.directory.remove_subscription(self.cx, old);
             new.overrun = false;
@@ -316,7 +323,13 @@ impl<'a> Attach<'a> {
         let id = SubscriptionId(cx.store.next_id());
         let row = row(id);
         let topic = self.router.touch(row.address)?;
-        let start = topic.start_place(&mut cx.store, source.start, source.loss_tolerant)?;
+        let start = start_place(
+            &topic.log,
+            &mut cx.store,
+            &topic.row.name,
+            source.start,
+            source.loss_tolerant,
+        )?;
         (self.router.directory).add_subscription(cx, row, Some(start))?;
         Ok(id)
     }

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{Schedule, order};
+use super::blocks::Blocks;
 use crate::broker::store::{Draft, Store};
 use crate::journal::{AddressId, Block, BlockId, ScheduledBlock};
 use crate::message::{Millis, Record};
@@ -19,6 +19,25 @@ pub(super) struct Arrivals {
 }
 
 impl Arrivals {
+    pub fn new(store: &mut Store) -> Self {
+        Self {
+            block: BlockId(store.next_id()),
+            first_due: Millis::MAX,
+            draft: Draft::default(),
+            saved: 0,
+            layer: store.journal.layer(),
+        }
+    }
+
+    pub fn can_take(&self, store: &Store, record: &Record) -> bool {
+        self.layer == store.journal.layer() && self.draft.has_room_for(record)
+    }
+
+    pub fn push(&mut self, record: Record) {
+        self.first_due = record.due_time().min(self.first_due);
+        self.draft.push(record);
+    }
+
     pub fn saved_block(&self) -> Option<BlockId> {
         (self.saved > 0).then_some(self.block)
     }
@@ -27,7 +46,7 @@ impl Arrivals {
         ScheduledBlock::of(address, self.block, &self.draft.records, false)
     }
 
-    fn save(&mut self, store: &mut Store, address: AddressId) {
+    pub fn save(&mut self, store: &mut Store, address: AddressId) {
         let new = self.draft.records[self.saved..].to_vec();
         if new.is_empty() {
             return;
@@ -40,80 +59,19 @@ impl Arrivals {
         store.journal.gather(self.block, new);
         (self.saved, self.first_due) = (self.draft.records.len(), row.head.due);
     }
-}
 
-impl Schedule {
-    /// `name` must not be pending.
-    pub fn add(&mut self, store: &mut Store, mut record: Record, name: Option<String>) {
-        let layer = store.journal.layer();
-        let is_closed = |it: &Arrivals| it.layer != layer || !it.draft.has_room_for(&record);
-        if self.arrivals.as_ref().is_some_and(is_closed) {
-            self.seal(store);
-        }
-        let (due, _) = order(&record);
-        let arrivals = self.arrivals.get_or_insert_with(|| Arrivals {
-            block: BlockId(store.next_id()),
-            first_due: due,
-            draft: Draft::default(),
-            saved: 0,
-            layer,
-        });
-        arrivals.first_due = due.min(arrivals.first_due);
-        record.named = name.is_some();
-        if let Some(name) = name {
-            self.new_names
-                .insert(name.into(), (arrivals.block, record.id));
-        }
-        self.owed.add(&record);
-        self.count += 1;
-        self.bytes += record.message.size() as u64;
-        arrivals.draft.push(record);
-        store.journal.promise();
-    }
-
-    pub fn is_gathering(&self) -> bool {
-        self.arrivals.is_some()
-    }
-
-    /// Says whether it was among the arrivals, and has never been written.
-    pub(super) fn withdraw(&mut self, store: &mut Store, block: BlockId, message: u64) -> bool {
-        let Some(arrivals) = self.arrivals.as_mut().filter(|it| it.block == block) else {
-            return false;
-        };
-        if arrivals.saved > 0 {
-            self.seal(store);
-            return false;
-        }
-        let withdrawn = arrivals.draft.withdraw(message);
-        (withdrawn.iter()).for_each(|record| self.count_out(record.message.size() as u64));
-        withdrawn.is_some()
-    }
-
-    pub(super) fn save_arrivals(&mut self, store: &mut Store) {
-        match &mut self.arrivals {
-            Some(it) if !it.draft.records.is_empty() && !it.draft.has_large_message() => {
-                it.save(store, self.address)
-            }
-            _ => self.seal(store),
-        }
-    }
-
-    /// Makes the arrivals a block like any other.
-    pub(super) fn seal(&mut self, store: &mut Store) {
-        let Some(mut arrivals) = self
-            .arrivals
-            .take()
-            .filter(|it| !it.draft.records.is_empty())
-        else {
+    /// Makes them a block like any other.
+    pub fn seal(mut self, blocks: &mut Blocks, store: &mut Store) {
+        if self.draft.records.is_empty() {
             return;
-        };
-        let block = if arrivals.saved == 0 {
-            self.add_block(store, arrivals.block, arrivals.draft.take(), false)
+        }
+        let block = if self.saved == 0 {
+            blocks.add_block(store, self.block, self.draft.take(), false)
         } else {
-            arrivals.save(store, self.address);
-            self.admit(arrivals.row(self.address));
-            Arc::new(Block::sorted(arrivals.draft.take()))
+            self.save(store, blocks.address);
+            blocks.admit(self.row(blocks.address));
+            Arc::new(Block::sorted(self.draft.take()))
         };
-        self.pin(arrivals.block, block);
+        blocks.pin(self.block, block);
     }
 }

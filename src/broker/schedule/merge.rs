@@ -4,12 +4,15 @@
 //! commit, so that a crash at any point leaves every message in exactly one place.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, HashMap};
 
-use super::{Schedule, name_of, slot_of};
+use super::blocks::{Blocks, name_of, slot_of};
 use crate::broker::context::Budget;
 use crate::broker::store::{Draft, Store};
-use crate::journal::{BlockId, Head, Result};
+use crate::journal::{BlockId, Head, Result, Slot};
+
+/// The block and id of each named message that is not merged yet.
+pub(super) type NewNames = HashMap<Box<str>, (BlockId, u64)>;
 
 #[derive(Default)]
 pub(super) struct Merge {
@@ -19,82 +22,79 @@ pub(super) struct Merge {
     remnant: Option<BlockId>,
 }
 
-impl Schedule {
-    pub fn is_merging(&self) -> bool {
-        !self.merge.sources.is_empty()
+impl Merge {
+    pub fn is_under_way(&self) -> bool {
+        !self.sources.is_empty()
     }
 
-    /// Starts a merge or goes on with one, taking what it moves out of `budget`.
-    pub fn merge(&mut self, store: &mut Store, budget: &mut Budget) -> Result<()> {
-        if !self.is_merging() {
-            self.start_merge(store)?;
+    pub fn start(&mut self, blocks: &mut Blocks, store: &mut Store) -> Result<()> {
+        // Merging must keep up with the senders, so it would rather leave a small block than wait.
+        if let Some(id) = self.remnant.take()
+            && (!store.has_waited_enough() || store.has_scheduled(blocks.address, id))
+            && let Some(row) = blocks.stored_row(store, id)?
+        {
+            blocks.admit(row);
+            blocks.pin(id, blocks.block(store, id)?);
         }
-        let mut draft = Draft::default();
-        while let Some(Reverse(head)) = self.merge.sources.pop() {
-            let Some(resident) = self.blocks.get(&head.block) else {
-                continue;
-            };
-            if resident.row.head != head {
-                self.merge.sources.push(Reverse(resident.row.head));
+        let heads = blocks.pinned().iter().filter_map(|id| blocks.head(*id));
+        self.sources = heads.map(Reverse).collect();
+        Ok(())
+    }
+
+    /// Takes what it moves out of `budget`. Gives the slots of damaged messages, which it drops.
+    pub fn go_on(
+        &mut self,
+        blocks: &mut Blocks,
+        names: &mut NewNames,
+        store: &mut Store,
+        budget: &mut Budget,
+    ) -> Result<Vec<Slot>> {
+        let (mut draft, mut dropped) = (Draft::default(), Vec::new());
+        while let Some(Reverse(head)) = self.sources.pop() {
+            if blocks.head(head.block) != Some(head) {
+                self.sources.extend(blocks.head(head.block).map(Reverse));
                 continue;
             }
-            let (slot, record) = self.first_of(store, head.block)?;
+            let (slot, record) = blocks.first_of(store, head.block)?;
             if !draft.has_room_for(&record) {
-                self.write_merged(store, &mut draft);
+                write(blocks, names, store, &mut draft);
                 if budget.is_spent() {
-                    self.merge.sources.push(Reverse(head));
-                    return Ok(());
+                    self.sources.push(Reverse(head));
+                    return Ok(dropped);
                 }
             }
             budget.spend(record.message.size());
-            if record.damaged {
-                self.count_out(slot.bytes);
-            } else {
-                draft.push(record);
+            match record.damaged {
+                true => dropped.push(slot),
+                false => draft.push(record),
             }
-            let next = self.vacate(store, slot)?;
-            self.merge.sources.extend(next.map(Reverse));
+            self.sources
+                .extend(blocks.vacate(store, slot)?.map(Reverse));
         }
-        self.merge.sources.shrink_to_fit();
+        self.sources.shrink_to_fit();
         if !draft.records.is_empty() {
             let is_small = draft.is_small();
-            let id = self.write_merged(store, &mut draft);
-            self.merge.remnant = is_small.then_some(id);
+            let id = write(blocks, names, store, &mut draft);
+            self.remnant = is_small.then_some(id);
         }
-        Ok(())
+        Ok(dropped)
     }
+}
 
-    /// A remnant that has since emptied has no row to read.
-    pub(super) fn forget_remnant(&mut self, id: BlockId) {
-        self.merge.remnant.take_if(|remnant| *remnant == id);
-    }
-
-    fn start_merge(&mut self, store: &mut Store) -> Result<()> {
-        self.seal(store);
-        // Merging must keep up with the senders, so it would rather leave a small block than wait.
-        if let Some(id) = self.merge.remnant.take()
-            && (!store.has_waited_enough() || store.has_scheduled(self.address, id))
-        {
-            self.row(store, id)?;
-            self.pin(id, self.block(store, id)?);
+fn write(
+    blocks: &mut Blocks,
+    names: &mut NewNames,
+    store: &mut Store,
+    draft: &mut Draft,
+) -> BlockId {
+    let id = BlockId(store.next_id());
+    let block = blocks.add_block(store, id, draft.take(), true);
+    for (index, record) in (0..).zip(block.records()) {
+        if let Some(name) = name_of(record) {
+            names.remove(name.as_str());
+            let slot = slot_of(id, index, record);
+            (store.journal).set_schedule_id(blocks.address, &name, Some(slot));
         }
-        let pinned = self.pinned.iter().filter_map(|id| self.blocks.get(id));
-        self.merge.sources = pinned.map(|resident| Reverse(resident.row.head)).collect();
-        Ok(())
     }
-
-    fn write_merged(&mut self, store: &mut Store, draft: &mut Draft) -> BlockId {
-        let id = BlockId(store.next_id());
-        let block = self.add_block(store, id, draft.take(), true);
-        for (index, record) in (0..).zip(block.records()) {
-            if let Some(name) = name_of(record) {
-                self.new_names.remove(name.as_str());
-                let slot = slot_of(id, index, record);
-                store
-                    .journal
-                    .set_schedule_id(self.address, &name, Some(slot));
-            }
-        }
-        id
-    }
+    id
 }

@@ -1,6 +1,6 @@
 //! Finds the scheduled message that `discard_oldest` drops next. That is never a repeat.
 
-use super::{START, Schedule, slot_of};
+use super::blocks::{Blocks, START, slot_of};
 use crate::broker::place_set::places_in;
 use crate::broker::store::Store;
 use crate::journal::{Block, BlockId, Head, Result, ScheduledBlock, Slot};
@@ -22,16 +22,6 @@ impl Default for Search {
     }
 }
 
-impl Search {
-    pub fn note_merged(&mut self, head: Head) {
-        self.merged_from = self.merged_from.min(head);
-    }
-
-    pub fn note_pinned(&mut self, id: BlockId) {
-        self.pinned_from = self.pinned_from.min(id);
-    }
-}
-
 /// The pending messages that do not repeat, in the order of their due times.
 fn discardable(row: ScheduledBlock, block: &Block) -> impl Iterator<Item = (Slot, &Record)> {
     places_in(0, row.pending).filter_map(move |index| {
@@ -40,47 +30,40 @@ fn discardable(row: ScheduledBlock, block: &Block) -> impl Iterator<Item = (Slot
     })
 }
 
-impl Schedule {
+impl Search {
     /// The message that was sent first. Merged ones are older than the rest, but their order
     /// of sending is lost, so the next due stands for them.
-    pub fn oldest(&mut self, store: &mut Store) -> Result<Option<(Slot, Record)>> {
-        self.seal(store);
-        while let Some(head) = self.next_merged(store)? {
+    pub fn oldest(
+        &mut self,
+        blocks: &mut Blocks,
+        store: &mut Store,
+    ) -> Result<Option<(Slot, Record)>> {
+        let news = std::mem::take(&mut blocks.news);
+        self.merged_from = news.merged.into_iter().fold(self.merged_from, Head::min);
+        self.pinned_from = news.pinned.into_iter().fold(self.pinned_from, BlockId::min);
+        while let Some(head) = blocks.next_merged(store, self.merged_from)? {
             // Or each search would pass again over the rows that the tables have yet to lose.
-            self.search.merged_from = head;
-            if !self.pinned.contains(&head.block) {
-                let row = self.stored_row(store, head.block)?;
-                let block = self.block(store, head.block)?;
+            self.merged_from = head;
+            if !blocks.pinned().contains(&head.block) {
+                let row = blocks.stored_row(store, head.block)?;
+                let block = blocks.block(store, head.block)?;
                 if let Some((slot, record)) = row.and_then(|row| discardable(row, &block).next()) {
                     return Ok(Some((slot, record.clone())));
                 }
             }
-            self.search.merged_from = Head {
+            self.merged_from = Head {
                 message: head.message + 1,
                 block: BlockId(0),
                 ..head
             };
         }
-        while let Some(&id) = self.pinned.range(self.search.pinned_from..).next() {
-            let (row, block) = (self.row(store, id)?, self.block(store, id)?);
+        while let Some(&id) = blocks.pinned().range(self.pinned_from..).next() {
+            let (row, block) = (blocks.row(store, id)?, blocks.block(store, id)?);
             if let Some((slot, record)) = discardable(row, &block).min_by_key(|(_, it)| it.id) {
                 return Ok(Some((slot, record.clone())));
             }
-            self.search.pinned_from = BlockId(id.0 + 1);
+            self.pinned_from = BlockId(id.0 + 1);
         }
         Ok(None)
-    }
-
-    /// The first head of a merged block that the search has not passed, in memory or the journal.
-    fn next_merged(&self, store: &mut Store) -> Result<Option<Head>> {
-        let from = self.search.merged_from;
-        let stored = match self.horizon {
-            Some(horizon) => (store.journal).merged_blocks(self.address, horizon.max(from), 1)?,
-            None => Vec::new(),
-        };
-        let resident = (self.blocks.len() > self.pinned.len())
-            .then(|| (self.heads.range(from..)).find(|head| !self.pinned.contains(&head.block)));
-        let heads = stored.iter().map(|row| &row.head).chain(resident.flatten());
-        Ok(heads.min().copied())
     }
 }

@@ -4,49 +4,29 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use super::roster::Standing;
-use super::unsettled::UnsettledDeliveries;
+use super::unsettled::{ConsumerId, UnsettledDeliveries, UnsettledDelivery};
 use crate::broker::api::{Output, Source};
 use crate::broker::log::lane_of;
 use crate::broker::outbox::{LinkKey, Outbox};
 use crate::broker::place_set::PlaceSet;
-use crate::journal::{History, LANES, Place};
+use crate::journal::{LANES, Place};
 use crate::message::{Millis, Record};
 use crate::selector::Selector;
 
 /// Bounds the memory of a consumer that grants credit and never settles.
 const MAX_UNSETTLED: usize = 1 << 18;
 
-/// Rises in the order of attaching.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ConsumerId(pub u64);
-
 /// The least is served first.
 pub(super) type Rank = (bool, Reverse<i32>, u64, ConsumerId);
 
-/// A delivery that is not settled yet.
-#[derive(Debug, Clone, Copy)]
-pub struct UnsettledDelivery {
-    pub(super) consumer: ConsumerId,
-    pub(super) place: Place,
-    pub(super) history: History,
-    pub(super) expires_at: Option<Millis>,
-    pub(super) delivery_limit: u32,
-    /// Of its message, in bytes.
-    pub size: u32,
-    /// When its visibility clock started, unless an earlier delivery's started later.
-    pub(super) since: Millis,
-    /// Its visibility ran out or its link was detached, and the message went back.
-    /// So only `accepted` still matters.
-    pub(super) lapsed: bool,
-    /// It is a browser's copy, and has no hold on its message.
-    pub(super) browsed: bool,
-}
-
-impl UnsettledDelivery {
-    pub fn has_gone_back(&self) -> bool {
-        self.lapsed
-    }
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standing {
+    /// The next dispatch visits it.
+    Alert,
+    /// It has credit, and needs a visit only while a message is available.
+    Idle(Rank),
+    /// It can do nothing until it is changed.
+    Spent,
 }
 
 pub struct Consumer {

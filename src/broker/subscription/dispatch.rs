@@ -7,8 +7,8 @@ use std::collections::binary_heap::PeekMut;
 use bytes::Bytes;
 
 use super::Subscription;
-use super::consumer::{Consumer, ConsumerId, UnsettledDelivery};
-use super::roster::Standing;
+use super::consumer::{Consumer, Standing};
+use super::unsettled::{ConsumerId, UnsettledDelivery};
 use crate::broker::api::{Delivery, UNREPORTED_WEIGHT};
 use crate::broker::context::{Budget, Context};
 use crate::broker::log::Log;

@@ -6,7 +6,7 @@
 use roaring::RoaringTreemap;
 
 use super::Subscription;
-use super::consumer::ConsumerId;
+use super::unsettled::ConsumerId;
 use crate::config::ProcessingMode;
 use crate::journal::Place;
 

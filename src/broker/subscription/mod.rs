@@ -19,9 +19,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-pub use consumer::{Consumer, ConsumerId, UnsettledDelivery};
+pub use consumer::Consumer;
 #[cfg(test)]
 pub use roster::VISITS;
+pub use unsettled::{ConsumerId, UnsettledDelivery};
 
 use super::context::{Attempt, Budget, Context, refuse};
 use super::log::{Log, ready_time};

@@ -7,8 +7,8 @@
 use std::ops::RangeInclusive;
 
 use super::Subscription;
-use super::consumer::{ConsumerId, UnsettledDelivery};
 use super::settle::counted;
+use super::unsettled::{ConsumerId, UnsettledDelivery};
 use crate::broker::api::{Ending, Outcome};
 use crate::broker::context::{Budget, Context, MAX_WORK, RETURN_COST};
 use crate::broker::time::earliest;

@@ -2,18 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::consumer::{Consumer, ConsumerId, Rank};
+use super::consumer::{Consumer, Rank, Standing};
+use super::unsettled::ConsumerId;
 use crate::journal::Place;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Standing {
-    /// The next dispatch visits it.
-    Alert,
-    /// It has credit, and needs a visit only while a message is available.
-    Idle(Rank),
-    /// It can do nothing until it is changed.
-    Spent,
-}
 
 #[cfg(test)]
 thread_local! {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 
 use super::Subscription;
-use super::consumer::{ConsumerId, UnsettledDelivery};
+use super::unsettled::{ConsumerId, UnsettledDelivery};
 use crate::broker::api::Outcome;
 use crate::broker::context::{Context, DeadLetterMove};
 use crate::broker::log::Log;

@@ -3,10 +3,40 @@
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
-use super::UnsettledDelivery;
+use crate::journal::{History, Place};
+use crate::message::Millis;
 
 /// A longer run of gaps is closed when it is crossed, or settling backwards would cross it each time.
 const LONGEST_GAP: usize = 256;
+
+/// Rises in the order of attaching.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ConsumerId(pub u64);
+
+/// A delivery that is not settled yet.
+#[derive(Debug, Clone, Copy)]
+pub struct UnsettledDelivery {
+    pub(super) consumer: ConsumerId,
+    pub(super) place: Place,
+    pub(super) history: History,
+    pub(super) expires_at: Option<Millis>,
+    pub(super) delivery_limit: u32,
+    /// Of its message, in bytes.
+    pub size: u32,
+    /// When its visibility clock started, unless an earlier delivery's started later.
+    pub(super) since: Millis,
+    /// Its visibility ran out or its link was detached, and the message went back.
+    /// So only `accepted` still matters.
+    pub(super) lapsed: bool,
+    /// It is a browser's copy, and has no hold on its message.
+    pub(super) browsed: bool,
+}
+
+impl UnsettledDelivery {
+    pub fn has_gone_back(&self) -> bool {
+        self.lapsed
+    }
+}
 
 /// Tags only rise and most are settled in order, so a queue with gaps beats a tree.
 #[derive(Default)]
@@ -106,7 +136,6 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
-    use crate::broker::subscription::ConsumerId;
 
     /// Its place is its tag.
     fn delivery(place: u64) -> UnsettledDelivery {
