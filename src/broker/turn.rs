@@ -29,7 +29,7 @@ const EXPIRING: Budget = Budget(8192);
 const SERVING: Budget = Budget(8192);
 const RELEASING: Budget = Budget(8192);
 /// What it costs to attach or detach a link, which can make or delete a subscription.
-const LINK_COST: usize = 16;
+const LINK_COST: usize = 64;
 
 /// What a turn leaves for its caller to do.
 pub struct Turn {

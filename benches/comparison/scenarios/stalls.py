@@ -25,7 +25,7 @@ LINKS_OF_ONE = 1000
 # The broker puts off some work, such as the views, for less than this.
 SETTLING_SECONDS = 0.6
 # For the bystander to connect, before a load that begins by itself.
-LEAD_SECONDS = 0.2
+LEAD_SECONDS = 0.5
 
 # A case prepares for a size, and gives the load that the bystander is to sit through.
 type Load = Iterator[Callable[[], object]]
