@@ -9,6 +9,7 @@ use std::sync::Arc;
 use rustix::io::Errno;
 
 use super::files::{private_file, with_suffix};
+use super::lock::LockedFile;
 use super::log;
 
 const PLACEHOLDER_SUFFIX: &str = "-reserve";
@@ -76,7 +77,7 @@ pub(super) enum Part {
 
 /// Closing the database or the index would drop SQLite's locks, so this outlives its connections.
 pub(super) struct Reserve {
-    database: Arc<File>,
+    database: Arc<LockedFile>,
     wal: File,
     index: File,
     logs: [File; 2],
@@ -84,7 +85,7 @@ pub(super) struct Reserve {
 }
 
 impl Reserve {
-    pub fn open(journal: &Path, database: Arc<File>) -> io::Result<Self> {
+    pub fn open(journal: &Path, database: Arc<LockedFile>) -> io::Result<Self> {
         let existing = |suffix| {
             OpenOptions::new()
                 .write(true)

@@ -12,6 +12,7 @@ use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, ErrorCode};
 
 use super::files::with_suffix;
+use super::lock::LockedFile;
 use super::open::{OPENING_PATIENCE, has_wal, is_blank};
 use super::writer::LOCK_PATIENCE;
 use crate::journal::{JournalError, Result};
@@ -24,11 +25,11 @@ pub(super) struct SyncFailure {
     has_happened: bool,
     /// A length other than 0 tells the next start. That needs no sync: after a power cut,
     /// what can be read is on the disk.
-    lock: Arc<File>,
+    lock: Arc<LockedFile>,
 }
 
 impl SyncFailure {
-    pub fn new(lock: Arc<File>) -> Self {
+    pub fn new(lock: Arc<LockedFile>) -> Self {
         let has_happened = false;
         Self { has_happened, lock }
     }
