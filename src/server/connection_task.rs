@@ -3,14 +3,13 @@
 use std::future::{pending, poll_fn};
 use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime};
 
 use bytes::{Buf, BufMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{AcquireError, OwnedSemaphorePermit};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::admittance::Admittance;
@@ -21,16 +20,12 @@ use crate::amqp::{Connection, Fault, Now, Outgoing};
 use crate::broker::api::{ConnectionId, Output};
 use crate::message::Millis;
 
-/// How many bytes all connections together may have submitted ahead of the broker.
-/// More would only make consumers' commands wait longer behind producers'.
-pub const BACKLOG_BYTES: usize = 1 << 20;
-
 /// How long a peer has to take our last frames and hang up.
 pub const FAREWELL: Duration = Duration::from_secs(2);
 
 const SLICES_IN_A_WRITE: usize = 64;
 
-/// A place in the line to add to the backlog.
+/// A place in a line to submit commands.
 type Admission = Pin<Box<dyn Future<Output = Result<OwnedSemaphorePermit, AcquireError>> + Send>>;
 
 pub struct ConnectionTask {
@@ -40,7 +35,6 @@ pub struct ConnectionTask {
     id: ConnectionId,
     broker: Handle,
     outputs: UnboundedReceiver<Vec<Output>>,
-    backlog: Arc<Semaphore>,
     admission: Option<Admission>,
     permit: Option<OwnedSemaphorePermit>,
     share: Share,
@@ -49,12 +43,7 @@ pub struct ConnectionTask {
 }
 
 impl ConnectionTask {
-    pub fn new(
-        mut admittance: Admittance,
-        broker: Handle,
-        backlog: Arc<Semaphore>,
-        share: Share,
-    ) -> Self {
+    pub fn new(mut admittance: Admittance, broker: Handle, share: Share) -> Self {
         let (id, outputs) = broker.connect(admittance.address());
         let started = Instant::now();
         let config = admittance.config();
@@ -69,7 +58,6 @@ impl ConnectionTask {
             id,
             broker,
             outputs,
-            backlog,
             admission: None,
             permit: None,
             share,
@@ -174,12 +162,12 @@ impl ConnectionTask {
         let (Some(weight), None) = (self.connection.commands_weight(), &self.admission) else {
             return;
         };
-        let weight = weight.min(BACKLOG_BYTES) as u32;
         if weight > 0 && self.permit.is_none() {
             self.stall_watch.note_request();
-            self.permit = self.backlog.clone().try_acquire_many_owned(weight).ok();
+            let (line, permits) = (self.broker.lines).for_batch(self.connection.commands(), weight);
+            self.permit = line.clone().try_acquire_many_owned(permits).ok();
             if self.permit.is_none() {
-                self.admission = Some(Box::pin(self.backlog.clone().acquire_many_owned(weight)));
+                self.admission = Some(Box::pin(line.clone().acquire_many_owned(permits)));
                 return;
             }
         }

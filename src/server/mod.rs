@@ -24,7 +24,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::net::TcpStream;
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinError, JoinSet, spawn_blocking};
 use tracing::Instrument;
 
@@ -34,7 +34,7 @@ use crate::config::Config;
 use crate::journal::JournalError;
 use crate::journal::postgres::Node;
 use admittance::Admittance;
-use connection_task::{BACKLOG_BYTES, ConnectionTask};
+use connection_task::ConnectionTask;
 use descriptors::Capacity;
 use engine::{Engine, Role, Standby};
 use fence::Fenced;
@@ -78,7 +78,6 @@ pub struct Server {
     http: Option<Listener>,
     engine: Engine,
     reloader: Reloader,
-    backlog: Arc<Semaphore>,
     input_memory: Arc<InputMemory>,
     socket_owners: Option<SocketOwners>,
 }
@@ -192,7 +191,6 @@ impl Server {
                 one_at_a_time: Arc::default(),
             },
             engine,
-            backlog: Arc::new(Semaphore::new(BACKLOG_BYTES)),
             input_memory,
             socket_owners: socket_owners.ok(),
         })
@@ -303,12 +301,12 @@ impl Server {
             Role::Standby(standby) => (Some(transport.redirection(&standby)), None),
         };
         let span = tracing::info_span!("connection", from = %caller.address);
-        let (broker, backlog) = (self.engine.handle(), self.backlog.clone());
+        let broker = self.engine.handle();
         let share = self.input_memory.share();
         let task = |caller, settings| {
             let mut admittance = Admittance::new(caller, ticket, settings);
             admittance.refuse(refusal);
-            ConnectionTask::new(admittance, broker, backlog, share)
+            ConnectionTask::new(admittance, broker, share)
         };
         // One future for all three would take the memory of the largest.
         match transport {

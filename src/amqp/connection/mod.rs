@@ -257,6 +257,10 @@ impl Connection {
         self.timers.heard(now.steady);
     }
 
+    pub fn commands(&self) -> &[Command] {
+        &self.cx.commands
+    }
+
     pub fn take_commands(&mut self) -> Vec<Command> {
         self.handled = self.cx.unfinished;
         self.last_batch = self.cx.commands.len();

@@ -71,7 +71,10 @@ fn a_copied_descriptor_does_not_keep_the_lock() {
     let lock = Lock::take(&path, &path).unwrap();
     let files = lock.database.iter().chain([&lock.file]);
     let _as_in_a_child = Vec::from_iter(files.map(|file| file.try_clone().unwrap()));
-    assert!(matches!(Lock::take(&path, &path), Err(JournalError::Locked(_))));
+    assert!(matches!(
+        Lock::take(&path, &path),
+        Err(JournalError::Locked(_))
+    ));
     drop(lock);
     assert!(Lock::take(&path, &path).is_ok());
 }

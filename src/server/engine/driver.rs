@@ -12,7 +12,7 @@ use super::call::Answer;
 use super::clock::{Clock, since_epoch};
 use super::gate::{Gate, Release};
 use super::syncer::{self, Syncer};
-use super::throttle::Throttle;
+use super::throttle::{Throttle, has_sends};
 use super::{Event, Handle};
 use crate::broker::api::{Command, ConnectionId, Output};
 use crate::broker::{Broker, Deadline, Mail, Mark, Turn};
@@ -210,7 +210,7 @@ impl Driver {
         self.syncer.submit(Release { commit, mark, held }, false)
     }
 
-    /// Also gives the answers to calls.
+    /// Also gives the answers to calls, and adds the permits of sends to `permits`.
     fn carry_out(
         &mut self,
         events: Vec<Event>,
@@ -233,8 +233,8 @@ impl Driver {
                 }
                 // It connected in an earlier term, or between two.
                 Event::Commands(id, ..) if !self.connections.contains_key(&id) => {}
-                Event::Commands(id, commands, permit) => {
-                    permits.extend(permit);
+                Event::Commands(id, commands, mut permit) => {
+                    permits.extend(permit.take_if(|_| has_sends(&commands)));
                     for command in commands {
                         if matches!(command, Command::Disconnect { .. }) {
                             self.connections.remove(&id);
@@ -266,9 +266,8 @@ impl Driver {
     }
 
     fn note_senders(&mut self, events: &[Event]) {
-        let is_send = |command: &Command| matches!(command, Command::Send { .. });
         let mut senders = events.iter().filter_map(|event| match event {
-            Event::Commands(id, commands, _) if commands.iter().any(is_send) => Some(*id),
+            Event::Commands(id, commands, _) if has_sends(commands) => Some(*id),
             _ => None,
         });
         if let Some(first) = senders.next() {

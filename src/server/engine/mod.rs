@@ -32,7 +32,7 @@ type Waker = Box<dyn Fn() + Send>;
 
 enum Event {
     Connected(ConnectionId, SocketAddr, UnboundedSender<Vec<Output>>),
-    /// The permit is held until the commands are in the journal.
+    /// The permit is held until the commands are carried out.
     Commands(ConnectionId, Vec<Command>, Option<OwnedSemaphorePermit>),
     Call(call::Call),
     Wake,
@@ -44,6 +44,7 @@ enum Event {
 pub struct Handle {
     events: mpsc::Sender<Event>,
     turns: Arc<turns::Turns>,
+    pub lines: throttle::Lines,
     connections: Arc<AtomicU64>,
     standing: Arc<Mutex<Standing>>,
     is_stopping: Arc<AtomicBool>,
@@ -105,6 +106,7 @@ impl Engine {
         let handle = Handle {
             events,
             turns: Arc::default(),
+            lines: throttle::Lines::default(),
             connections: Arc::default(),
             standing: Standing::new(config),
             is_stopping: Arc::default(),

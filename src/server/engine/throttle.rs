@@ -1,13 +1,49 @@
-//! Slows senders, and nobody else, by keeping for a while the permits that their sends came with.
+//! Bounds what connections submit ahead of the broker, and slows senders when it must.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::broker::api::Command;
+
+/// How many bytes of commands each line lets ahead of the broker. More would only lengthen turns.
+const BYTES_AHEAD: usize = 1 << 20;
 /// Senders must not go on paying for long for what the broker wrote of its own accord.
 const LONGEST_LINE: Duration = Duration::from_millis(20);
 
+/// A connection takes a permit for each byte that it submits. Sends have a line of their own, so
+/// that consumers, who clear a backlog, never wait behind those who add to it.
+#[derive(Clone)]
+pub struct Lines {
+    sends: Arc<Semaphore>,
+    others: Arc<Semaphore>,
+}
+
+impl Default for Lines {
+    fn default() -> Self {
+        let [sends, others] = [(); 2].map(|()| Arc::new(Semaphore::new(BYTES_AHEAD)));
+        Self { sends, others }
+    }
+}
+
+impl Lines {
+    /// Where commands that weigh `bytes` wait, and how many permits they need.
+    pub fn for_batch(&self, commands: &[Command], bytes: usize) -> (&Arc<Semaphore>, u32) {
+        let line = match has_sends(commands) {
+            true => &self.sends,
+            false => &self.others,
+        };
+        (line, bytes.min(BYTES_AHEAD) as u32)
+    }
+}
+
+pub fn has_sends(commands: &[Command]) -> bool {
+    (commands.iter()).any(|command| matches!(command, Command::Send { .. }))
+}
+
+/// Slows senders, and nobody else, by keeping for a while the permits that their sends came with.
 #[derive(Default)]
 pub struct Throttle(VecDeque<(Instant, Vec<OwnedSemaphorePermit>)>);
 
@@ -32,7 +68,7 @@ impl Throttle {
 
 #[test]
 fn waits_add_up_and_permits_come_back_in_order() {
-    let semaphore = std::sync::Arc::new(tokio::sync::Semaphore::new(10));
+    let semaphore = Arc::new(Semaphore::new(10));
     let (mut throttle, start) = (Throttle::default(), Instant::now());
     let after = |millis| start + Duration::from_millis(millis);
     for count in [3, 4] {
