@@ -11,11 +11,11 @@ use crate::threshold::Threshold;
 /// How long a layer gathers edits. What is consumed within it never reaches a table.
 const LAG: Millis = 200;
 /// A layer is frozen sooner if it holds this much, or has taken this much of the log. It can grow
-/// to twice as much while the one before it is applied.
+/// by as much again while the one before it is applied.
 const MAX_WEIGHT: Threshold = Threshold::new(6 << 20, 20_000);
 const MAX_LOGGED: u64 = 128 << 20;
-/// While consumers keep up, it may hold this many times more, since that is on its way out. If it
-/// does hold much, it also lasts this many times as long, so that less is written for nothing.
+/// While what it holds is on its way out, it may hold this many times more. If it does hold much,
+/// it also lasts this many times as long, so that less is written for nothing.
 const FLOWING: u64 = 4;
 /// What the log rounds a write up to.
 const PADDING: u64 = 4096;
@@ -23,18 +23,47 @@ const PADDING: u64 = 4096;
 const POLL: Millis = 10;
 /// After this long with no edit, the log gives its space back.
 const REST: Millis = 2000;
-/// Past its limit, a layer grows no faster than this, so that nobody waits long at the next limit.
-const SLOW_BYTES_PER_MILLISECOND: u64 = 100 << 10;
+/// How fast a layer may grow at its limit. The brake is next to nothing below half of that, and hard
+/// above it, so that writers slow down smoothly and nobody meets a sudden stop.
+const BYTES_PER_SECOND_AT_LIMIT: f64 = (100 << 20) as f64;
+const BRAKE_EXPONENT: i32 = 4;
+
+/// What the active layer has taken so far.
+#[derive(Default)]
+struct Usage {
+    /// When its first commit was made, and about how much of the log it takes.
+    began: Option<Millis>,
+    logged: u64,
+    ready_added: u64,
+    ready_deleted: u64,
+    has_unmerged: bool,
+    /// Its weight when it last flowed. A limit that fell below this would stop all turns at once.
+    flowing_weight: u64,
+}
+
+impl Usage {
+    fn count(&mut self, edit: &Edit) {
+        match edit {
+            Edit::Ready(Change::Add(_)) => self.ready_added += 1,
+            Edit::Ready(Change::Delete(_)) => self.ready_deleted += 1,
+            Edit::Scheduled(Change::Add(row)) => self.has_unmerged |= !row.merged,
+            _ => {}
+        }
+    }
+
+    /// Whether consumers are keeping up with its blocks, or a merge is going to replace them.
+    fn is_flowing(&self) -> bool {
+        self.has_unmerged || self.ready_added > 0 && 3 * self.ready_deleted >= self.ready_added
+    }
+}
 
 pub struct Cadence {
     progress: Progress,
     /// The number of the active layer.
     layer: u64,
-    /// When its first commit was made, and about how much of the log it takes.
-    began: Option<Millis>,
-    logged: u64,
-    /// How many ready blocks it has added, and deleted.
-    ready_blocks: (u64, u64),
+    usage: Usage,
+    /// In this turn.
+    has_merged: bool,
     is_hurried: bool,
     rest_at: Option<Millis>,
     deadline: Option<Millis>,
@@ -47,9 +76,8 @@ impl Cadence {
         Self {
             progress,
             layer: Self::FIRST,
-            began: None,
-            logged: 0,
-            ready_blocks: (0, 0),
+            usage: Usage::default(),
+            has_merged: false,
             is_hurried: false,
             rest_at: None,
             deadline: None,
@@ -61,7 +89,7 @@ impl Cadence {
     }
 
     pub fn logged(&self) -> u64 {
-        self.logged
+        self.usage.logged
     }
 
     pub fn deadline(&self) -> Option<Millis> {
@@ -69,8 +97,12 @@ impl Cadence {
     }
 
     pub fn hurry(&mut self, turn_has_edits: bool) -> u64 {
-        self.is_hurried |= turn_has_edits || self.began.is_some();
+        self.is_hurried |= turn_has_edits || self.usage.began.is_some();
         self.layer - u64::from(!self.is_hurried)
+    }
+
+    pub fn note_merged(&mut self) {
+        self.has_merged = true;
     }
 
     /// `most` is a lower limit on a layer, for a disk with little space.
@@ -81,54 +113,63 @@ impl Cadence {
         most: Option<u64>,
         now: Millis,
     ) {
-        let written = commit.bytes() as u64;
-        for edit in &commit.edits {
-            match edit {
-                Edit::Ready(Change::Add(_)) => self.ready_blocks.0 += 1,
-                Edit::Ready(Change::Delete(_)) => self.ready_blocks.1 += 1,
-                _ => {}
-            }
-        }
+        let (usage, written) = (&mut self.usage, commit.bytes() as u64);
+        commit.edits.iter().for_each(|edit| usage.count(edit));
         if !commit.is_empty() {
-            self.logged += written + u64::from(commit.durability == Durability::Synced) * PADDING;
-            self.began.get_or_insert(now);
+            usage.logged += written + u64::from(commit.durability == Durability::Synced) * PADDING;
+            usage.began.get_or_insert(now);
             self.rest_at = Some(now + REST);
         }
         if self.progress.applied() + 1 >= self.layer {
             overlay.drop_frozen();
         }
-        let most = most.unwrap_or(u64::MAX);
-        let (added, deleted) = self.ready_blocks;
-        let is_flowing = added > 0 && 3 * deleted >= added;
-        let max_weight = MAX_WEIGHT.get() as u64 * if is_flowing { FLOWING } else { 1 };
-        let fullness = (overlay.active.weight() as u64 / most.min(max_weight))
-            .max(self.logged / most.min(MAX_LOGGED));
-        let is_heavy = is_flowing && overlay.active.weight() > MAX_WEIGHT.get() / 4;
-        let lag = LAG * if is_heavy { FLOWING.cast_signed() } else { 1 };
-        let is_due =
-            self.is_hurried || fullness > 0 || self.began.is_some_and(|at| now >= at + lag);
-        let slowdown = Duration::from_micros(written * 1000 / SLOW_BYTES_PER_MILLISECOND);
+
+        let (weight, usual) = (overlay.active.weight() as u64, MAX_WEIGHT.get() as u64);
+        let is_flowing = usage.is_flowing();
         if is_flowing {
-            // Next to nothing at first, since some of a layer is always on its way to consumers.
-            let share = (overlay.active.weight() as f64 / max_weight as f64).min(1.0);
-            commit.pressure = Pressure::Consumers(slowdown.mul_f64(share.powi(4)));
+            usage.flowing_weight = weight.min(usual * FLOWING);
         }
-        if overlay.frozen().is_some() {
-            match fullness {
-                0 => {}
-                1 => commit.pressure = Pressure::Tables(self.layer - 1, slowdown),
-                _ => commit.pressure = Pressure::Full(self.layer - 1),
-            }
-        } else if is_due {
+        let max_weight = match is_flowing {
+            true => usual * FLOWING,
+            false => usual.max(usage.flowing_weight),
+        };
+        let [usual, max_weight, max_logged] =
+            [usual, max_weight, MAX_LOGGED].map(|limit| limit.min(most.unwrap_or(u64::MAX)));
+        let is_at_limit = weight >= max_weight || usage.logged >= max_logged;
+        let is_heavy = is_flowing && weight > usual / 4;
+        let lag = LAG * if is_heavy { FLOWING.cast_signed() } else { 1 };
+        let has_merged = std::mem::take(&mut self.has_merged);
+        let is_due = self.is_hurried
+            || is_at_limit
+            || usage.began.is_some_and(|at| now >= at + lag)
+            // Just after a merge, the least is written that the next merge will replace.
+            || has_merged && weight > usual;
+
+        let is_waiting = overlay.frozen().is_some();
+        let fill = (weight as f64 / max_weight as f64).max(f64::from(is_at_limit));
+        let seconds = written as f64 / BYTES_PER_SECOND_AT_LIMIT * fill.powi(BRAKE_EXPONENT);
+        let brake = Duration::from_secs_f64(seconds.min(1.0));
+        let is_full = weight >= max_weight + usual || usage.logged >= 2 * max_logged;
+        commit.pressure = match is_waiting {
+            true if is_full => Pressure::Full(self.layer - 1),
+            true if is_at_limit => Pressure::Tables(self.layer - 1, brake),
+            _ if is_waiting || is_flowing && !is_at_limit => Pressure::Senders(brake),
+            _ => Pressure::None,
+        };
+
+        if !is_waiting && is_due {
             commit.boundary = Some(Boundary::Layer(self.layer, overlay.freeze()));
-            (self.layer, self.began, self.logged) = (self.layer + 1, None, 0);
-            (self.ready_blocks, self.is_hurried) = ((0, 0), false);
-        } else if self.began.is_none() && self.rest_at.take_if(|at| *at <= now).is_some() {
+            (self.layer, self.usage) = (self.layer + 1, Usage::default());
+            self.is_hurried = false;
+        } else if !is_waiting
+            && usage.began.is_none()
+            && self.rest_at.take_if(|at| *at <= now).is_some()
+        {
             commit.boundary = Some(Boundary::Rest);
         }
         self.deadline = match overlay.frozen() {
             Some(_) => Some(now + POLL),
-            None => self.began.map(|at| at + lag).or(self.rest_at),
+            None => self.usage.began.map(|at| at + lag).or(self.rest_at),
         };
     }
 }

@@ -160,6 +160,11 @@ impl Journal {
         self.cadence.hurry(self.overlay.has_edits())
     }
 
+    /// Hears that a schedule has been merged, which is a good moment for a layer to end.
+    pub fn note_merged(&mut self) {
+        self.cadence.note_merged();
+    }
+
     /// `now` is on the steady clock.
     pub fn commit(&mut self, now: Millis) -> Result<Commit> {
         self.ids.save(&mut self.overlay, now)?;

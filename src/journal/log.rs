@@ -31,8 +31,8 @@ pub enum Boundary {
 pub enum Pressure {
     #[default]
     None,
-    /// Consumers are nearly keeping up. This turn's senders should wait this long for them.
-    Consumers(Duration),
+    /// The layer is filling. This turn's senders should wait this long for consumers or the tables.
+    Senders(Duration),
     /// The tables have yet to take this layer. Whoever made this turn's edits should wait this long.
     Tables(u64, Duration),
     /// No turn may begin until the tables have this layer.

@@ -28,7 +28,9 @@ use crate::threshold::Threshold;
 const MERGING: Budget = Budget(48);
 /// More merging, for a turn that no sender waits on.
 const SPARE_MERGING: usize = 384;
-/// Merging that may be left for such turns.
+/// How many messages a merge moves for each that is scheduled meanwhile. Those are stored twice.
+const MERGING_PACE: usize = 4;
+/// Merging that may be left for turns that no sender waits on.
 const MAX_MERGING_OWED: usize = 8192;
 /// How much memory new scheduled messages may occupy before some are merged.
 const MAX_UNMERGED: Threshold = Threshold::new(16 << 20, 3000);
@@ -420,7 +422,7 @@ impl Router {
         let (weight, _) = self.directory.unmerged();
         let arrears = weight.saturating_sub(2 * MAX_UNMERGED.get()) / size_of::<Record>();
         let newly_scheduled = std::mem::take(&mut self.newly_scheduled);
-        let owed = self.merging_owed + 2 * newly_scheduled;
+        let owed = self.merging_owed + MERGING_PACE * newly_scheduled;
         let paid = match newly_scheduled {
             0 => owed.min(SPARE_MERGING),
             _ => owed.saturating_sub(MAX_MERGING_OWED),

@@ -72,6 +72,7 @@ impl Merge {
                 .extend(blocks.vacate(store, slot)?.map(Reverse));
         }
         self.sources.shrink_to_fit();
+        store.journal.note_merged();
         if !draft.records.is_empty() {
             let is_small = draft.is_small();
             let id = write(blocks, names, store, &mut draft);

@@ -1,10 +1,13 @@
-//! The files that make up an open journal, and how such files are made.
+//! The files that make up an open journal, and how such files are made and synced.
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
 
 use super::lock::Lock;
 use super::space::Space;
@@ -47,6 +50,35 @@ pub(super) fn sync_name(file: &Path) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Syncs `file` again and again while `work` writes it, and also gives how that went. The disk then
+/// works at the same time, and the log's syncs do not queue behind one long sync at the end.
+pub(super) fn syncing_meanwhile<T>(
+    file: Option<&File>,
+    work: impl FnOnce() -> T,
+) -> (T, io::Result<()>) {
+    const INTERVAL: Duration = Duration::from_millis(2);
+    let Some(file) = file else {
+        return (work(), Ok(()));
+    };
+    let (working, is_working) = mpsc::channel::<()>();
+    let sync = move || {
+        while is_working.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            file.sync_data()?;
+        }
+        Ok(())
+    };
+    thread::scope(|scope| {
+        let syncing = thread::Builder::new().spawn_scoped(scope, sync);
+        let done = work();
+        drop(working);
+        let joined = syncing.map_or(Ok(Ok(())), |thread| thread.join());
+        (
+            done,
+            joined.unwrap_or_else(|it| std::panic::resume_unwind(it)),
+        )
+    })
 }
 
 /// SQLite gives the WAL the database's permissions.

@@ -9,6 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use memmap2::MmapMut;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::files::{Files, with_suffix};
@@ -23,6 +24,7 @@ const ALIGNMENT: usize = 4096;
 /// A small frame has zeros written ahead of it, so that the next ones need not lengthen the file.
 const SMALL_FRAME: usize = 64 << 10;
 const ZEROS_AHEAD: usize = 256 << 10;
+const HUGE_PAGE: usize = 2 << 20;
 /// What a file or the buffer may keep while it is not needed.
 const SPARE_BYTES: usize = 4 << 20;
 
@@ -182,7 +184,7 @@ pub(super) struct FileLog {
     offset: u64,
     epoch: u64,
     last_frame: u64,
-    buffer: Vec<u8>,
+    buffer: Option<MmapMut>,
     stalls: Stalls,
     files: Arc<Files>,
 }
@@ -202,20 +204,42 @@ impl FileLog {
             offset: 0,
             epoch,
             last_frame: 0,
-            buffer: Vec::new(),
+            buffer: None,
             stalls,
             files,
         })
     }
 }
 
-/// A part of `buffer` whose address suits a write past the page cache.
-fn aligned(buffer: &mut Vec<u8>, length: usize) -> &mut [u8] {
-    if buffer.len() < length + ALIGNMENT {
-        *buffer = vec![0; length + length / 4 + ALIGNMENT];
+/// Memory whose address suits a write past the page cache.
+fn frame_buffer(length: usize) -> io::Result<MmapMut> {
+    if length <= SMALL_FRAME + ZEROS_AHEAD {
+        return MmapMut::map_anon(SMALL_FRAME + ZEROS_AHEAD);
     }
-    let address = buffer.as_ptr().addr();
-    &mut buffer[address.next_multiple_of(ALIGNMENT) - address..][..length]
+    let mut buffer = MmapMut::map_anon(length.next_multiple_of(HUGE_PAGE))?;
+    // Without them, it is only slower.
+    let _ = use_huge_pages(&mut buffer);
+    Ok(buffer)
+}
+
+/// A device takes each run of contiguous memory as a piece of its own, and a virtual disk can be
+/// twice as fast with a few large ones.
+#[cfg(target_os = "linux")]
+fn use_huge_pages(buffer: &mut MmapMut) -> io::Result<()> {
+    use rustix::thread::{disable_transparent_huge_pages, transparent_huge_pages_are_disabled};
+    buffer.advise(memmap2::Advice::HugePage)?;
+    // The allocator turns them off for the whole process, to keep the heap small.
+    if transparent_huge_pages_are_disabled()? {
+        disable_transparent_huge_pages(false)?;
+        buffer.fill(0);
+        disable_transparent_huge_pages(true)?;
+    }
+    Ok(())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn use_huge_pages(_: &mut MmapMut) -> io::Result<()> {
+    Ok(())
 }
 
 impl Log for FileLog {
@@ -230,7 +254,9 @@ impl Log for FileLog {
             (self.stalls).wait_out(|| space.secure_for_log(self.current, end))?;
         }
 
-        let frame = aligned(&mut self.buffer, written);
+        let buffer = self.buffer.take().filter(|buffer| buffer.len() >= written);
+        let buffer = buffer.map_or_else(|| frame_buffer(written), Ok);
+        let frame = &mut self.buffer.insert(buffer.map_err(JournalError::Log)?)[..written];
         let (header, rest) = frame.split_at_mut(Header::BYTES);
         let (payload, padding) = rest.split_at_mut(length);
         postcard::to_slice(edits, payload).map_err(unreadable)?;
@@ -247,9 +273,7 @@ impl Log for FileLog {
 
         half.length = half.length.max(end);
         (self.offset, self.last_frame) = (self.offset + padded as u64, self.last_frame + 1);
-        if self.buffer.len() > 2 * SPARE_BYTES {
-            self.buffer = Vec::new();
-        }
+        self.buffer.take_if(|buffer| buffer.len() > 2 * SPARE_BYTES);
         // A sync is worth nothing if the next start cannot find the files.
         self.files.check()
     }
@@ -260,7 +284,7 @@ impl Log for FileLog {
     }
 
     fn rest(&mut self) -> Result<()> {
-        self.buffer = Vec::new();
+        self.buffer = None;
         // On a disk that something else has filled, space that is given back is lost to it.
         if self
             .files

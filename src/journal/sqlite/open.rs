@@ -227,7 +227,6 @@ fn connect(path: &Path, given: &Path) -> Result<Connection> {
          PRAGMA synchronous = NORMAL;
          PRAGMA checkpoint_fullfsync = ON;
          PRAGMA journal_size_limit = 134217728;
-         PRAGMA cache_size = -6144;
          PRAGMA temp_store = MEMORY;
          PRAGMA secure_delete = OFF;",
     )?;

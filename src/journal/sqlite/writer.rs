@@ -1,6 +1,7 @@
 //! Commits to the tables, and checkpoints and shrinks their file.
 
 use std::fs::{self, File};
+use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -8,7 +9,7 @@ use std::time::Duration;
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{CachedStatement, Connection, ErrorCode, params_from_iter};
 
-use super::files::Files;
+use super::files::{Files, syncing_meanwhile};
 use super::log::{self, Position};
 use super::space::{NO_SPACE, Usage};
 use super::sync_failure::SyncFailure;
@@ -21,7 +22,9 @@ pub(super) const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 /// Long enough for the broker to end a turn in which it has read.
 const READER_PATIENCE: Duration = Duration::from_millis(100);
 /// A page that is rewritten many times within this much of the WAL is copied only once.
-pub(super) const CHECKPOINT_BYTES: u64 = 32 << 20;
+pub(super) const CHECKPOINT_BYTES: u64 = 16 << 20;
+/// A WAL of this length is not worth truncating, nor a write of it worth syncing in parts.
+const LITTLE: u64 = 1 << 20;
 /// What the WAL adds to each page.
 const FRAME_HEADER: u64 = 24;
 const PAGES_PER_SLICE: u64 = (4 << 20) / PAGE_SIZE;
@@ -138,7 +141,10 @@ impl SqliteWriter {
             if let Some(obstacle) = self.secure_space(bytes as u64)? {
                 return Ok(Some(obstacle));
             }
-            let Err(error) = self.attempt(&work) else {
+            let wal = (bytes as u64 > LITTLE).then_some(&self.wal);
+            let (attempted, synced) = syncing_meanwhile(wal, || self.attempt(&work));
+            (self.sync_failure).watch(|| synced.map_err(JournalError::Sync))?;
+            let Err(error) = attempted else {
                 return Ok(None);
             };
             self.database.db.execute_batch("ROLLBACK").unwrap_or(());
@@ -160,7 +166,7 @@ impl SqliteWriter {
         if self.wal_bytes() > space.map_or(CHECKPOINT_BYTES, |space| space.longest_wal()) {
             self.checkpoint(false)?;
         }
-        self.needs_truncation |= self.wal_bytes() > CHECKPOINT_BYTES / 32;
+        self.needs_truncation |= self.wal_bytes() > LITTLE;
         Ok(())
     }
 
@@ -207,8 +213,14 @@ impl SqliteWriter {
         let mode = if truncate { "TRUNCATE" } else { "RESTART" };
         let sql = format!("PRAGMA wal_checkpoint({mode})");
         db.busy_timeout(READER_PATIENCE / if self.is_pinned { 10 } else { 1 })?;
+        // A failure that SQLite does not hear of must leave the WAL whole.
+        let is_long = self.wal_bytes() > LITTLE && !truncate && !self.is_pinned;
+        let file = self.files.lock.database.as_deref().filter(|_| is_long);
         let is_in_use = self.sync_failure.watch(|| {
-            match db.query_row(&sql, [], |row| row.get::<_, bool>(0)) {
+            let copy = || db.query_row(&sql, [], |row| row.get::<_, bool>(0));
+            let (copied, synced) = syncing_meanwhile(file.map(Deref::deref), copy);
+            synced.map_err(JournalError::Sync)?;
+            match copied {
                 Ok(is_in_use) => Ok(Some(is_in_use)),
                 Err(error) if error.sqlite_error_code() == Some(ErrorCode::DiskFull) => Ok(None),
                 Err(error) => Err(JournalError::Sync(std::io::Error::other(format!(
@@ -219,7 +231,7 @@ impl SqliteWriter {
         db.busy_timeout(LOCK_PATIENCE)?;
         let is_done = is_in_use == Some(false);
         self.is_pinned = is_in_use == Some(true);
-        self.needs_truncation |= self.wal_bytes() > CHECKPOINT_BYTES / 32;
+        self.needs_truncation |= self.wal_bytes() > LITTLE;
         if is_done {
             self.wal_pages.store(0, Relaxed);
             self.needs_truncation &= !truncate;

@@ -12,7 +12,7 @@ use super::call::Answer;
 use super::clock::{Clock, since_epoch};
 use super::gate::{Gate, Release};
 use super::syncer::{self, Syncer};
-use super::throttle::{Throttle, has_sends};
+use super::throttle::{Throttle, has_sends, is_bulk};
 use super::{Event, Handle};
 use crate::broker::api::{Command, ConnectionId, Output};
 use crate::broker::{Broker, Deadline, Mail, Mark, Turn};
@@ -163,7 +163,7 @@ impl Driver {
         let now = Instant::now();
         self.throttle.release(now);
         match pressure {
-            Pressure::Consumers(time) | Pressure::Tables(_, time) if !permits.is_empty() => {
+            Pressure::Senders(time) | Pressure::Tables(_, time) if !permits.is_empty() => {
                 if time >= SHORTEST_WAIT {
                     self.throttle.keep(permits, time.min(LONGEST_WAIT), now);
                 }
@@ -173,7 +173,7 @@ impl Driver {
                 self.pause = Some((layer, time.clamp(SHORTEST_PAUSE, LONGEST_WAIT)))
             }
             Pressure::Full(layer) => self.pause = Some((layer, Duration::MAX)),
-            Pressure::None | Pressure::Consumers(_) => {}
+            Pressure::None | Pressure::Senders(_) => {}
         }
     }
 
@@ -210,7 +210,7 @@ impl Driver {
         self.syncer.submit(Release { commit, mark, held }, false)
     }
 
-    /// Also gives the answers to calls, and adds the permits of sends to `permits`.
+    /// Also gives the answers to calls, and adds the permits of bulk sends to `permits`.
     fn carry_out(
         &mut self,
         events: Vec<Event>,
@@ -234,7 +234,7 @@ impl Driver {
                 // It connected in an earlier term, or between two.
                 Event::Commands(id, ..) if !self.connections.contains_key(&id) => {}
                 Event::Commands(id, commands, mut permit) => {
-                    permits.extend(permit.take_if(|_| has_sends(&commands)));
+                    permits.extend(permit.take_if(|it| is_bulk(&commands, it.num_permits())));
                     for command in commands {
                         if matches!(command, Command::Disconnect { .. }) {
                             self.connections.remove(&id);

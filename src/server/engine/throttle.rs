@@ -10,40 +10,46 @@ use crate::broker::api::Command;
 
 /// How many bytes of commands each line lets ahead of the broker. More would only lengthen turns.
 const BYTES_AHEAD: usize = 1 << 20;
+/// About ten small sends.
+const LEAST_BULK: usize = 8 << 10;
 /// Senders must not go on paying for long for what the broker wrote of its own accord.
 const LONGEST_LINE: Duration = Duration::from_millis(20);
 
-/// A connection takes a permit for each byte that it submits. Sends have a line of their own, so
-/// that consumers, who clear a backlog, never wait behind those who add to it.
+/// A connection takes a permit for each byte that it submits. Bulk sends have a line of their own,
+/// so that neither consumers nor light senders wait behind those who build a backlog.
 #[derive(Clone)]
 pub struct Lines {
-    sends: Arc<Semaphore>,
+    bulk: Arc<Semaphore>,
     others: Arc<Semaphore>,
 }
 
 impl Default for Lines {
     fn default() -> Self {
-        let [sends, others] = [(); 2].map(|()| Arc::new(Semaphore::new(BYTES_AHEAD)));
-        Self { sends, others }
+        let [bulk, others] = [(); 2].map(|()| Arc::new(Semaphore::new(BYTES_AHEAD)));
+        Self { bulk, others }
     }
 }
 
 impl Lines {
     /// Where commands that weigh `bytes` wait, and how many permits they need.
     pub fn for_batch(&self, commands: &[Command], bytes: usize) -> (&Arc<Semaphore>, u32) {
-        let line = match has_sends(commands) {
-            true => &self.sends,
+        let line = match is_bulk(commands, bytes) {
+            true => &self.bulk,
             false => &self.others,
         };
         (line, bytes.min(BYTES_AHEAD) as u32)
     }
 }
 
+pub fn is_bulk(commands: &[Command], bytes: usize) -> bool {
+    bytes >= LEAST_BULK && has_sends(commands)
+}
+
 pub fn has_sends(commands: &[Command]) -> bool {
     (commands.iter()).any(|command| matches!(command, Command::Send { .. }))
 }
 
-/// Slows senders, and nobody else, by keeping for a while the permits that their sends came with.
+/// Slows bulk senders, and nobody else, by keeping for a while the permits that their sends came with.
 #[derive(Default)]
 pub struct Throttle(VecDeque<(Instant, Vec<OwnedSemaphorePermit>)>);
 
