@@ -14,9 +14,11 @@ const LAG: Millis = 200;
 /// by as much again while the one before it is applied.
 const MAX_WEIGHT: Threshold = Threshold::new(6 << 20, 20_000);
 const MAX_LOGGED: u64 = 128 << 20;
-/// While what it holds is on its way out, it may hold this many times more. If it does hold much,
-/// it also lasts this many times as long, so that less is written for nothing.
-const FLOWING: u64 = 4;
+/// While what it holds is on its way out, it may hold this much. That takes in a whole merge of a
+/// schedule: its sources, its result, and what arrives meanwhile.
+const MAX_FLOWING_WEIGHT: Threshold = Threshold::new(26 << 20, 80_000);
+/// If it does hold much, it also lasts longer, so that less is written for nothing.
+const FLOWING_LAG: Millis = 800;
 /// What the log rounds a write up to.
 const PADDING: u64 = 4096;
 /// How often to look whether the frozen layer has been applied.
@@ -125,19 +127,19 @@ impl Cadence {
         }
 
         let (weight, usual) = (overlay.active.weight() as u64, MAX_WEIGHT.get() as u64);
-        let is_flowing = usage.is_flowing();
+        let (is_flowing, flowing) = (usage.is_flowing(), MAX_FLOWING_WEIGHT.get() as u64);
         if is_flowing {
-            usage.flowing_weight = weight.min(usual * FLOWING);
+            usage.flowing_weight = weight.min(flowing);
         }
         let max_weight = match is_flowing {
-            true => usual * FLOWING,
+            true => flowing,
             false => usual.max(usage.flowing_weight),
         };
         let [usual, max_weight, max_logged] =
             [usual, max_weight, MAX_LOGGED].map(|limit| limit.min(most.unwrap_or(u64::MAX)));
         let is_at_limit = weight >= max_weight || usage.logged >= max_logged;
         let is_heavy = is_flowing && weight > usual / 4;
-        let lag = LAG * if is_heavy { FLOWING.cast_signed() } else { 1 };
+        let lag = if is_heavy { FLOWING_LAG } else { LAG };
         let has_merged = std::mem::take(&mut self.has_merged);
         let is_due = self.is_hurried
             || is_at_limit
