@@ -28,6 +28,15 @@ const SCHEDULED: u64 = 1 << 63;
 
 type Key = (AddressId, u64);
 
+/// What a block counts for in the cache. Firing needs a block of each merged run at once, so
+/// scheduled ones may take more of the memory.
+fn charge(key: Key, block: &Block) -> usize {
+    match key.1 >= SCHEDULED {
+        true => block.weight() * 2 / 3,
+        false => block.weight(),
+    }
+}
+
 /// A block of ready messages at consecutive places.
 #[derive(Clone)]
 pub struct ReadyBlock {
@@ -262,7 +271,7 @@ impl Store {
 
     fn cache(&mut self, key: Key, block: ReadyBlock) {
         self.evict(key);
-        self.cached_bytes += block.block.weight();
+        self.cached_bytes += charge(key, &block.block);
         while self.cached_bytes > CACHE_BYTES.get()
             && let Some((_, &oldest)) = self.by_last_use.first_key_value()
         {
@@ -276,7 +285,7 @@ impl Store {
     fn evict(&mut self, key: Key) {
         if let Some((cached, last_use)) = self.cached.remove(&key) {
             self.by_last_use.remove(&last_use);
-            self.cached_bytes -= cached.block.weight();
+            self.cached_bytes -= charge(key, &cached.block);
             if key.1 < SCHEDULED {
                 self.pinned.add(&cached.block);
             }

@@ -326,7 +326,7 @@ impl Overlay {
 
     /// Reads blocks from distant tables in one trip, and keeps them until they are asked for.
     pub fn prefetch_blocks(&mut self, mut ids: Vec<BlockId>) -> Result<()> {
-        self.make_room_for_blocks();
+        self.trim_prefetched();
         ids.retain(|id| self.is_distant && !self.has_block(*id));
         if !ids.is_empty() {
             let found = blocks::read_each(self.tables(), &ids)?;
@@ -335,7 +335,7 @@ impl Overlay {
         Ok(())
     }
 
-    fn make_room_for_blocks(&mut self) {
+    fn trim_prefetched(&mut self) {
         if self.prefetched_bytes > MAX_PREFETCHED_BYTES {
             (self.prefetched, self.prefetched_bytes) = Default::default();
         }

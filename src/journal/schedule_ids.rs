@@ -181,7 +181,7 @@ impl ScheduleIds {
     fn tend_filter(&mut self, overlay: &mut Overlay, now: Millis) -> Result<()> {
         let misses = std::mem::take(&mut self.misses_in_turn);
         self.misses += misses;
-        if now >= self.rest_at && self.has_rows()
+        if now >= self.rest_at && (self.has_rows() || self.filter.is_some())
             || self.filter.as_ref().is_some_and(IdFilter::is_stale)
         {
             (self.filter, self.misses) = (None, 0);
@@ -202,7 +202,8 @@ impl ScheduleIds {
 
     /// When [`Self::save`] has work of its own, on the steady clock.
     pub fn deadline(&self) -> Option<Millis> {
-        (self.has_rows() || !self.stale_rows.is_empty()).then_some(self.rest_at)
+        (self.has_rows() || !self.stale_rows.is_empty() || self.filter.is_some())
+            .then_some(self.rest_at)
     }
 
     fn has_rows(&self) -> bool {

@@ -33,7 +33,7 @@ const MERGING_PACE: usize = 4;
 /// Merging that may be left for turns that no sender waits on.
 const MAX_MERGING_OWED: usize = 8192;
 /// How much memory new scheduled messages may occupy before some are merged. More would not
-/// fit in one layer of the journal. Less would make more runs than the cache has blocks for.
+/// fit in one layer of the journal. Less would make more runs, of which firing caches a block each.
 const MAX_UNMERGED: Threshold = Threshold::new(11 << 20, 3000);
 /// Due messages are copied to listeners in batches, so that each listener gets a block of them.
 /// A batch is sized as if it had at most this many listeners.

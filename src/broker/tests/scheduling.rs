@@ -197,6 +197,28 @@ fn a_schedule_larger_than_memory_comes_out_in_order_across_crashes() {
 }
 
 #[test]
+fn most_of_a_long_schedule_reaches_the_tables_only_once_it_is_merged() {
+    const TURNS: usize = 120;
+    const SENDS: usize = 200;
+    let mut random = fastrand::Rng::with_seed(5);
+    let mut sim = Simulation::new("");
+    let (sender, padding) = (sim.sender("q"), "x".repeat(2000));
+    let mut written_unmerged = BTreeSet::new();
+    for _ in 0..TURNS {
+        let drafts = (0..SENDS).map(|_| after(&padding, random.i64(1..DAY)));
+        let transfers = drafts.map(|draft| sim.transfer(sender, &draft, None));
+        let transfers = transfers.collect();
+        sim.turn(transfers);
+        written_unmerged.extend(
+            sim.query_as_it_is("SELECT block, size FROM scheduled_blocks WHERE merged = 0"),
+        );
+    }
+    let size = |row: &String| row.split_once('|').unwrap().1.parse::<usize>().unwrap();
+    let twice: usize = written_unmerged.iter().map(size).sum();
+    assert!((1..TURNS * SENDS / 2).contains(&twice), "{twice}");
+}
+
+#[test]
 fn a_repeat_counts_from_due_time_to_due_time() {
     let mut sim = Simulation::new("");
     sim.put("q", [every(1000, 2)]);

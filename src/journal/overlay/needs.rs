@@ -58,7 +58,7 @@ pub fn fetch(overlay: &mut Overlay, needs: impl Iterator<Item = Need>) -> Result
         ids.extend(overlay.nearest_ready(address, place).map(|(_, id)| id));
     }
 
-    overlay.make_room_for_blocks();
+    overlay.trim_prefetched();
     ids.retain(|id| !overlay.has_block(*id));
     if !ids.is_empty() {
         let found = blocks::read_unless_huge(overlay.tables(), ids)?;

@@ -33,7 +33,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../migrations/0002_additions.sql"),
 ];
 /// How long a start waits for a program that is closing or recovering the journal.
-pub(super) const OPENING_PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const OPENING_TIMEOUT: Duration = Duration::from_secs(30);
 
 type Opened<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -207,7 +207,7 @@ fn connect(path: &Path, given: &Path) -> Result<Connection> {
     let mut db = Connection::open(path)?;
     // Closing a file that is refused must not fold its WAL into it.
     db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_wal(path))?;
-    db.busy_timeout(OPENING_PATIENCE)?;
+    db.busy_timeout(OPENING_TIMEOUT)?;
     db.set_prepared_statement_cache_capacity(128);
     if is_blank(&db, given)? {
         // The first two cannot be set once the file has a page.

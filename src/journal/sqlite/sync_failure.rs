@@ -13,8 +13,8 @@ use rusqlite::{Connection, ErrorCode};
 
 use super::files::with_suffix;
 use super::lock::LockedFile;
-use super::open::{OPENING_PATIENCE, has_wal, is_blank};
-use super::writer::LOCK_PATIENCE;
+use super::open::{OPENING_TIMEOUT, has_wal, is_blank};
+use super::writer::LOCK_TIMEOUT;
 use crate::journal::{JournalError, Result};
 
 const IN_USE: &str = "a sync failed when it was last used, and it cannot be made safe while \
@@ -68,9 +68,9 @@ pub(super) fn mend(
     if has_wal(path) {
         let db = Connection::open(path)?;
         db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-        db.busy_timeout(OPENING_PATIENCE)?;
+        db.busy_timeout(OPENING_TIMEOUT)?;
         if has_failed {
-            db.busy_timeout(LOCK_PATIENCE)?;
+            db.busy_timeout(LOCK_TIMEOUT)?;
             // The first read then takes the lock, which is held until `db` is closed.
             db.execute_batch("PRAGMA locking_mode = EXCLUSIVE")?;
         }

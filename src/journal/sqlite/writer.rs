@@ -18,9 +18,9 @@ use crate::journal::tables::{Batch, Cell, Reader, Sink, Table, Upkeep, Writer, v
 use crate::journal::{JournalError, Layer, Result, Stalls};
 
 /// How long SQLite waits for a lock. A commit then says so, and asks again.
-pub(super) const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+pub(super) const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 /// Long enough for the broker to end a turn in which it has read.
-const READER_PATIENCE: Duration = Duration::from_millis(100);
+const READER_TIMEOUT: Duration = Duration::from_millis(100);
 /// A page that is rewritten many times within this much of the WAL is copied only once.
 pub(super) const CHECKPOINT_BYTES: u64 = 16 << 20;
 /// A WAL of this length is not worth truncating, nor a write of it worth syncing in parts.
@@ -212,7 +212,7 @@ impl SqliteWriter {
         let db = &self.database.db;
         let mode = if truncate { "TRUNCATE" } else { "RESTART" };
         let sql = format!("PRAGMA wal_checkpoint({mode})");
-        db.busy_timeout(READER_PATIENCE / if self.is_pinned { 10 } else { 1 })?;
+        db.busy_timeout(READER_TIMEOUT / if self.is_pinned { 10 } else { 1 })?;
         // A failure that SQLite does not hear of must leave the WAL whole.
         let is_long = self.wal_bytes() > LITTLE && !truncate && !self.is_pinned;
         let file = self.files.lock.database.as_deref().filter(|_| is_long);
@@ -228,7 +228,7 @@ impl SqliteWriter {
                 )))),
             }
         })?;
-        db.busy_timeout(LOCK_PATIENCE)?;
+        db.busy_timeout(LOCK_TIMEOUT)?;
         let is_done = is_in_use == Some(false);
         self.is_pinned = is_in_use == Some(true);
         self.needs_truncation |= self.wal_bytes() > LITTLE;

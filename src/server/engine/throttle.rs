@@ -87,3 +87,23 @@ fn waits_add_up_and_permits_come_back_in_order() {
     });
     assert_eq!(seen, [(Some(1), 3), (Some(5), 6), (None, 10)]);
 }
+
+#[test]
+fn only_bulk_sends_wait_for_bulk_sends() {
+    use crate::broker::api::LinkId;
+    let (lines, link) = (Lines::default(), LinkId(0));
+    let send = || Command::Send {
+        link,
+        ticket: 0,
+        transaction: None,
+        content: Err(crate::message::Refusal::invalid_field("any")),
+    };
+    let take = |command, bytes| {
+        let (line, permits) = lines.for_batch(&[command], bytes);
+        line.clone().try_acquire_many_owned(permits).ok()
+    };
+    let kept = take(send(), 2 * BYTES_AHEAD);
+    assert!(kept.is_some() && take(send(), LEAST_BULK).is_none());
+    assert!(take(send(), LEAST_BULK - 1).is_some());
+    assert!(take(Command::Written { link, weight: 1 }, LEAST_BULK).is_some());
+}
