@@ -38,7 +38,7 @@ struct Usage {
     logged: u64,
     ready_added: u64,
     ready_deleted: u64,
-    has_unmerged: bool,
+    unmerged_added: u64,
     /// Its weight when it last flowed. A limit that fell below this would stop all turns at once.
     flowing_weight: u64,
 }
@@ -48,14 +48,15 @@ impl Usage {
         match edit {
             Edit::Ready(Change::Add(_)) => self.ready_added += 1,
             Edit::Ready(Change::Delete(_)) => self.ready_deleted += 1,
-            Edit::Scheduled(Change::Add(row)) => self.has_unmerged |= !row.merged,
+            Edit::Scheduled(Change::Add(row)) => self.unmerged_added += u64::from(!row.merged),
             _ => {}
         }
     }
 
     /// Whether consumers are keeping up with its blocks, or a merge is going to replace them.
     fn is_flowing(&self) -> bool {
-        self.has_unmerged || self.ready_added > 0 && 3 * self.ready_deleted >= self.ready_added
+        let leaving = self.ready_deleted + self.unmerged_added;
+        self.ready_added + self.unmerged_added > 0 && 3 * leaving >= self.ready_added
     }
 }
 

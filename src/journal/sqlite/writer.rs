@@ -261,7 +261,6 @@ impl Writer for SqliteWriter {
         let least = if is_quiet { size / 4 } else { size - size / 16 };
         let is_worth_it = (self.is_shrinking || free > least.max(SPARE_BYTES)) && may_give_back;
         let is_overdrawn = space.is_some_and(|space| space.is_overdrawn());
-        let was_shrinking = self.is_shrinking;
         self.is_shrinking = free > 0 && (is_worth_it || is_overdrawn) && !self.is_pinned;
         if self.is_shrinking {
             let vacuum = format!("PRAGMA incremental_vacuum({PAGES_PER_SLICE})");
@@ -270,12 +269,13 @@ impl Writer for SqliteWriter {
                 let mut statement = sink.db.prepare_cached(&vacuum)?;
                 super::query(&mut statement, &[], &mut Vec::new())
             })?;
+            // Only a checkpoint cuts the file, and a long cut holds up the log's syncs.
+            self.checkpoint(false)?;
             self.needs_truncation = true;
             return Ok(Upkeep::More);
         }
         let truncate = is_quiet && self.needs_truncation && may_give_back;
-        // Only a checkpoint cuts the file to its new size.
-        if truncate || was_shrinking || self.is_pinned {
+        if truncate || self.is_pinned {
             self.checkpoint(truncate)?;
         }
         Ok(match self.is_pinned || self.needs_truncation {
