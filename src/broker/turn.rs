@@ -57,6 +57,8 @@ pub struct Broker {
     postponed: Postponed,
     /// Whether the last turn spent all of its budget for firing.
     is_firing_in_bulk: bool,
+    /// Whether this turn went on with a fan-out from before the wall clock stepped back.
+    is_following_clock: bool,
 }
 
 impl Broker {
@@ -93,6 +95,7 @@ impl Broker {
             controls,
             postponed: Postponed::default(),
             is_firing_in_bulk: false,
+            is_following_clock: false,
         })
     }
 
@@ -102,9 +105,7 @@ impl Broker {
         router.disk.check(cx)?;
         // Firing copies, so it waits for consumers to free some disk space.
         let may_fire = !router.disk.is_short(Severity::Exhausted);
-        if may_fire {
-            router.follow_clock(cx)?;
-        }
+        self.is_following_clock = may_fire && router.follow_clock(cx, FIRING)?;
         let takers = router.directory.timers.start_round(now);
         prefetch::prefetch_due(cx, router)?;
         cx.store.begin_stage();
@@ -376,7 +377,9 @@ impl Broker {
         let mark = Mark(cx.store.next_id());
         let commit = cx.store.commit(cx.now.steady)?;
         cx.is_congested = matches!(commit.pressure, Pressure::Tables(..) | Pressure::Full(_));
-        let has_work = !router.directory.busy().is_empty() || router.needs_merging().is_some();
+        let has_work = self.is_following_clock
+            || !router.directory.busy().is_empty()
+            || router.needs_merging().is_some();
         let timers = router.directory.timers.next();
         let steady = earliest(timers.steady, cx.outbox.end_turn(cx.now.steady));
         let steady = earliest(steady, cx.store.journal.deadline());

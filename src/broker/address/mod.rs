@@ -232,6 +232,12 @@ impl Address {
             .is_some_and(|due| due <= cx.now.wall)
     }
 
+    /// The time of a fan-out that was under way when the wall clock stepped back to `now`.
+    #[inline]
+    pub fn fan_out_ahead_of(&self, now: Millis) -> Option<Millis> {
+        (self.schedule.owed().until()).filter(|time| *time > now && !self.listeners.is_empty())
+    }
+
     /// Whether it is a topic with messages that wait only for a turn. A queue counts its own anyway.
     pub fn is_owing(&self) -> bool {
         self.row.kind == Kind::Topic && self.schedule.owed().until().is_some()

@@ -248,7 +248,7 @@ impl Connections {
         router: &mut Router,
         id: AddressId,
     ) -> Result<()> {
-        router.finish_copies(cx, id, |_| true)?;
+        router.finish_copies(cx, id)?;
         let Some(address) = router.directory.get(id) else {
             return Ok(());
         };

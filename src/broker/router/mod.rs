@@ -187,7 +187,7 @@ impl Router {
         &mut self,
         cx: &mut Context,
         id: AddressId,
-        record: Record,
+        mut record: Record,
         name: Option<String>,
     ) {
         let Some(address) = self.directory.touch(id) else {
@@ -196,7 +196,13 @@ impl Router {
         // Admitting it has weighed it against each listener.
         cx.work += address.filtering_cost() + address.listeners.len() / 2;
         // A message that is due does not overtake others that were due before it.
-        if record.repeats || record.due_at > Some(cx.now.wall) || address.is_overdue(cx) {
+        let behind = (address.fan_out_ahead_of(cx.now.wall)).filter(|_| Owed::includes(&record));
+        record.enqueued_at = behind.unwrap_or(record.enqueued_at);
+        if record.repeats
+            || record.due_at > Some(cx.now.wall)
+            || behind.is_some()
+            || address.is_overdue(cx)
+        {
             self.newly_scheduled += Budget::cost(record.message.size());
             self.directory.schedule(&mut cx.store, id, record, name)
         } else {
@@ -249,34 +255,33 @@ impl Router {
         }
     }
 
-    /// If the wall clock has stepped back, finishes the fan-outs that were under way. They would
-    /// otherwise wait for it, and later sends would overtake them.
-    pub fn follow_clock(&mut self, cx: &mut Context) -> Result<()> {
-        let now = cx.now.wall;
-        let topics = self.directory.owing().filter(|it| !it.listeners.is_empty());
-        let times = topics.filter_map(|it| Some((it.row.id, it.schedule.owed().until()?)));
-        for (id, time) in Vec::from_iter(times.filter(|(_, time)| *time > now)) {
+    /// If the wall clock has stepped back, goes on with the fan-outs that were under way, which
+    /// would otherwise wait for it. Says whether it got anywhere, and so may have more to do.
+    pub fn follow_clock(&mut self, cx: &mut Context, budget: Budget) -> Result<bool> {
+        let (now, mut spent) = (cx.now.wall, 0);
+        let topics = self.directory.owing();
+        let times = topics.filter_map(|it| Some((it.row.id, it.fan_out_ahead_of(now)?)));
+        for (id, time) in Vec::from_iter(times) {
             // Or a copy with a due time would wait for that again.
             cx.now.wall = time;
-            self.finish_copies(cx, id, Owed::includes)?;
+            cx.store.begin_stage();
+            spent += self.fire(cx, id, budget, Owed::includes)?;
+            if spent >= budget.0 {
+                break;
+            }
         }
         cx.now.wall = now;
-        Ok(())
+        Ok(spent > 0)
     }
 
-    /// Gives a topic's listeners what is due, in this turn, up to the first that is not wanted.
-    pub fn finish_copies(
-        &mut self,
-        cx: &mut Context,
-        id: AddressId,
-        is_wanted: fn(&Record) -> bool,
-    ) -> Result<()> {
+    /// Gives a topic's listeners all that is due, in this turn.
+    pub fn finish_copies(&mut self, cx: &mut Context, id: AddressId) -> Result<()> {
         let has_due = |topic: &Address, now| {
             !topic.listeners.is_empty() && topic.schedule.next_due().is_some_and(|due| due <= now)
         };
         while (self.directory.get(id)).is_some_and(|topic| has_due(topic, cx.now.wall)) {
             cx.store.begin_stage();
-            if self.fire(cx, id, Budget(MAX_WORK), is_wanted)? == 0 {
+            if self.fire(cx, id, Budget(MAX_WORK), |_| true)? == 0 {
                 break;
             }
         }

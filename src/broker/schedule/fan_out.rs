@@ -66,7 +66,7 @@ impl Owed {
 
     /// The latest of their due times, which the clock has reached before.
     pub fn until(&self) -> Option<Millis> {
-        self.until
+        self.until.filter(|_| !self.counts.is_empty())
     }
 
     /// How many a listener has yet to get, or with `None` the topic's own subscriptions.

@@ -192,6 +192,15 @@ fn sends_behind_a_burst_count_against_their_topics_max_size() {
 }
 
 #[test]
+fn a_fan_out_is_still_spread_over_turns_when_the_clock_steps_back() {
+    let mut sim = halfway();
+    sim.now.wall -= DAY;
+    let step = sim.greatest_step(Vec::new(), copies);
+    assert!(step < 2100, "{step}");
+    assert_eq!(copies(&mut sim), 20 * 400);
+}
+
+#[test]
 fn nothing_overtakes_a_fan_out_when_the_clock_steps_back() {
     for crashes in [false, true] {
         let mut sim = halfway();
