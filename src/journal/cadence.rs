@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use super::block::BlockEdit;
 use super::overlay::Overlay;
 use super::tables::Edit;
-use super::{Boundary, Change, Commit, Durability, Pressure, Progress};
+use super::{BlockId, Boundary, Change, Commit, Durability, Pressure, Progress};
 use crate::message::Millis;
 use crate::threshold::Threshold;
 
@@ -37,7 +38,11 @@ struct Usage {
     began: Option<Millis>,
     logged: u64,
     ready_added: u64,
-    ready_deleted: u64,
+    /// Its first ready block, and that of the last layer before it that had any.
+    first_block: Option<BlockId>,
+    recent_from: Option<BlockId>,
+    /// Of blocks from there on. Whoever deletes older ones is not keeping up.
+    recent_deleted: u64,
     unmerged_added: u64,
     /// Its weight when it last flowed. A limit that fell below this would stop all turns at once.
     flowing_weight: u64,
@@ -46,16 +51,28 @@ struct Usage {
 impl Usage {
     fn count(&mut self, edit: &Edit) {
         match edit {
-            Edit::Ready(Change::Add(_)) => self.ready_added += 1,
-            Edit::Ready(Change::Delete(_)) => self.ready_deleted += 1,
+            Edit::Ready(Change::Add(row)) => {
+                self.ready_added += 1;
+                self.first_block.get_or_insert(row.block);
+            }
+            Edit::Block(BlockEdit::Delete(id)) => {
+                self.recent_deleted += u64::from(Some(*id) >= self.recent_from);
+            }
             Edit::Scheduled(Change::Add(row)) => self.unmerged_added += u64::from(!row.merged),
             _ => {}
         }
     }
 
+    fn of_next_layer(&self) -> Self {
+        Self {
+            recent_from: self.first_block.or(self.recent_from),
+            ..Self::default()
+        }
+    }
+
     /// Whether consumers are keeping up with its blocks, or a merge is going to replace them.
     fn is_flowing(&self) -> bool {
-        let leaving = self.ready_deleted + self.unmerged_added;
+        let leaving = self.recent_deleted + self.unmerged_added;
         self.ready_added + self.unmerged_added > 0 && 3 * leaving >= self.ready_added
     }
 }
@@ -162,7 +179,7 @@ impl Cadence {
 
         if !is_waiting && is_due {
             commit.boundary = Some(Boundary::Layer(self.layer, overlay.freeze()));
-            (self.layer, self.usage) = (self.layer + 1, Usage::default());
+            (self.layer, self.usage) = (self.layer + 1, usage.of_next_layer());
             self.is_hurried = false;
         } else if !is_waiting
             && usage.began.is_none()
