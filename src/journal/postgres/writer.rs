@@ -193,7 +193,9 @@ impl<'a> Writer<'a> {
 
     /// A failure, or being dropped, closes the session.
     async fn attempt(&mut self, request: &Request) -> Result<Vec<Row>> {
-        let mut session = match self.session.take() {
+        // An idle session can be with a server that has since been replaced.
+        let is_current = |session: &Session| self.lease.servers.check(session).is_ok();
+        let mut session = match self.session.take().filter(is_current) {
             Some(session) => session,
             None => {
                 let (session, stored) = within(TIMEOUT, self.reconnect()).await?;
