@@ -10,8 +10,9 @@ use crate::broker::api::Command;
 
 /// How many bytes of commands each line lets ahead of the broker. More would only lengthen turns.
 const BYTES_AHEAD: usize = 1 << 20;
-/// About ten small sends.
-const LEAST_BULK: usize = 8 << 10;
+/// About forty small sends. Many senders of fewer are better off in line with their consumers, who
+/// then get their messages in batches and not one by one.
+const LEAST_BULK: usize = 32 << 10;
 /// Senders must not go on paying for long for what the broker wrote of its own accord.
 const LONGEST_LINE: Duration = Duration::from_millis(20);
 
