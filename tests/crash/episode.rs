@@ -23,7 +23,6 @@ const ORPHAN_BLOCKS: u64 = 320;
 const EPOCH: &str = "SELECT abs(epoch / 2) FROM log_position";
 const ORPHANED: &str =
     "SELECT count(*) FROM ready_blocks WHERE address IN (SELECT owner FROM orphans)";
-const IDS_LOGGED: &str = "SELECT count(*) FROM id_changes";
 const HALF_MERGED: &str = "SELECT count(*) FROM scheduled_blocks AS old WHERE NOT merged AND
     greatest_id < (SELECT max(greatest_id) FROM scheduled_blocks WHERE merged AND address = old.address)";
 const MERGED_FOR_IDS: &str = "SELECT count(*) FROM scheduled_blocks
@@ -170,18 +169,21 @@ impl Rig {
     /// Gives the number of scheduled messages that it took.
     fn kill_in_merge(&mut self) -> usize {
         let mut scheduled_backlog = 0;
-        self.insist("a merge", |rig, _| {
-            scheduled_backlog += SCHEDULED_BACKLOG;
-            rig.load.set_scheduled_backlog(scheduled_backlog);
-            // A merge logs the ids of the messages that it moves.
-            let logged = rig.site.query(IDS_LOGGED) + rig.random.u64(2..30);
-            rig.live(Life::default(), |rig, _| {
-                rig.site.query(IDS_LOGGED) > logged || rig.load.has_scheduled_backlog()
-            });
-            // The tables are up to date only after a recovery.
-            rig.live(Life::default().alone(), after(100));
+        let mut attempt = |rig: &mut Self| {
+            if rig.load.has_scheduled_backlog() {
+                scheduled_backlog += SCHEDULED_BACKLOG;
+                rig.load.set_scheduled_backlog(scheduled_backlog);
+            }
+            // The tables get a merge only once it is over, so this steps through the log instead.
+            let life = Life::until_operation(rig.random.u64(5..25), "S", "-log0");
+            rig.kill_while_serving(life, |rig, _| rig.load.has_scheduled_backlog());
+            // A start puts the log in the tables before it writes a frame of its own.
+            let life = Life::until_operation(1, "S", "-log0").alone();
+            rig.kill(life, after(100));
             rig.site.query(HALF_MERGED) > 0
-        });
+        };
+        // A merge is short, and only about one kill in twelve falls inside it.
+        self.insist("a merge", |rig, _| (0..4).any(|_| attempt(rig)));
         scheduled_backlog
     }
 
