@@ -156,6 +156,10 @@ impl Rig {
             owner = Some(fill_temporary_queue(broker.address));
             true
         });
+        // A long replay is synced in parts, as many as time allows. So it is got out of the way
+        // first: this kill falls before the frame that deletes the queue is in the tables.
+        let life = Life::until_operation(1, "S", "-log0").alone();
+        self.kill(life, after(100));
         // Each slice is synced, so this goes about one slice further each time.
         self.insist("an orphan sweep", |rig, attempt| {
             rig.live(
